@@ -1,0 +1,1 @@
+"""Reading and checking tables, and the evidence that they hold."""

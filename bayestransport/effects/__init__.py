@@ -1,0 +1,1 @@
+"""From draws and a target to a result."""

@@ -1,0 +1,1 @@
+"""Diagrams, admissible sets, what is shared, and transport formulas."""

@@ -1,0 +1,1 @@
+"""One description of the model: priors, families, terms and blocks. No sampler."""

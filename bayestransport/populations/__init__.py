@@ -1,0 +1,1 @@
+"""Targets as weighted covariate patterns: shares, summaries, fill-in and support."""

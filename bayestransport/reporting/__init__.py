@@ -1,0 +1,1 @@
+"""Plots, reports, analysis files and the command line."""
