@@ -1,0 +1,185 @@
+"""The penalised regression from which fill-in borrows where donors are sparse."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+
+_KNOTS = 11
+_MOST_INTERACTIONS = 120
+_MAIN_PRECISION = 0.1  # per squared residual SD, or logit: nearly flat
+_ROUGH_GUESS = 0.15  # keeps a learned scale off zero, which would understate the uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class _Factor:
+    """A column per level, and a last one for any level that no donor has."""
+
+    codes: Floats
+
+    def main(self, values: Floats) -> Floats:
+        seen = values[:, None] == self.codes
+        return np.column_stack([seen, ~seen.any(axis=1)]).astype(float)
+
+    def crossed(self, values: Floats) -> Floats:
+        return np.asarray((values[:, None] == self.codes) - 1 / len(self.codes))
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """A line whose slope may change at each knot. Knots at the ends widen an extrapolation."""
+
+    centre: float
+    spread: float
+    knots: Floats
+
+    @classmethod
+    def learn(cls, values: Floats, weights: Floats) -> Self:
+        centre = float(np.average(values, weights=weights))
+        spread = float(np.sqrt(np.average((values - centre) ** 2, weights=weights)))
+        spread = spread if np.ptp(values) > 0 else 1.0
+        inner = np.linspace(0.1, 0.9, _KNOTS - 4)
+        knots = np.quantile(
+            values, [0, 0.025, *inner, 0.975, 1], weights=weights, method="inverted_cdf"
+        )
+        return cls(centre, spread, (np.unique(knots) - centre) / spread)
+
+    def main(self, values: Floats) -> Floats:
+        return ((values - self.centre) / self.spread)[:, None]
+
+    crossed = main
+
+    def bends(self, values: Floats) -> Floats:
+        spacing = np.gradient(self.knots) if len(self.knots) > 1 else np.ones(1)
+        outward = np.where(self.knots < 0, -1.0, 1.0)
+        hinges = np.maximum((self.main(values) - self.knots) * outward, 0)
+        return np.asarray(hinges * np.sqrt(np.minimum(spacing, 2.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Main terms, a spline for each number, and two-way interactions while they stay few."""
+
+    terms: tuple[_Factor | _Curve, ...]
+    pairs: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def learn(cls, predictors: Floats, weights: Floats, categorical: list[bool]) -> Self:
+        terms = tuple(
+            _Factor(np.unique(values)) if is_factor else _Curve.learn(values, weights)
+            for values, is_factor in zip(predictors.T, categorical, strict=True)
+        )
+        widths = [len(term.codes) if isinstance(term, _Factor) else 1 for term in terms]
+        pairs = sorted(
+            combinations(range(len(terms)), 2), key=lambda p: widths[p[0]] * widths[p[1]]
+        )
+        used = np.cumsum([widths[a] * widths[b] for a, b in pairs])
+        return cls(terms, tuple(pairs[: np.searchsorted(used, _MOST_INTERACTIONS, side="right")]))
+
+    def matrix(self, predictors: Floats) -> tuple[Floats, NDArray[np.int64]]:
+        """The design, and each column's penalty group. Group 0 holds the main terms."""
+        columns = list(zip(self.terms, predictors.T, strict=True))
+        intercept = np.full((len(predictors), 1), 10.0)  # large, so that it is barely penalised
+        blocks = [np.hstack([intercept, *(term.main(values) for term, values in columns)])]
+        blocks += [term.bends(values) for term, values in columns if isinstance(term, _Curve)]
+        crossed = [term.crossed(values) for term, values in columns]
+        for a, b in self.pairs:
+            product = crossed[a][:, :, None] * crossed[b][:, None, :]
+            blocks.append(product.reshape(len(predictors), -1))
+        groups = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+        return np.hstack(blocks), groups
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A fitted curve. `precision` is the prior's and `covariance` the posterior's."""
+
+    coefficients: Floats
+    covariance: Floats
+    precision: Floats
+    scores: Floats
+
+    def deviations(self, design: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
+        """Coefficients by replicates: one Newton step from the fit under each donor bootstrap.
+
+        `noise` is each donor's relative change of weight. The prior is perturbed too, so that a
+        coefficient which no donor informs is as uncertain as its prior.
+        """
+        prior = np.sqrt(self.precision)[:, None] * paired_normals(
+            rng, len(self.precision), noise.shape[1]
+        )
+        return np.asarray(self.covariance @ ((design.T * self.scores) @ noise + prior))
+
+
+def paired_normals(rng: np.random.Generator, rows: int, replicates: int) -> Floats:
+    """Standard normals in pairs of opposite sign, so that each row averages zero."""
+    half = rng.standard_normal((rows, (replicates + 1) // 2))
+    return np.hstack([half, -half])[:, :replicates]
+
+
+def expit(logits: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -30, 30))))
+
+
+def fit_linear(design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats) -> Regression:
+    """Fit a mean. `y` is standardised, and `people` is each row's effective head count."""
+    gram, moment = (design.T * people) @ design, design.T @ (people * y)
+    variance, precision = 1.0, np.where(groups == 0, _MAIN_PRECISION, 4.0)
+    for step in range(12):
+        covariance = np.linalg.inv(gram / variance + np.diag(precision))
+        coefficients = covariance @ moment / variance
+        residuals = y - design @ coefficients
+        if step < 11:
+            used = np.sum(1 - precision * np.diag(covariance))
+            variance = max(people @ residuals**2 / max(people.sum() - used, 1.0), 1e-6)
+            precision = _learn_precision(groups, coefficients, covariance, precision, variance)
+    leverage = np.minimum(people, 1) * np.sum(design @ covariance * design, axis=1) / variance
+    scores = people * residuals / variance / np.sqrt(1 - np.minimum(leverage, 0.9))
+    return Regression(coefficients, covariance, precision, scores)
+
+
+def fit_logistic(
+    design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats
+) -> Regression:
+    """Fit the probability that `y` is 1."""
+    precision = np.where(groups == 0, _MAIN_PRECISION, 4.0)
+    coefficients = np.zeros(design.shape[1])
+
+    def loss(at: Floats) -> float:
+        logits = design @ at
+        return float(people @ (np.logaddexp(0, logits) - y * logits) + precision @ at**2 / 2)
+
+    for step in range(40):
+        risk = expit(design @ coefficients)
+        gram = (design.T * (people * risk * (1 - risk))) @ design
+        covariance = np.linalg.inv(gram + np.diag(precision))
+        gradient = design.T @ (people * (y - risk)) - precision * coefficients
+        move, before = covariance @ gradient, loss(coefficients)
+        while loss(coefficients + move) > before + 1e-9 * abs(before):
+            move /= 2
+        coefficients = coefficients + move
+        if 1 <= step < 7:
+            precision = _learn_precision(groups, coefficients, covariance, precision, 4.0)
+        elif step >= 7 and move @ gradient < 1e-3:
+            break
+    scores = people * (y - expit(design @ coefficients))
+    return Regression(coefficients, covariance, precision, scores)
+
+
+def _learn_precision(
+    groups: NDArray[np.int64],
+    coefficients: Floats,
+    covariance: Floats,
+    precision: Floats,
+    variance: float,
+) -> Floats:
+    """MacKay's update of each group's prior precision, with half an observation of a guess."""
+    informed = np.bincount(groups, np.maximum(1 - precision * np.diag(covariance), 0))
+    squares = np.bincount(groups, coefficients**2)
+    learned = (informed + 0.5) / (squares + 0.5 * _ROUGH_GUESS**2 * variance)
+    learned[0] = _MAIN_PRECISION
+    return np.asarray(learned[groups])
