@@ -1,0 +1,149 @@
+"""The trial's arms and a sample of the target, side by side, for the searches for support."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.data.reference import Reference
+from bayestransport.populations.participation import Floats, effective_size
+from bayestransport.populations.regions import Covariates, Features, Region
+
+# Tilted summary points keep a trace of weight everywhere. A trace is not a person.
+TRACE = 0.01
+_MOST_INDICATORS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The whole trial or one arm: its words in a sentence, and its people by pattern."""
+
+    name: str
+    people: Floats
+
+    @cached_property
+    def size(self) -> float:
+        return float(self.people.sum())
+
+
+def groups_of(reference: Reference) -> tuple[Group, ...]:
+    """The whole trial, then each arm if there are several."""
+    arms = []
+    for arm, counts in zip(reference.arms, reference.counts.T, strict=False):
+        if counts.sum() > 0:
+            arms.append(Group(f"trial arm '{arm}'", _resolved(counts)))
+    whole = Group("the trial", _resolved(reference.counts.sum(axis=1)))
+    return (whole, *arms) if len(arms) > 1 else (whole,)
+
+
+def _resolved(counts: Floats) -> Floats:
+    """Summary points trace out a distribution no more finely than as many people would."""
+    fractional = np.abs(counts - np.round(counts)) > 1e-9
+    if not fractional.any():
+        return counts
+    shrink = min(1.0, effective_size(counts[fractional]) / counts[fractional].sum())
+    return np.where(fractional, counts * shrink, counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Encoded patterns of both samples. `shares` sum to 1 over `target`."""
+
+    covariates: Covariates
+    trial: Floats
+    groups: tuple[Group, ...]
+    target: Floats
+    shares: Floats
+
+    @cached_property
+    def target_size(self) -> float:
+        return effective_size(self.shares)
+
+    @cached_property
+    def factors(self) -> dict[int, int]:
+        """The number of levels of each categorical column."""
+        return {i: len(c.levels) for i, c in enumerate(self.covariates) if c.levels is not None}
+
+    @cached_property
+    def orders(self) -> dict[int, NDArray[np.intp]]:
+        """The trial's patterns in rising order of each numeric column."""
+        numeric = (i for i in range(len(self.covariates)) if i not in self.factors)
+        return {column: np.argsort(self.trial[:, column]) for column in numeric}
+
+    @cached_property
+    def lumps(self) -> list[float]:
+        """How many people come as one, by column: a class's worth for a teacher's experience.
+
+        An arm of a few dozen classes misses many values by chance. Real differences between arms
+        change smoothly along a column, so lumps show as jumps in the arms' mix between neighbours.
+        """
+        lumps = [1.0] * len(self.covariates)
+        whole = self.groups[0]
+        for column, order in self.orders.items():
+            starts = np.flatnonzero(np.diff(self.trial[order, column], prepend=-np.inf))
+            if not 8 <= len(starts) <= whole.size / 4:
+                continue
+            people = np.maximum(np.add.reduceat(whole.people[order], starts), TRACE)
+            for arm in self.groups[1:]:
+                mix = np.add.reduceat(arm.people[order], starts) / people
+                share = min(arm.size / whole.size, 0.99)
+                variance = share * (1 - share) * (1 / people[1:] + 1 / people[:-1])
+                # 1.32 is the upper quartile of chi-squared.
+                lump = float(np.quantile(np.diff(mix) ** 2 / variance, 0.75)) / 1.32
+                lumps[column] = max(lumps[column], lump if lump > 4 else 1.0)
+        return lumps
+
+    def remaining(self, regions: list[Region]) -> Floats:
+        """The target's shares, with zero for the rows that the regions already hold."""
+        shares = self.shares.copy()
+        for region in regions:
+            shares[region.contains(self.target)] = 0.0
+        return shares
+
+    def telling_share(self, group: Group, evidence: float) -> float:
+        """The least share of the target in a place without any of `group` that is no accident.
+
+        Were both samples from one population, the hypergeometric chance of it would be
+        exp(-evidence). Infinite where the samples are too small ever to tell.
+        """
+        m, n = self.target_size, group.size
+
+        def surprise(share: float) -> float:
+            rest = m * (1 - share)
+            whole = math.lgamma(m + n + 1) - math.lgamma(m + 1)
+            return whole - math.lgamma(rest + n + 1) + math.lgamma(rest + 1)
+
+        if surprise(1.0) < evidence:
+            return math.inf
+        low, high = 0.0, 1.0
+        for _ in range(24):
+            middle = (low + high) / 2
+            low, high = (middle, high) if surprise(middle) < evidence else (low, middle)
+        return high
+
+    def features(self) -> Features:
+        """Every number, and an indicator for each of the commoner levels."""
+        whole = self.groups[0]
+        levels = []
+        for column, size in self.factors.items():
+            share = np.bincount(self.trial[:, column].astype(np.intp), whole.people, size)
+            share = share / whole.size
+            share += np.bincount(self.target[:, column].astype(np.intp), self.shares, size)[:size]
+            levels += [(round(share[level], 9), column, level) for level in range(size)]
+        ranked = sorted((share for share, _, _ in levels), reverse=True)
+        least = ranked[_MOST_INDICATORS] if len(ranked) > _MOST_INDICATORS else 0.0
+        kept = [
+            (column, -1) for column in range(len(self.covariates)) if column not in self.factors
+        ]
+        kept += [(column, level) for share, column, level in levels if share > least]
+        table = np.array(kept, dtype=np.intp).reshape(-1, 2)
+        return Features(table[:, 0], table[:, 1], np.tile([-np.inf, np.inf], (len(kept), 1)))
+
+
+def ranked_values(ordered: Floats, people: Floats, ranks: Floats | list[float]) -> Floats:
+    """The values of the people at `ranks`, counted from the start of `ordered`."""
+    running = np.cumsum(people)
+    wanted = np.minimum(np.asarray(ranks), running[-1]) * (1 - 1e-9)
+    return np.asarray(ordered[np.searchsorted(running, wanted)])

@@ -1,0 +1,148 @@
+"""How much likelier a covariate pattern is in the target than in the trial."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.errors import BayesTransportError
+
+type Floats = NDArray[np.float64]
+
+_STEPS = 30
+_CHUNK = 65_536
+_PEOPLE_PER_CELL = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Participation:
+    """A logistic model of being in the target rather than the trial.
+
+    Attributes
+    ----------
+    intercept, coefficients
+        Of the log density ratio, target over trial. The intercept is free of the samples' sizes.
+    penalized
+        Whether the features separate the samples, so that no maximum likelihood estimate exists
+        and a Normal(0, 2.5) prior on each standardized coefficient keeps the fit finite.
+    """
+
+    intercept: float
+    coefficients: Floats
+    penalized: bool
+
+    def log_ratio(self, features: Floats) -> Floats:
+        """The log of the inverse-odds weight, up to the ratio of the samples' sizes."""
+        return features @ self.coefficients + self.intercept
+
+
+def fit_participation(
+    trial: Floats, trial_weights: Floats, target: Floats, target_weights: Floats
+) -> Participation:
+    """Fit the weighted logistic model, by maximum likelihood where that exists.
+
+    Parameters
+    ----------
+    trial, target
+        Rows by features, without an intercept. Constant and collinear features are harmless.
+    trial_weights, target_weights
+        The people behind each row. As in any logistic regression, the two totals matter a little.
+    """
+    totals = float(trial_weights.sum()), float(target_weights.sum())
+    if min(totals) <= 0 or min(trial_weights.min(), target_weights.min()) < 0:
+        raise BayesTransportError(
+            "A participation model needs people in both the trial and the target, and no negative "
+            f"weights; the weights sum to {totals[0]:g} and {totals[1]:g}."
+        )
+    design = np.ones((len(trial) + len(target), trial.shape[1] + 1), order="F")
+    design[: len(trial), 1:], design[len(trial) :, 1:] = trial, target
+    balanced = np.concatenate([trial_weights / totals[0], target_weights / totals[1]]) / 2
+    centre, scale = standardize(design[:, 1:], balanced)
+    weights = np.concatenate([trial_weights, target_weights])
+    sign = np.repeat([-1.0, 1.0], [len(trial), len(target)])
+    offset = float(np.log(totals[1] / totals[0]))
+    beta, converged = _newton(design, sign, weights, offset, precision=0.0)
+    if not converged:
+        beta, _ = _newton(design, sign, weights, offset, precision=2.5**-2)
+    coefficients = beta[1:] / scale
+    return Participation(float(beta[0] - centre @ coefficients), coefficients, not converged)
+
+
+def standardize(features: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Centre and scale in place, and return both. A constant feature becomes zero."""
+    centre = shares @ features
+    features -= centre
+    scale = np.sqrt(np.einsum("i,ij,ij->j", shares, features, features))
+    scale[scale <= 1e-12 * np.abs(centre)] = np.inf
+    features /= scale
+    return centre, scale
+
+
+def _newton(
+    design: Floats, sign: Floats, weights: Floats, offset: float, *, precision: float
+) -> tuple[Floats, bool]:
+    penalty = np.full(design.shape[1], precision)
+    penalty[0] = 0.0
+
+    def evaluate(beta: Floats) -> tuple[float, Floats]:
+        margin = sign * (design @ beta + offset)
+        losses = np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0.0)
+        return float(weights @ losses + penalty @ beta**2 / 2), -np.expm1(-losses)
+
+    beta = np.zeros(design.shape[1])
+    loss, miss = evaluate(beta)
+    first_rank = None
+    for _ in range(_STEPS):
+        gradient = (weights * sign * miss) @ design - penalty * beta
+        hessian = gram(design, weights * miss * (1 - miss)) + np.diag(penalty)
+        step, _, rank, _ = np.linalg.lstsq(hessian, gradient, rcond=1e-11)
+        first_rank = first_rank or rank
+        if rank < first_rank:  # The likelihood went flat along a separating direction.
+            return beta, False
+        if np.abs(step).max() < 1e-7:
+            return beta + step, True
+        while (attempt := evaluate(beta + step))[0] > loss * (1 + 1e-12):
+            step /= 2
+        beta = beta + step
+        loss, miss = attempt
+    return beta, False
+
+
+def gram(features: Floats, weights: Floats) -> Floats:
+    """The weighted cross-product of the features, in bounded memory."""
+    total = np.zeros((features.shape[1], features.shape[1]))
+    for start in range(0, len(features), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        total += (features[rows].T * weights[rows]) @ features[rows]
+    return total
+
+
+def saturated_shares(
+    trial: Floats, trial_weights: Floats, target: Floats, target_weights: Floats
+) -> tuple[NDArray[np.intp], Floats, Floats] | None:
+    """The saturated model: each trial row's cell, and the trial's and target's shares by cell.
+
+    A cell is a distinct row of features. Returns None when the cells are too many for the trial
+    to estimate their shares, which is so for any continuous feature.
+    """
+    most = max(trial_weights.sum() / _PEOPLE_PER_CELL, 4)
+    cell = np.zeros(len(trial) + len(target), dtype=np.intp)
+    for in_trial, in_target in zip(trial.T, target.T, strict=True):
+        values, codes = np.unique(np.concatenate([in_trial, in_target]), return_inverse=True)
+        cells, cell = np.unique(cell * len(values) + codes, return_inverse=True)
+        if len(cells) > most:
+            return None
+    size = int(cell.max()) + 1
+    source = np.bincount(cell[: len(trial)], trial_weights, size) / trial_weights.sum()
+    destination = np.bincount(cell[len(trial) :], target_weights, size) / target_weights.sum()
+    return cell[: len(trial)], source, destination
+
+
+def effective_size(weights: Floats, counts: Floats | None = None) -> float:
+    """Kish's effective sample size, where `counts` people carry each weight."""
+    people = np.ones(len(weights)) if counts is None else counts
+    largest = weights[people > 0].max(initial=0.0)
+    if largest <= 0:
+        return 0.0
+    relative = np.minimum(weights / largest, 1.0)
+    return float((people @ relative) ** 2 / (people @ relative**2))

@@ -1,0 +1,89 @@
+"""The rule that says, for any person in the target, whether the trial has people like them.
+
+A person is unsupported when some arm has nobody with their level or cell, when a number lies
+clearly outside an arm's range, or when they are jointly remote. In many dimensions everyone is far
+from everyone, so distance alone says nothing: a place is remote when the trial leaves it empty and
+chance does not explain that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.data.reference import Reference
+from bayestransport.populations import edges, holes
+from bayestransport.populations.comparison import Comparison, groups_of
+from bayestransport.populations.participation import Floats, saturated_shares
+from bayestransport.populations.regions import Covariates, Region, encode
+from bayestransport.stored import stored
+
+_CHUNK = 32_768
+
+
+@stored("support_rule")
+@dataclass(frozen=True, eq=False)
+class SupportRule:
+    """The regions that the trial does not cover. The first to hold a row gives its reason."""
+
+    covariates: Covariates
+    regions: tuple[Region, ...]
+
+    def reasons(self, frame: pd.DataFrame) -> NDArray[np.int64]:
+        """Zero for each supported row of a conformed frame, else the code of the reason."""
+        codes = np.array([*(region.reason for region in self.regions), 0], dtype=np.int64)
+        return codes[self.locate(frame)]
+
+    def locate(self, frame: pd.DataFrame) -> NDArray[np.intp]:
+        """The first region that holds each row, or -1."""
+        found = np.full(len(frame), -1, dtype=np.intp)
+        for start in range(0, len(frame), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            values = encode(frame.iloc[rows], self.covariates)
+            for index in reversed(range(len(self.regions))):
+                found[rows][self.regions[index].contains(values)] = index
+        return found
+
+
+def compare_samples(
+    reference: Reference, sample: pd.DataFrame, weights: Floats, columns: Sequence[str]
+) -> Comparison:
+    """Encode both samples over `columns`. Target rows without positive weight are left out."""
+    known = {covariate.name: covariate for covariate in reference.covariates}
+    covariates = tuple(known[name] for name in sorted(set(columns)))
+    kept = weights > 0
+    return Comparison(
+        covariates,
+        encode(reference.patterns, covariates),
+        groups_of(reference),
+        encode(sample[kept], covariates),
+        weights[kept] / weights[kept].sum(),
+    )
+
+
+def learn_support(
+    reference: Reference, sample: pd.DataFrame, weights: Floats, *, columns: Sequence[str]
+) -> SupportRule:
+    """Find where the trial lacks people, looking hardest where the target has them.
+
+    Parameters
+    ----------
+    sample, weights
+        A few thousand conformed patterns that stand for the target, and their weights.
+    columns
+        The covariates on which support is judged.
+    """
+    both = compare_samples(reference, sample, np.asarray(weights, dtype=float), columns)
+    crossed = tuple(c for c in both.factors if both.covariates[c].name in reference.cells)
+    regions: list[Region] = [*holes.absent_cells(both, crossed), *edges.outside_ranges(both)]
+    shares = both.remaining(regions)
+    regions += holes.empty_combinations(both, shares)
+    regions += holes.gaps(both, shares)
+    regions += edges.broken_relations(both, both.remaining(regions))
+    # In a small table a cell with anyone in it is evidence, however much weight it must bear.
+    if saturated_shares(both.trial, both.groups[0].people, both.target, both.shares) is None:
+        regions += edges.far_side(both, shares)
+    regions += holes.empty_boxes(both, both.remaining(regions))
+    return SupportRule(both.covariates, tuple(sorted(regions, key=lambda region: region.reason)))
