@@ -10,7 +10,7 @@ from bayestransport.populations.comparison import Comparison, Group, ranked_valu
 from bayestransport.populations.participation import Floats, fit_participation, gram, standardize
 from bayestransport.populations.regions import OUT_OF_RANGE, REMOTE, Beyond, Box, Features, number
 
-_EVIDENCE = 15.0
+_EVIDENCE = 20.0
 _TAIL = 8
 # Remote: each participant there would stand for 100 times their share, and an arm has under five.
 _RATIO = 100.0
@@ -64,7 +64,7 @@ def _limits(
             others = whole.people[trial < -least].sum(), whole.people[trial > most].sum()
             wanted = shares[target < -least].sum(), shares[target > most].sum()
             surprise = np.array(others) * np.log1p(group.size / max(whole.size - group.size, 1.0))
-            real = (surprise >= lump * _EVIDENCE * 2 / 3) | (np.array(wanted) >= share)
+            real = (surprise >= lump * _EVIDENCE / 2) | (np.array(wanted) >= share)
             limits = np.where(real, limits, [-np.inf, np.inf])
         yield group, np.array([-least, most]), limits
 

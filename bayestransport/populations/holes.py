@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayestransport.populations.regions import (
 
 # Minus the log of the chance at which one empty place, of the very many searched, is believed.
 _EVIDENCE = 25.0
+_GLARING = 60.0
 _FEW = 5
 _BINS = 12
 _MOST_BOXES = 24
@@ -104,7 +106,7 @@ def gaps(both: Comparison, shares: Floats) -> list[Box]:
                 bounds = _inside(values[None, index : index + 2])
                 box = Box(REMOTE, f"no one like this in {group.name}", (column,), bounds)
                 least = telling
-                if min(before[index], group.size - before[index]) >= _FEW:
+                if min(before[index], group.size - before[index]) >= max(_FEW, group.size / 20):
                     least = min(telling, _EVIDENCE / 2 / group.size)
                 if shares @ box.contains(both.target) >= least * both.lumps[column]:
                     boxes.append(box)
@@ -119,13 +121,17 @@ def _inside(bounds: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Axis:
-    """A column cut into bins, and the runs of bins (`spans`, by bins) that a box may take."""
+    """A column cut into bins, and the runs of bins (`spans`, by bins) that a box may take.
+
+    `covered` is the trial's share in each run.
+    """
 
     column: int
     numeric: bool
     trial: NDArray[np.intp]
     target: NDArray[np.intp]
     spans: Floats
+    covered: Floats
 
 
 def _axis(both: Comparison, column: int, shares: Floats) -> _Axis:
@@ -151,8 +157,9 @@ def _axis(both: Comparison, column: int, shares: Floats) -> _Axis:
         every = np.arange(len(cuts) + 1)
         spans = ((every >= first[:, None]) & (every <= last[:, None])).astype(float)
     # A box is a joint finding only if the trial has people along each of its sides.
-    peopled = spans @ np.bincount(bins[0], whole.people, spans.shape[1]) >= _FEW
-    return _Axis(column, column not in both.factors, *bins, spans[peopled])
+    people = spans @ np.bincount(bins[0], whole.people, spans.shape[1])
+    kept = people >= _FEW
+    return _Axis(column, column not in both.factors, *bins, spans[kept], people[kept] / whole.size)
 
 
 def _totals(one: _Axis, two: _Axis, weights: Floats, *, in_trial: bool) -> Floats:
@@ -163,21 +170,31 @@ def _totals(one: _Axis, two: _Axis, weights: Floats, *, in_trial: bool) -> Float
     return np.asarray(one.spans @ table @ two.spans.T)
 
 
+def _telling_boxes(both: Comparison, shares: Floats) -> Iterator[tuple[_Axis, _Axis, Group, Mask]]:
+    """For each pair of axes and each group, the boxes that are not empty by accident."""
+    axes = [_axis(both, column, shares) for column in range(len(both.covariates))]
+    telling = [both.telling_share(group, _EVIDENCE) for group in both.groups]
+    glaring = [both.telling_share(group, _GLARING) for group in both.groups]
+    for one, two in itertools.combinations(axes, 2):
+        if not (one.numeric or two.numeric):
+            continue
+        lump = max(both.lumps[one.column], both.lumps[two.column])
+        wanted = _totals(one, two, shares, in_trial=False) / lump
+        if_independent = np.outer(one.covered, two.covered) / lump
+        for group, least, plenty in zip(both.groups, telling, glaring, strict=True):
+            # A shifted target crowds corners that the trial left empty by chance. So the
+            # trial's own margins must call for people there, or the target's share be glaring.
+            expected = if_independent * group.size >= _EVIDENCE / 2
+            empty = _totals(one, two, group.people, in_trial=True) <= TRACE
+            if (empty := empty & (wanted >= np.where(expected, least, plenty))).any():
+                yield one, two, group, empty
+
+
 def empty_boxes(both: Comparison, shares: Floats) -> list[Box]:
     """Boxes over two columns that hold much of the target and none of an arm, largest first."""
     if not both.orders or len(both.covariates) < 2 or shares.sum() < _LEAST_GAIN:
         return []
-    axes = [_axis(both, column, shares) for column in range(len(both.covariates))]
-    telling = [both.telling_share(group, _EVIDENCE) for group in both.groups]
-    found: list[tuple[_Axis, _Axis, Group, Mask]] = []
-    for one, two in itertools.combinations(axes, 2):
-        if one.numeric or two.numeric:
-            lump = max(both.lumps[one.column], both.lumps[two.column])
-            wanted = _totals(one, two, shares, in_trial=False) / lump
-            for group, least in zip(both.groups, telling, strict=True):
-                empty = _totals(one, two, group.people, in_trial=True) <= TRACE
-                if (empty := empty & (wanted >= least)).any():
-                    found.append((one, two, group, empty))
+    found = list(_telling_boxes(both, shares))
     boxes: list[Box] = []
     while found and len(boxes) < _MOST_BOXES:
         gains = [_totals(a, b, shares, in_trial=False) * empty for a, b, _, empty in found]

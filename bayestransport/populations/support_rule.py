@@ -77,13 +77,15 @@ def learn_support(
     """
     both = compare_samples(reference, sample, np.asarray(weights, dtype=float), columns)
     crossed = tuple(c for c in both.factors if both.covariates[c].name in reference.cells)
-    regions: list[Region] = [*holes.absent_cells(both, crossed), *edges.outside_ranges(both)]
+    regions: list[Region] = [*holes.absent_cells(both, crossed)]
+    with_known_levels = both.remaining(regions)
+    regions += edges.outside_ranges(both)
     shares = both.remaining(regions)
     regions += holes.empty_combinations(both, shares)
-    regions += holes.gaps(both, shares)
     regions += edges.broken_relations(both, both.remaining(regions))
     # In a small table a cell with anyone in it is evidence, however much weight it must bear.
     if saturated_shares(both.trial, both.groups[0].people, both.target, both.shares) is None:
-        regions += edges.far_side(both, shares)
+        regions += edges.far_side(both, with_known_levels)
+    regions += holes.gaps(both, shares)
     regions += holes.empty_boxes(both, both.remaining(regions))
     return SupportRule(both.covariates, tuple(sorted(regions, key=lambda region: region.reason)))
