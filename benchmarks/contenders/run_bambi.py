@@ -1,0 +1,53 @@
+"""One job in Bambi, with its default priors. Arguments: FOLDER OUTPUT DRAWS.
+
+Chosen in Bambi's favour: nutpie with low-rank adaptation (up to six times the ESS per draw of
+its diagonal default); one chain per core; 400 warm-up steps (nutpie's own default,
+where Bambi's is 1,000); the arm coded -1/2 and 1/2; centred site effects, which suit large sites;
+prediction for distinct target rows only. The trial is given by row, as it comes.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import bambi as bmb
+import numpy as np
+import pandas as pd
+
+
+def main(folder: Path, output: Path, draws: int) -> None:
+    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
+    trial = pd.read_csv(folder / "trial.csv")
+    trial["arm"] -= 0.5
+    formula = f"y ~ arm * ({' + '.join(job['modifiers'])})"
+    if job["sites"]:
+        formula += " + (1 + arm | site)"  # Bambi leaves the two uncorrelated.
+    model = bmb.Model(formula, trial, family=job["family"], noncentered=False)
+    idata = model.fit(
+        draws=draws,
+        tune=min(400, draws),
+        chains=2,
+        cores=2,
+        inference_method="nutpie",
+        nuts={"adaptation": "low_rank"},
+        random_seed=1,
+        progressbar=False,
+    )
+
+    target = pd.read_csv(folder / "target.csv").value_counts().reset_index(name="people")
+
+    def predict(arm: float) -> np.ndarray:
+        rows = target.assign(arm=arm)
+        predicted = model.predict(idata, data=rows, inplace=False, include_group_specific=False)
+        means = predicted["posterior"][model.family.likelihood.parent]
+        return means.transpose("chain", "draw", ...).to_numpy().reshape(-1, len(target))
+
+    rng, people = np.random.default_rng(1), target["people"].to_numpy()
+    pairs = zip(predict(0.5), predict(-0.5), strict=True)
+    effect = np.array([np.average(one - zero, weights=rng.gamma(people)) for one, zero in pairs])
+    np.savetxt(output, effect.reshape(2, draws))
+    print(json.dumps({"mean": effect.mean(), "sd": effect.std()}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,121 @@
+"""Seeded data for the four jobs on which the tools are compared."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+type People = Callable[[np.random.Generator, int, bool], tuple[pd.DataFrame, np.ndarray]]
+
+
+def two_subgroups(rng: np.random.Generator, n: int, target: bool):
+    """The covariates, and the same as numbers that the outcome follows."""
+    less = rng.random(n) < (0.7 if target else 0.2)
+    return pd.DataFrame({"prep": np.where(less, "less", "more")}), less[:, None] * 4.0
+
+
+def four_factors(rng: np.random.Generator, n: int, target: bool):
+    codes = rng.choice(3, size=(n, 4), p=[0.2, 0.3, 0.5] if target else [0.4, 0.35, 0.25])
+    levels = np.array(["low", "moderate", "high"])[codes]
+    return pd.DataFrame(levels, columns=[f"g{i}" for i in range(1, 5)]), codes - 1.0
+
+
+def ten_numbers(rng: np.random.Generator, n: int, target: bool):
+    values = rng.normal(0.3 if target else 0.0, size=(n, 10)).round(4)
+    return pd.DataFrame(values, columns=[f"x{i}" for i in range(1, 11)]), values
+
+
+@dataclass(frozen=True)
+class Job:
+    """One comparison. The goals are ratios against the faster peer."""
+
+    number: int
+    title: str
+    family: str
+    people: People
+    trial_rows: int
+    target_rows: int
+    sites: int = 0
+    speed_goal: float = 1.0
+    nuts_goal: float = 2.0
+    memory_goal: float | None = None
+
+    def tables(self, *, scale: float = 1.0, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The trial (`y`, `arm`, covariates, perhaps `site`) and the target (covariates)."""
+        rng = np.random.default_rng([seed, self.number])
+        n = max(round(self.trial_rows * scale), 200)
+        trial, numbers = self.people(rng, n, False)
+        slopes = np.linspace(0.2, -0.1, numbers.shape[1])
+        baseline, effect = numbers @ slopes[::-1] - 0.5, numbers @ slopes + 0.4
+        if self.sites:
+            site = rng.integers(self.sites, size=n)
+            baseline += rng.normal(0, 0.3, self.sites)[site]
+            effect += rng.normal(0, 0.15, self.sites)[site]
+            trial["site"] = [f"site{index:02}" for index in site]
+        trial["arm"] = rng.integers(2, size=n)
+        linear = baseline + trial["arm"].to_numpy() * effect
+        if self.family == "gaussian":
+            trial["y"] = rng.normal(linear).round(4)
+        else:
+            trial["y"] = (rng.logistic(size=n) < linear).astype(int)
+        return trial, self.people(rng, max(round(self.target_rows * scale), 200), True)[0]
+
+    def write(self, folder: Path, *, scale: float = 1.0, seed: int = 0) -> Path:
+        """Write trial.csv, target.csv and job.json (family, modifiers, sites) into `folder`."""
+        trial, target = self.tables(scale=scale, seed=seed)
+        folder.mkdir(parents=True, exist_ok=True)
+        trial.to_csv(folder / "trial.csv", index=False)
+        target.to_csv(folder / "target.csv", index=False)
+        terms = {"family": self.family, "modifiers": list(target), "sites": self.sites > 0}
+        (folder / "job.json").write_text(json.dumps(terms), encoding="utf-8")
+        return folder
+
+
+JOBS = {
+    job.number: job
+    for job in (
+        Job(
+            1,
+            "Gaussian, two subgroups",
+            "gaussian",
+            two_subgroups,
+            1_000,
+            2_000,
+            speed_goal=3,
+            nuts_goal=1,
+        ),
+        Job(
+            2,
+            "Logit, four 3-level modifiers",
+            "bernoulli",
+            four_factors,
+            20_000,
+            100_000,
+            speed_goal=10,
+        ),
+        Job(
+            3,
+            "Logit, ten continuous modifiers",
+            "bernoulli",
+            ten_numbers,
+            5_000,
+            20_000,
+            speed_goal=10,
+            memory_goal=5,
+        ),
+        Job(
+            4,
+            "Gaussian, 30 sites, ten modifiers",
+            "gaussian",
+            ten_numbers,
+            20_000,
+            20_000,
+            sites=30,
+            speed_goal=25,
+            memory_goal=5,
+        ),
+    )
+}
