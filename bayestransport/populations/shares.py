@@ -1,0 +1,200 @@
+"""The distributions that a population's shares can have."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.populations.population import Shares
+from bayestransport.populations.survey import Replication
+from bayestransport.stored import stored
+
+type Floats = NDArray[np.float64]
+
+_CHUNK_VALUES = 2**20
+
+
+@stored("exact_shares")
+@dataclass(frozen=True, eq=False)
+class ExactShares:
+    """Shares that are known."""
+
+    mean: Floats
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        return np.tile(self.mean, (size, 1))
+
+
+@stored("gamma_shares")
+@dataclass(frozen=True, eq=False)
+class GammaShares:
+    """Shares proportional to ``mean * Gamma(shape) / shape``: a weighted Bayesian bootstrap.
+
+    A point's shape is the effective number of rows behind it.
+    """
+
+    mean: Floats
+    shape: Floats
+
+    @property
+    def concentration(self) -> Floats | None:
+        """The Dirichlet distribution's parameter, or None where weights make it another one."""
+        plain = np.allclose(self.shape / self.shape.sum(), self.mean, rtol=1e-7, atol=0)
+        return self.shape if plain else None
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        return _normalised(lambda n: _gamma(rng, n, self.mean, self.shape), size, len(self.mean))
+
+
+@stored("survey_shares")
+@dataclass(frozen=True, eq=False)
+class SurveyShares:
+    """Shares under the Rao-Wu bootstrap. `totals` is a sparse array of points by units."""
+
+    mean: Floats
+    replication: Replication
+    totals: Any
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        totals = _fastest(self.totals, size)
+        return _normalised(
+            lambda n: _product(self.replication.multipliers(rng, n), totals),
+            size,
+            max(self.totals.shape),
+        )
+
+
+@stored("spread")
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """How a run of calibrated points moves, so that its totals vary as those of all its rows do.
+
+    The points from `start` on change by ``noise @ loadings``. The noise is standard normal, or in a
+    survey the change in the units' multipliers times `unit_totals`.
+    """
+
+    start: int
+    loadings: Floats
+    unit_totals: Floats | None = None
+
+    def add(self, weights: Floats, noise: Floats) -> None:
+        weights[:, self.start : self.start + self.loadings.shape[1]] += noise @ self.loadings
+
+
+@stored("thinned_shares")
+@dataclass(frozen=True, eq=False)
+class ThinnedShares:
+    """`GammaShares` for the first ``len(shape)`` points, and their normal limit for the others.
+
+    The others stand for many rows each. A draw may now and then make one of them negative: only
+    sums over whole segments have a meaning.
+    """
+
+    mean: Floats
+    shape: Floats
+    spreads: tuple[Spread, ...]
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        def weights(n: int) -> Floats:
+            own = len(self.shape)
+            drawn = np.tile(self.mean, (n, 1))
+            drawn[:, :own] = _gamma(rng, n, self.mean[:own], self.shape)
+            for spread in self.spreads:
+                spread.add(drawn, rng.standard_normal((n, len(spread.loadings))))
+            return drawn
+
+        return _normalised(weights, size, len(self.mean))
+
+
+@stored("thinned_survey_shares")
+@dataclass(frozen=True, eq=False)
+class ThinnedSurveyShares:
+    """`SurveyShares` for the points in `totals`; the later ones follow the same replicates."""
+
+    mean: Floats
+    replication: Replication
+    totals: Any
+    spreads: tuple[Spread, ...]
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        totals = _fastest(self.totals, size)
+
+        def weights(n: int) -> Floats:
+            multipliers = self.replication.multipliers(rng, n)
+            drawn = np.tile(self.mean, (n, 1))
+            drawn[:, : totals.shape[0]] = _product(multipliers, totals)
+            multipliers -= 1
+            for spread in self.spreads:
+                assert spread.unit_totals is not None
+                spread.add(drawn, multipliers @ spread.unit_totals)
+            return drawn
+
+        return _normalised(weights, size, max(len(self.mean), self.replication.units))
+
+
+@stored("filled_shares")
+@dataclass(frozen=True, eq=False)
+class FilledShares:
+    """Each pattern's share, split between the points that complete it.
+
+    Point j takes `fraction[j]` of pattern `parent[j]`. The points listed in `varied` take theirs
+    from a random row of `replicates` instead, which carries the uncertainty of the fill-in.
+    """
+
+    base: Shares
+    parent: NDArray[np.int64]
+    fraction: Floats
+    varied: NDArray[np.int64]
+    replicates: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.base.mean[self.parent] * self.fraction
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        def weights(n: int) -> Floats:
+            fractions = np.tile(self.fraction, (n, 1))
+            fractions[:, self.varied] = self.replicates[rng.integers(len(self.replicates), size=n)]
+            return self.base.draw(rng, n)[:, self.parent] * fractions
+
+        return _normalised(weights, size, len(self.parent))
+
+
+def gamma_shape(weight: Floats, variance: Floats) -> Floats:
+    """The shape of the gamma distribution with this mean and variance."""
+    # Rounded, because NumPy changes its algorithm at a shape of exactly 1.
+    return np.maximum(np.round(weight / np.maximum(variance, 1e-300) * weight, 10), 1e-10)
+
+
+def _gamma(rng: np.random.Generator, size: int, mean: Floats, shape: Floats) -> Floats:
+    drawn = rng.standard_gamma(shape, (size, len(shape)))
+    drawn *= mean / shape
+    return drawn
+
+
+def _fastest(totals: Any, size: int) -> Any:
+    """The array in the form that multiplies `size` draws the faster."""
+    cells = totals.shape[0] * totals.shape[1]
+    return totals.toarray() if size > 32 and totals.nnz > cells / 20 else totals
+
+
+def _product(multipliers: Floats, totals: Any) -> Floats:
+    return np.asarray(totals @ multipliers.T, dtype=np.float64).T
+
+
+def _normalised(weights: Callable[[int], Floats], size: int, width: int) -> Floats:
+    """`size` draws scaled to sum to 1. A replicate that holds nobody is drawn again."""
+    step = max(1, _CHUNK_VALUES // width)
+    parts = [weights(0)]
+    while size > 0:
+        drawn = weights(min(step, size))
+        totals = drawn.sum(axis=1, keepdims=True)
+        held = totals[:, 0] > 0
+        if not held.all():
+            drawn, totals = drawn[held], totals[held]
+        drawn /= totals
+        parts.append(drawn)
+        size -= len(drawn)
+    return np.concatenate(parts)
