@@ -17,8 +17,12 @@ from bayestransport.data.numerals import (
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError, listing, suggestion
 
+# The key in a frame's attrs for 0/1 columns with value labels, such as 0 = Alive and 1 = Dead.
+INDICATORS = "bayestransport.indicators"
+
 # Text that is all whole numbers reads as codes up to this many; beyond, it may be a measurement.
 _MOST_CODES = 20
+_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _DATE = (
     r"([0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}"
@@ -75,6 +79,12 @@ def numbers(series: pd.Series, *, argument: str) -> NDArray[np.float64]:
     _refuse_dates(series, f"{argument}: column")
     if series.dtype.kind in "biuf":
         values: NDArray[np.float64] = series.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    elif (codes := series.attrs.get(INDICATORS, {}).get(series.name)) and (
+        series.dropna().isin(codes).all()
+    ):
+        values = series.map(codes).to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    elif pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
+        values = series.where(series.notna(), np.nan).to_numpy(dtype=np.float64, copy=True)
     else:
         values = _text_as_numbers(series, argument)
     infinite = np.isinf(values)
@@ -209,7 +219,7 @@ def _holds_numbers(series: pd.Series) -> bool:
     if series.dtype.kind == "b" or isinstance(series.dtype, pd.CategoricalDtype):
         return False
     kind = pd.api.types.infer_dtype(series)
-    if kind in {"integer", "floating", "mixed-integer-float", "decimal", "complex"}:
+    if kind in _NUMERIC_OBJECTS:
         return True
     codes, texts = _distinct_texts(series)
     if texts.empty:

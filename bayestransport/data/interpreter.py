@@ -75,6 +75,8 @@ class Interpreter:
     weights: Floats | None = None
     learning: bool = True
     check_labels: bool = True
+    _keys: dict[ast.expr, str] = field(default_factory=dict)
+    _compared: dict[ast.expr, Floats] = field(default_factory=dict)
 
     def number(self, node: ast.expr) -> Floats:
         """One number for each row."""
@@ -93,8 +95,11 @@ class Interpreter:
                 parts = [self.truth(value) for value in values]
                 return _all(parts) if isinstance(operator, ast.And) else _any(parts)
             case ast.Compare(left=left, ops=operators, comparators=rights):
-                triples = zip([left, *rights], operators, rights, strict=False)
-                return _all([self._compare(*triple) for triple in triples])
+                # Chains read their middle operand twice, which nesting would compound.
+                if node not in self._compared:
+                    triples = zip([left, *rights], operators, rights, strict=False)
+                    self._compared[node] = _all([self._compare(*triple) for triple in triples])
+                return self._compared[node]
             case ast.Call(func=ast.Name(id=name)) if name in _ELEMENTWISE:
                 operands = [*node.args, *(keyword.value for keyword in node.keywords)]
                 return self._compute(node, _ELEMENTWISE[name], operands)
@@ -127,7 +132,8 @@ class Interpreter:
         """A call to one of the transforms that learn from the trial."""
         name, x = str(called(node)), self.number(node.args[0])
         options = {str(keyword.arg): _constant(keyword.value) for keyword in node.keywords}
-        key = ast.unparse(node).casefold()
+        # Numbered as met, since a target may spell the column's name in another case.
+        key = self._keys.setdefault(node, f"{name} {len(self._keys) + 1}")
         if self.learning and key not in self.state:
             weights = np.ones(len(x)) if self.weights is None else self.weights
             self.state[key] = bases.learn(name, x, weights, options)
@@ -198,7 +204,8 @@ class Interpreter:
         declared = isinstance(series.dtype, pd.CategoricalDtype)
         if series.dtype.kind in "iuf" and not any(isinstance(value, str) for value in wanted):
             values = self.number(node)
-            return np.where(np.isnan(values), np.nan, np.isin(values, np.array(wanted)))
+            exact = np.array(wanted, dtype=np.float64)
+            return np.where(np.isnan(values), np.nan, np.isin(values, [exact, _single(exact)]))
         levels = tuple(series.cat.categories) if declared else levels_of(series)
         levels = (False, True) if series.dtype.kind == "b" else levels
         positions = [match_label(value, levels) for value in wanted]
@@ -229,7 +236,15 @@ def _constant(node: ast.expr) -> object:
 
 
 def _known(comparison: np.ufunc, left: Floats, right: Floats) -> Floats:
-    return np.where(np.isnan(left) | np.isnan(right), np.nan, comparison(left, right))
+    tied = (left == _single(right)) | (right == _single(left))
+    result = comparison(np.where(tied, right, left), right)
+    return np.where(np.isnan(left) | np.isnan(right), np.nan, result)
+
+
+def _single(values: Floats) -> Floats:
+    """Fractions as Stata and some Parquet files store them, where 0.1 is a little over 0.1."""
+    with np.errstate(over="ignore"):
+        return np.where(values == np.rint(values), values, values.astype(np.float32))
 
 
 def _all(parts: list[Floats]) -> Floats:

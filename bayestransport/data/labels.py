@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
@@ -135,11 +135,15 @@ def _positions(values: Sequence[object], levels: Sequence[Label], *, declared: b
         if UNSEEN not in positions:
             break
         known = _unique_positions(levels, identity)
-        taken = set() if may_merge else set(positions)
-        for index, label in enumerate(labels):
-            if positions[index] == UNSEEN:
-                position = known.get(identity(label), UNSEEN)
-                positions[index] = UNSEEN if position in taken else position
+        found = [
+            known.get(identity(label), UNSEEN) if position == UNSEEN else position
+            for label, position in zip(labels, positions, strict=True)
+        ]
+        claims = Counter(position for position, _ in set(zip(found, labels, strict=True)))
+        positions = [
+            new if may_merge or claims[new] == 1 else old
+            for old, new in zip(positions, found, strict=True)
+        ]
     return positions
 
 

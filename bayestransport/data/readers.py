@@ -1,19 +1,20 @@
-"""One reader for each kind of file that is read whole."""
+"""Reading delimited text and the files of statistical packages."""
 
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayestransport.data import sheets
+from bayestransport.data.columns import INDICATORS
+from bayestransport.data.workbooks import WORKBOOKS, read_workbook
 from bayestransport.errors import BayesTransportError, listing
 
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -37,6 +38,9 @@ def read_delimited(path: Path, origin: str) -> pd.DataFrame:
     if cells is None:
         header, cells = _uneven_columns(header, body, separator, line, origin)
         quoting = False
+    # Two stray quotation marks would swallow the rows between them as one cell.
+    if '"' in body and any(pc.any(pc.match_substring(cell, "\n")).as_py() for cell in cells):
+        _require_closed_quotes(body, separator, line, origin)
     return sheets.typed_frame(
         header, cells, origin=origin, semicolons=separator == ";", literal_na=quoting
     )
@@ -49,7 +53,7 @@ def _text(path: Path, origin: str) -> str:
     except UnicodeDecodeError as error:
         raise BayesTransportError(f"{origin} is not UTF-8 text. {remedy}") from error
     if "\0" in text:
-        raise BayesTransportError(f"{origin} is not UTF-8 text. {remedy}")
+        raise BayesTransportError(f"{origin} holds NUL bytes, so it is not plain text. {remedy}")
     if not text or text.isspace():
         raise BayesTransportError(f"{origin} is empty. It needs a header row and data below it.")
     return text
@@ -86,7 +90,7 @@ def _even_columns(body: str, separator: str, width: int, quoting: bool) -> list[
     """The cells by the quick parser, or None if the rows need a closer look."""
     from pyarrow import csv as arrow_csv
 
-    if '"' in body and (f'{separator} "' in body or body.count('"') % 2):
+    if '"' in body and (f'{separator} "' in body or '\n "' in body):
         return None
     names = [str(position) for position in range(width)]
     try:
@@ -106,61 +110,39 @@ def _even_columns(body: str, separator: str, width: int, quoting: bool) -> list[
     return [column.combine_chunks() for column in table.columns]
 
 
+def _require_closed_quotes(body: str, separator: str, offset: int, origin: str) -> None:
+    last = offset
+    try:
+        for line, _ in _rows(body, separator, strict=True):
+            last = offset + line
+    except csv.Error as error:
+        raise BayesTransportError(
+            f"{origin} has a quotation mark in line {last + 1} that is not closed. Close it or "
+            "remove it."
+        ) from error
+
+
 def _uneven_columns(
     header: list[str], body: str, separator: str, offset: int, origin: str
 ) -> tuple[list[str], list[pa.Array]]:
     """Allow notes and spare separators, but no row whose cells may have slipped sideways."""
-    rows: list[tuple[int, list[str]]] = []
-    try:
-        for line, row in _rows(body, separator, strict=body.count('"') % 2 == 1):
-            if sheets.filled(row) and not sheets.is_note(row):
-                rows.append((line, row))
-    except csv.Error as error:
-        raise BayesTransportError(
-            f"{origin} has a quotation mark that is not closed, after line "
-            f"{offset + (rows[-1][0] if rows else 0)}. Close it or remove it."
-        ) from error
+    rows = [
+        (line, row)
+        for line, row in _rows(body, separator)
+        if sheets.filled(row) and not sheets.is_note(row)
+    ]
     while len(header) > 1 and not header[-1].strip():
         header = header[:-1]
     for line, row in rows:
         if len(row) < len(header) or sheets.filled(row[len(header) :]):
+            if any("\n" in cell for cell in row):
+                _require_closed_quotes(body, separator, offset, origin)
             raise BayesTransportError(
                 f"{origin} has {len(row)} cells in line {line + offset} ({listing(row, most=6)}) "
                 f"but {len(header)} in its header ({listing(header, most=6)}). Give every row one "
                 f"cell per column, quote values that contain {separator!r}, and remove any notes."
             )
     return header, sheets.columns_of([row for _, row in rows], len(header))
-
-
-def read_workbook(path: Path, origin: str) -> pd.DataFrame:
-    """Read the first visible worksheet that holds a table."""
-    import openpyxl
-
-    with warnings.catch_warnings(), path.open("rb") as file:
-        warnings.filterwarnings("ignore", module="openpyxl")  # About styles, which are not read.
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        heads = {sheet.title: list(islice(_cells(sheet), sheets.HEAD_ROWS)) for sheet in visible}
-        used = [title for title, head in heads.items() if any(map(any, head))]
-        tables = [t for t in used if sum(sheets.filled(row) > 1 for row in heads[t]) > 1] or used
-        if not tables:
-            raise BayesTransportError(f"{origin} is empty. It needs a header row and data below.")
-        rows = list(_cells(book[tables[0]]))
-    if len(tables) > 1:
-        raise BayesTransportError(
-            f"{origin} has tables on several sheets: {listing(tables)}. Save the one you mean as "
-            "a file of its own, or pass pandas.read_excel(path, sheet_name=...)."
-        )
-    position = sheets.find_header(rows[: sheets.HEAD_ROWS])
-    width = max(map(len, rows[position:]))
-    header = rows[position] + [""] * (width - len(rows[position]))
-    return sheets.typed_frame(header, sheets.columns_of(rows[position + 1 :], width), origin=origin)
-
-
-def _cells(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
-    for row in sheet.iter_rows(values_only=True):
-        yield ["" if value is None else str(value) for value in row]
 
 
 def read_statistical(path: Path, origin: str) -> pd.DataFrame:
@@ -173,6 +155,7 @@ def read_statistical(path: Path, origin: str) -> pd.DataFrame:
             "pip install 'bayestransport[files]'"
         ) from error
     frame, about = getattr(pyreadstat, _STATISTICAL[path.suffix.lower()])(str(path))
+    indicators = {}
     for name, labels in about.variable_value_labels.items():
         column = frame[name]
         codes = column.dropna().unique()
@@ -180,9 +163,12 @@ def read_statistical(path: Path, origin: str) -> pd.DataFrame:
         if all(code in labels for code in codes):
             order = dict.fromkeys(labels[code] for code in sorted(codes))
             frame[name] = pd.Categorical(column.map(labels), categories=list(order))
-        elif marked := {code: labels[code] for code in codes if code in labels}:
-            if any(_MEANS_MISSING.search(label) for label in marked.values()):
-                frame[name] = column.astype(object).replace(marked)
+            if set(codes) <= {0, 1} and len(order) == len(codes):
+                indicators[name] = {labels[code]: float(code) for code in codes}
+        elif any(_MEANS_MISSING.search(labels.get(code, "")) for code in codes):
+            # As text, 99 = "Refused" is an error if the column is used, and never a value of 99.
+            frame[name] = column.astype(object).replace(labels)
+    frame.attrs[INDICATORS] = indicators
     return frame
 
 
@@ -197,6 +183,6 @@ _STATISTICAL = {
 }
 READERS: dict[str, Callable[[Path, str], pd.DataFrame]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
-    **dict.fromkeys((".xlsx", ".xlsm"), read_workbook),
+    **dict.fromkeys(WORKBOOKS, read_workbook),
     **dict.fromkeys(_STATISTICAL, read_statistical),
 }

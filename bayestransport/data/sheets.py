@@ -26,8 +26,9 @@ HEAD_ROWS = 200
 _MISSING_LABELS = ("#N/A", "#NULL!", "NaN", "nan", "<NA>", "\\N", ".")
 _NUMERAL = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?%?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
-_NOTE = re.compile(r"#.*|(sources?|notes?) ?:.*|\([0-9]+ rows?.*\)", re.IGNORECASE | re.DOTALL)
+_NOTE = re.compile(r"# .*|(sources?|notes?) ?:.*|\([0-9]+ rows?.*\)", re.IGNORECASE | re.DOTALL)
 _EXACT_INTEGERS = 2**53
+_SAMPLE = 2000
 
 
 def filled(row: Sequence[str]) -> int:
@@ -127,14 +128,15 @@ def typed_frame(
             f"{origin} starts with numbers where the column names should be. Add a header row."
         )
     names, columns = [names[i] for i in kept], [columns[i] for i in kept]
-    mark = _decimal_mark(columns) if semicolons else None
+    continental = semicolons or any(map(_has_decimal_commas, columns))
+    mark = _decimal_mark(columns) if continental else None
     typed = []
     for name, column in zip(names, columns, strict=True):
         series = (
-            _plain_numbers(column) if mark == "." or not _has_point(column, semicolons) else None
+            _plain_numbers(column) if mark == "." or not _has_point(column, continental) else None
         )
         if series is None:
-            doubt = f"{origin}: " if semicolons else None
+            doubt = f"{origin}: " if continental else None
             series = _from_text(column.to_pandas().rename(name), mark, doubt, literal_na)
         typed.append(series)
     return pd.DataFrame(name_columns(names, typed), copy=False)
@@ -158,7 +160,9 @@ def _data_rows(names: list[str], columns: list[pa.Array], origin: str) -> list[p
     for last in np.flatnonzero(keep)[:0:-1]:
         row = [column[last].as_py() or "" for column in columns]
         label = next(cell for cell in row if cell)
-        if _TOTAL.fullmatch(label) and _occurs_once(columns[row.index(label)], label):
+        if _is_total(label, columns[row.index(label)]) and any(
+            _sums_up(column[: last + 1]) for column in columns
+        ):
             warn(f"{origin} ends with a row labelled {label!r}, which was left out as a total.")
         elif not is_note(row):
             break
@@ -166,19 +170,37 @@ def _data_rows(names: list[str], columns: list[pa.Array], origin: str) -> list[p
     return columns if keep.all() else [column.filter(pa.array(keep)) for column in columns]
 
 
-def _occurs_once(column: pa.Array, label: str) -> bool:
-    return bool(pc.sum(pc.equal(column, label)).as_py() == 1)
+def _is_total(label: str, column: pa.Array) -> bool:
+    return bool(_TOTAL.fullmatch(label)) and pc.sum(pc.equal(column, label)).as_py() == 1
 
 
-def _has_point(column: pa.Array, semicolons: bool) -> bool:
-    return semicolons and bool(pc.any(pc.match_substring(column, ".")).as_py())
+def _sums_up(column: pa.Array) -> bool:
+    """Whether the last cell is the sum of those above, give or take rounding."""
+    if not column[-1].is_valid:
+        return False
+    texts = column.drop_null().to_pandas()
+    for mark in (".", ","):
+        values = read_numerals(texts, mark).values
+        parts, total = values[:-1][~np.isnan(values[:-1])], values[-1]
+        if np.count_nonzero(parts) > 1 and abs(parts.sum() - total) < 0.02 * abs(total):
+            return True
+    return False
+
+
+def _has_decimal_commas(column: pa.Array) -> bool:
+    pattern = r"^-?(0,[0-9]+|[0-9.]+,([0-9]{1,2}|[0-9]{4,}))( ?%)?$"
+    return bool(pc.any(pc.match_substring_regex(column[:_SAMPLE], pattern)).as_py())
+
+
+def _has_point(column: pa.Array, continental: bool) -> bool:
+    return continental and bool(pc.any(pc.match_substring(column, ".")).as_py())
 
 
 def _decimal_mark(columns: Sequence[pa.Array]) -> Mark | None:
     """The decimal mark that a file's unambiguous numbers agree on, if they do."""
     votes: Counter[Mark] = Counter()
     for column in columns:
-        texts = pc.unique(column.drop_null()[:5000]).to_pandas()
+        texts = pc.unique(column.drop_null()[:_SAMPLE]).to_pandas()
         point, comma = read_numerals(texts, "."), read_numerals(texts, ",")
         if point.valid.sum() != comma.valid.sum():
             winner = best_reading(point, comma)

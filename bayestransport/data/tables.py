@@ -13,6 +13,7 @@ import pyarrow as pa
 from bayestransport.data.columns import matching_columns
 from bayestransport.data.readers import READERS
 from bayestransport.data.sheets import name_columns
+from bayestransport.data.workbooks import WORKBOOKS, read_workbook
 from bayestransport.errors import BayesTransportError, listing, nearest
 
 type TableLike = pd.DataFrame | str | os.PathLike[str]
@@ -165,6 +166,10 @@ def digest(frame: pd.DataFrame) -> str:
 
 def _open_file(source: str | os.PathLike[str], origin: str) -> Table:
     path = Path(os.path.expanduser(source))
+    book, _, sheet = path.name.partition("#")
+    if sheet and book.lower().endswith(WORKBOOKS) and path.with_name(book).is_file():
+        with _reading(origin):
+            return _LoadedTable(read_workbook(path.with_name(book), origin, sheet), sheet)
     if not os.path.exists(path):
         match = nearest(path.name, os.listdir(path.parent)) if os.path.isdir(path.parent) else None
         hint = f"Did you mean {match!r}?" if match else "Give a DataFrame or a local file's path."
