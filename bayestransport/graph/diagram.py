@@ -1,5 +1,7 @@
 """Selection diagrams: causal diagrams that also say where two populations differ."""
 
+import importlib
+import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +9,17 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from ..errors import BayesTransportError
+from ..errors import BayesTransportError, suggestion
 from ..stored import stored
 from . import reading
+from .identification import Identification, identify
 from .mixed import Edge, MixedGraph
 from .parsing import Parts, quoted
 from .paths import OpenPath, open_paths
 from .separators import AdmissibleSets, minimal_separators
 
 MOST_PATHS = 10_000
+_MOST_SHOWN = 150
 _FIELDS = ("edges", "selection", "latent", "bidirected", "nodes")
 
 
@@ -173,6 +177,46 @@ class SelectionDiagram:
         paths = open_paths(graph, self.selection, outcome, self._given(z, treatment, outcome))
         return list(islice(paths, _count(limit, MOST_PATHS)))
 
+    def own_selection(self, nodes: Iterable[str]) -> tuple[str, ...]:
+        """Check that one source's selection nodes are among the diagram's."""
+        own = reading.names("A source's selection", nodes)
+        for name in own:
+            if name not in self.selection:
+                raise BayesTransportError(
+                    f"{name!r} is given for a source but is not a selection node of the diagram. "
+                    f"{suggestion(name, self.selection)}"
+                )
+        return own
+
+    def identify(
+        self,
+        *,
+        treatment: str | None,
+        outcome: str,
+        domains: Iterable[Iterable[str]] | Mapping[str, Iterable[str]] | None = None,
+    ) -> Identification:
+        """Decide whether any formula gives the effect in the target, and find one.
+
+        The decision is complete: "no" means that two causal models fit the diagram, every source
+        experiment and the target's observed data, yet differ in the target's effect.
+
+        Parameters
+        ----------
+        domains
+            Each source's selection nodes, as a list of lists or by the source's name. By default
+            there is one source, with all of them.
+        """
+        self.randomized(treatment=treatment, outcome=outcome)
+        sources = {"": self.selection} if domains is None else reading.sources(domains)
+        return identify(
+            self.graph,
+            treatment=treatment,
+            outcome=outcome,
+            observed=set(self.nodes).difference(self.selection, self.latent),
+            latent=self.latent,
+            domains={name: self.own_selection(nodes) for name, nodes in sources.items()},
+        )
+
     def to_dagitty(self) -> str:
         """The diagram as dagitty text, with `[selection]` and `[latent]` marks."""
         marks = dict.fromkeys(self.selection, " [selection]") | dict.fromkeys(
@@ -212,6 +256,18 @@ class SelectionDiagram:
                 "optionally 'selection', 'latent', 'bidirected' and 'nodes'."
             )
         return cls(**values)
+
+    def _repr_svg_(self) -> str | None:
+        if len(self.nodes) + len(self.edges) + len(self.bidirected) > _MOST_SHOWN:
+            return None
+        from matplotlib import pyplot
+
+        # Drawing belongs to a higher layer, which the package loads by name on first use.
+        figure = importlib.import_module("bayestransport").plot_diagram(self).figure
+        pyplot.close(figure)
+        picture = io.StringIO()
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+        return picture.getvalue()
 
     def __repr__(self) -> str:
         arrows = [f"{quoted(a)} -> {quoted(b)}" for a, b in self.edges]

@@ -120,6 +120,11 @@ def _remedy(
     in_trial = task.best(covariates.intersection(measured))
     terms = tuple(sorted(task.nearest(in_trial)))
     refit = f"the model is refitted with the terms that the diagram chooses ({listing(terms)})"
+    colliders = sorted((model & held) - in_trial)
+    if colliders and _plan(task, model, held.difference(colliders))[1]:
+        # An observational source may need a collider to close a back door.
+        remedy = f"is given without {listing(colliders)}, whose trial distribution is then used"
+        return "refit", terms, f"{subject} can be transported if the target {remedy}."
     if task.holds(in_trial & held):
         return "refit", terms, f"{subject} can be transported to this target if {refit}."
     if task.holds(model):
@@ -135,4 +140,30 @@ def _remedy(
         if lacking := [node for node in needed if node not in in_trial]:
             return "measure", needed, f"{also}, and the trial {listing(lacking, 50)}."
         return "measure", needed, f"{also}, and {refit}."
-    return "impossible", (), f"{subject} cannot be transported by standardization."
+    return _beyond_standardization(diagram, treatment, task.outcome)
+
+
+def _beyond_standardization(
+    diagram: SelectionDiagram, treatment: str | None, outcome: str
+) -> tuple[Verdict, tuple[str, ...], str]:
+    if treatment is None:
+        remedy = "The outcome cannot be transported: no measured covariates close every such path."
+        return "impossible", (), remedy
+    found = diagram.identify(treatment=treatment, outcome=outcome)
+    if not found.transportable:
+        why = found.reason.removeprefix("Not transportable. ")
+        return "impossible", (), f"The effect cannot be transported, by any formula. {why}"
+    needs = found.target_needs
+    if outcome in needs:
+        # A diagram drawn for a trial seldom shows the target's confounders, so promise little.
+        remedy = (
+            "The effect cannot be transported from the trial's outcomes alone. It can be found, "
+            f"but not by standardization, from the target's own records of {listing(needs, 50)}, "
+            f"provided that the diagram shows every confounder there: {found.formula}."
+        )
+    else:
+        remedy = (
+            f"The effect can be transported, but not by standardization: {found.formula}. That "
+            f"needs the target's (P*) joint distribution of {listing(needs, 50)}."
+        )
+    return "formula", needs, remedy

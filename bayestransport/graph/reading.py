@@ -84,6 +84,19 @@ def default_selection(parts: Parts) -> set[str]:
     return {"S"}
 
 
+def sources(domains: object) -> dict[str, tuple[str, ...]]:
+    """Each source's selection nodes, under its name or its number from 1."""
+    if isinstance(domains, Mapping) and domains:
+        return {str(name): names("domains", nodes) for name, nodes in domains.items()}
+    listed = list(domains) if isinstance(domains, Iterable) else []
+    if not listed or any(isinstance(nodes, str) for nodes in listed):
+        raise BayesTransportError(
+            f"domains={domains!r} must hold a list of selection nodes for each source, such as "
+            "[['S1'], ['S2', 'S3']] or {'north': ['S1'], 'south': ['S2']}."
+        )
+    return {str(number): names("domains", nodes) for number, nodes in enumerate(listed, 1)}
+
+
 def require_nodes(argument: str, wanted: Iterable[str], nodes: Set[str]) -> None:
     """Refuse a name that is not in the diagram."""
     for name in wanted:

@@ -50,11 +50,13 @@ def choose_terms(
     outcome: str,
     measured: Collection[str],
     observational: bool = False,
+    mediators: Collection[str] = (),
 ) -> tuple[str, ...]:
     """The columns that the diagram puts in the model, sorted.
 
     They are the `helper_columns` that the others do not separate from the outcome, and are
     admissible whenever any measured set is. Nodes missing from `measured` count as unmeasured.
+    With `mediators`, they are the covariates that the mediator formula needs beside them.
 
     Raises
     ------
@@ -62,14 +64,11 @@ def choose_terms(
         If a node is a near miss of a column, or the source is observational and no measured set
         closes its back doors. That no admissible set exists is left to `check_transport`.
     """
-    selection = Separation.of_selection(diagram, treatment, outcome)
+    selection = replace(Separation.of_selection(diagram, treatment, outcome), always=(*mediators,))
     usable = _usable(diagram, treatment, outcome, measured)
-    # Once the back doors are closed, causes of the treatment alone tell nothing of the outcome.
-    terms = selection.nearest(selection.best(usable))
-    if observational and treatment is not None:
-        doors = Separation.of_back_doors(diagram, treatment, outcome)
-        _require_closable(doors, usable)
-        terms |= doors.nearest(doors.best(usable))
+    _check_roles(diagram, set(), treatment, outcome, mediators)
+    tasks = _back_doors(diagram, treatment, outcome, usable, mediators) if observational else []
+    terms = {node for task in (selection, *tasks) for node in task.nearest(task.best(usable))}
     return tuple(sorted(terms))
 
 
@@ -97,21 +96,16 @@ def check_terms(
     diagram = with_columns(diagram, omitted, outcome=outcome)
     usable = diagram.covariates(treatment=treatment, outcome=outcome).intersection(measured)
     selection = Separation.of_selection(diagram, treatment, outcome)
-    tasks = [replace(selection, always=tuple(mediators))]
-    if not tasks[0].holds(tasks[0].best(usable)):
-        if selection.holds(selection.best(usable)):
-            raise BayesTransportError(
-                f"Conditioning on the mediators {listing(mediators)} opens the path "
-                f"{tasks[0].path(tasks[0].best(usable))}. Leave them out: baseline covariates "
-                "are enough here."
-            )
-        tasks = []
-    if observational and treatment is not None:
-        doors = Separation.of_back_doors(diagram, treatment, outcome)
-        ends = [replace(doors, outcome=end) for end in (outcome, *mediators)]
-        for task in ends:
-            _require_closable(task, usable)
-        tasks = [*ends, *tasks]
+    mediated = replace(selection, always=tuple(mediators))
+    if selection.holds(selection.best(usable)) and not mediated.holds(mediated.best(usable)):
+        raise BayesTransportError(
+            f"Conditioning on the mediators {listing(mediators)} opens the path "
+            f"{mediated.path(mediated.best(usable))}. Leave them out: baseline covariates are "
+            "enough here."
+        )
+    tasks = _back_doors(diagram, treatment, outcome, usable, mediators) if observational else []
+    if mediated.holds(mediated.best(usable).union(*(task.best(usable) for task in tasks))):
+        tasks.append(mediated)
     _require_separating(tasks, covariates, usable, treatment)
     if omitted:
         warn(
@@ -166,7 +160,17 @@ def _check_roles(
             )
 
 
-def _require_closable(doors: Separation, usable: Collection[str]) -> None:
+def _back_doors(
+    diagram: SelectionDiagram,
+    treatment: str | None,
+    outcome: str,
+    usable: Collection[str],
+    mediators: Collection[str],
+) -> list[Separation]:
+    """What an observational source adds to the terms' job. It must be possible."""
+    if treatment is None:
+        return []
+    doors = replace(Separation.of_back_doors(diagram, treatment, outcome), always=(*mediators,))
     best = doors.best(usable)
     if not doors.holds(best):
         raise BayesTransportError(
@@ -174,6 +178,7 @@ def _require_closable(doors: Separation, usable: Collection[str]) -> None:
             f"{doors.path(best)}. Its effect is confounded even in its own population: measure a "
             "variable on that path, or use a randomized source."
         )
+    return [doors]
 
 
 def _require_separating(
