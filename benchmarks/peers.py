@@ -35,8 +35,8 @@ CONTENDERS = (*PEERS, "auto", "nuts")
 
 # Draws per chain at the first attempt, by job: about the fewest that reach the ESS.
 DRAWS = {
-    "bambi": {1: 450, 2: 450, 3: 400, 4: 600},
-    "rstanarm": {1: 700, 2: 400, 3: 400, 4: 800},
+    "bambi": {1: 550, 2: 400, 3: 300, 4: 600},
+    "rstanarm": {1: 700, 2: 320, 3: 320, 4: 800},
     "auto": dict.fromkeys(JOBS, 1000),
     "nuts": dict.fromkeys(JOBS, 1000),
 }

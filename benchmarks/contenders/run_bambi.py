@@ -25,7 +25,7 @@ def main(folder: Path, output: Path, draws: int) -> None:
     model = bmb.Model(formula, trial, family=job["family"], noncentered=False)
     idata = model.fit(
         draws=draws,
-        tune=min(400, draws),
+        tune=min(400, 2 * draws),
         chains=2,
         cores=2,
         inference_method="nutpie",

@@ -15,7 +15,7 @@ trial <- read.csv(file.path(folder, "trial.csv"), stringsAsFactors = TRUE)
 trial$arm <- trial$arm - 0.5
 formula <- paste0("y ~ arm * (", paste(job$modifiers, collapse = " + "), ")")
 if (job$sites) formula <- paste(formula, "+ (1 | site) + (0 + arm | site)")
-warmup <- min(400, draws)
+warmup <- min(400, 2 * draws)
 settings <- list(
   formula = as.formula(formula), data = quote(trial),
   family = if (job$family == "gaussian") gaussian() else binomial(),
