@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -97,26 +98,31 @@ class _ParquetTable(Table):
     def batches(
         self, columns: Iterable[str] | None = None, size: int = 65536
     ) -> Iterator[pd.DataFrame]:
-        from pyarrow import dataset
-
         self._require_unchanged()
-        streaming = dataset.ParquetFragmentScanOptions(
-            use_buffered_stream=True, buffer_size=2**20, pre_buffer=False
-        )
-        start = 0
+        names, start = self._select(columns), 0
         with _reading(self._origin):
-            for batch in self._files.to_batches(
-                columns=self._select(columns),
-                batch_size=size,
-                batch_readahead=0,
-                fragment_readahead=0,
-                fragment_scan_options=streaming,
-                use_threads=False,
-            ):
-                if batch.num_rows:
+            for part in self._files.get_fragments():
+                for batch in self._part_batches(part, names, size):
                     yield _from_arrow(batch, start)
                     start += batch.num_rows
         self._require_unchanged()
+
+    def _part_batches(self, part: Any, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        """One file's rows. The dataset's own scanner reads ahead without bound, so is not used."""
+        from pyarrow import dataset, parquet
+
+        from_folders = dataset.get_partition_keys(part.partition_expression)
+        schema = pa.schema([self._files.schema.field(name) for name in names])
+        with parquet.ParquetFile(part.path, buffer_size=2**20, pre_buffer=False) as file:
+            stored = [name for name in names if name in file.schema_arrow.names]
+            for batch in file.iter_batches(size, columns=stored, use_threads=False):
+                arrays = [
+                    batch[name]
+                    if name in stored
+                    else pa.repeat(from_folders.get(name), batch.num_rows)
+                    for name in names
+                ]
+                yield pa.record_batch(arrays, names=names).cast(schema) if names else batch
 
     def _current_stamp(self) -> list[tuple[Path, int, int]]:
         paths = sorted(self._path.rglob("[!._]*")) if self._path.is_dir() else [self._path]

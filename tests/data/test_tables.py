@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -262,6 +263,15 @@ def test_parquet_folders(tmp_path):
     pd.DataFrame({"g": ["a", "b"], "x": [1, 2]}).to_parquet(tmp_path / "p", partition_cols=["g"])
     pd.DataFrame({"x": [2.5]}).to_parquet(tmp_path / "p" / "g=b" / "zz.parquet")
     assert read_table(tmp_path / "p").to_dict("list") == {"x": [1, 2, 2.5], "g": ["a", "b", "b"]}
+    assert_frame_equal(pd.concat(open_table(tmp_path / "p").batches()), read_table(tmp_path / "p"))
+
+
+def test_parquet_batches_hold_little_of_a_large_row_group(tmp_path):
+    values = np.random.default_rng(0).normal(size=3_000_000)
+    pd.DataFrame({"x": values}).to_parquet(tmp_path / "a.parquet", row_group_size=len(values))
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() for _ in open_table(tmp_path / "a.parquet").batches()]
+    assert max(held) - before < values.nbytes / 3
 
 
 def test_a_changed_parquet_file_is_refused(tmp_path):
