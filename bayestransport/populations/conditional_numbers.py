@@ -15,7 +15,14 @@ from bayestransport.populations.donors import (
     dirichlet,
     members,
 )
-from bayestransport.populations.smoothing import Basis, Floats, fit_linear, paired_normals
+from bayestransport.populations.smoothing import (
+    Basis,
+    Floats,
+    fit_linear,
+    fit_positive,
+    paired_normals,
+    softplus,
+)
 
 _POOL_PEOPLE = 100
 _MOST_BANDS = 8
@@ -57,7 +64,11 @@ class NumberConditional:
         self._basis = Basis.learn(predictors, weights, categorical)
         design, groups = self._basis.matrix(predictors)
         self._fit = fit_linear(design, groups, (y - self._centre) / self._unit, donors.heads)
-        fitted = self._centre + self._unit * (design @ self._fit.coefficients)
+        misses = np.abs(y - self._centre - self._unit * (design @ self._fit.coefficients))
+        self._ratios = bool(0 <= y.min() < 1.5 * np.average(misses, weights=weights))
+        if self._ratios:
+            self._fit = fit_positive(design, groups, y / self._centre, donors.heads)
+        fitted, _ = self._regress(design)
 
         self._keys = np.flatnonzero(np.array(categorical, dtype=bool) | discrete)
         self._cells, self._cell = Cells.learn(predictors[:, self._keys])
@@ -71,17 +82,24 @@ class NumberConditional:
 
         sizes = np.abs(self._residuals)
         self._typical = max(float(np.average(sizes, weights=weights)), 1e-9 * self._unit)
-        self._ratios = bool(0 <= y.min() < 1.5 * self._typical)
         self._spread = fit_linear(design, groups, sizes / self._typical - 1, donors.heads)
         spreads = 1 + design @ self._spread.coefficients
         self._spread_range = max(spreads.min(), 0.2), max(spreads.max(), 0.2)
         self._pool(*self._locate(design, self._cell))
 
+    def _regress(self, design: Floats) -> tuple[Floats, Floats]:
+        """The regression's mean, and its slope in the linear predictor."""
+        predictor = design @ self._fit.coefficients
+        if self._ratios:
+            mean, slope = softplus(predictor)
+            return self._centre * mean, self._centre * slope
+        return self._centre + self._unit * predictor, np.full(len(design), self._unit)
+
     def _locate(self, design: Floats, cell: Integers) -> tuple[Floats, Floats]:
         """Each row's mean, and the scale of its residual."""
-        mean = self._centre + self._unit * (design @ self._fit.coefficients) + self._offsets[cell]
+        mean = self._regress(design)[0] + self._offsets[cell]
         if self._ratios:
-            mean = np.maximum(mean, 0.02 * self._centre)
+            mean = np.maximum(mean, 1e-4 * self._centre)
             return mean, mean
         spread = np.clip(1 + design @ self._spread.coefficients, *self._spread_range)
         return mean, self._typical * spread
@@ -107,17 +125,20 @@ class NumberConditional:
             self._cuts.append(np.unique(cuts[1:-1][cuts[1:-1] < cuts[-1]]) + 1e-12 * self._unit)
             for band, inside in members(np.searchsorted(self._cuts[-1], mean[rows])):
                 pooled = rows[inside]
-                residuals = (y[pooled] - mean[pooled]) / scale[pooled]
                 shares = donors.weights[pooled] / donors.weights[pooled].sum()
-                drift = shares @ residuals
-                if not self._ratios:
-                    residuals -= drift
-                elif drift > -0.5 and mean[pooled].min() > 0.02 * self._centre:
-                    # A pool far under its fitted mean, as of true zeros, is left to correct it.
-                    residuals = (residuals - drift) / (1 + drift)
+                residuals = self._centred(y[pooled], mean[pooled], scale[pooled], shares)
                 order = np.argsort(residuals)
                 pool = _Pool(pooled[order], residuals[order], shares[order])
                 self._pools[family * _MOST_BANDS + band] = pool
+
+    def _centred(self, y: Floats, mean: Floats, scale: Floats, shares: Floats) -> Floats:
+        """One pool's scaled residuals, averaging zero unless every value is zero."""
+        if self._ratios:
+            # The floor stops a donor with a tiny fitted mean from lending others a vast ratio.
+            ratios = y / np.maximum(mean, shares @ mean / 3)
+            return np.asarray(ratios / max(shares @ ratios, 1e-300) - 1)
+        residuals = (y - mean) / scale
+        return np.asarray(residuals - shares @ residuals)
 
     def _place(self, predictors: Floats) -> tuple[Floats, Floats, Integers]:
         """Each row's mean, scale and pool."""
@@ -167,7 +188,8 @@ class NumberConditional:
         mean, scale, pool = self._place(predictors)
         cell = self._cells.find(predictors[:, self._keys])
         deviations, cell_shifts = self._replicates
-        shifts = self._basis.matrix(predictors)[0] @ deviations * (1 - self._trust[cell, None])
+        design, _ = self._basis.matrix(predictors)
+        shifts = design @ deviations * (self._regress(design)[1] * (1 - self._trust[cell]))[:, None]
         shifts = (shifts + cell_shifts[cell]) / scale[:, None]
         residuals = (values - mean) / scale
         noise = self._donors.noise() * self._donors.weights[:, None]
@@ -199,7 +221,7 @@ class NumberConditional:
         """Changes to the regression's coefficients, and to each cell's own mean."""
         donors, rng = self._donors, np.random.default_rng([self._seed, 2])
         design, _ = self._basis.matrix(donors.values[:, :-1])
-        deviations = self._unit * self._fit.deviations(design, donors.noise(), rng)
+        deviations = self._fit.deviations(design, donors.noise(), rng)
         size = len(self._people)
         own = donors.totals(self._cell, size, donors.weights * self._residuals)
         spread = np.sqrt(np.average(self._residuals**2, weights=donors.weights))

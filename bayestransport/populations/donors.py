@@ -150,7 +150,7 @@ class Donors:
         return np.asarray(summing @ self.noise())
 
     def standard_totals(self, groups: Integers, size: int, rng: np.random.Generator) -> Floats:
-        """The change in each group's weight as a standard normal; a fresh one for an empty group."""
+        """The change in each group's weight as a standard normal. An empty group's is fresh."""
         spread = np.sqrt(np.bincount(groups, self.weights**2 / self.counts, size))
         normals = self.totals(groups, size, self.weights / spread[groups])
         normals[spread == 0] = paired_normals(rng, int(np.sum(spread == 0)), normals.shape[1])

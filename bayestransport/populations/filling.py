@@ -284,7 +284,7 @@ def _amounts(argument: str, amounts: ArrayLike | None, default: Floats) -> Float
     values = default if amounts is None else np.asarray(amounts, dtype=float)
     if values.shape != default.shape or not np.all(np.isfinite(values) & (values >= 0)):
         raise BayesTransportError(
-            f"{argument} must hold one finite, non-negative number for each of {len(default):,} rows."
+            f"{argument} must hold a finite, non-negative number per row ({len(default):,})."
         )
     return values
 

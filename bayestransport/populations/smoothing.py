@@ -125,9 +125,16 @@ def expit(logits: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(-np.clip(logits, -30, 30))))
 
 
-def fit_linear(design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats) -> Regression:
+def fit_linear(
+    design: Floats,
+    groups: NDArray[np.int64],
+    y: Floats,
+    people: Floats,
+    accuracy: Floats | float = 1.0,
+) -> Regression:
     """Fit a mean. `y` is standardised, and `people` is each row's effective head count."""
-    gram, moment = (design.T * people) @ design, design.T @ (people * y)
+    weights = people * accuracy
+    gram, moment = (design.T * weights) @ design, design.T @ (weights * y)
     variance, precision = 1.0, np.where(groups == 0, _MAIN_PRECISION, 4.0)
     for step in range(12):
         covariance = np.linalg.inv(gram / variance + np.diag(precision))
@@ -135,11 +142,33 @@ def fit_linear(design: Floats, groups: NDArray[np.int64], y: Floats, people: Flo
         residuals = y - design @ coefficients
         if step < 11:
             used = np.sum(1 - precision * np.diag(covariance))
-            variance = max(people @ residuals**2 / max(people.sum() - used, 1.0), 1e-6)
+            variance = max(weights @ residuals**2 / max(people.sum() - used, 1.0), 1e-6)
             precision = _learn_precision(groups, coefficients, covariance, precision, variance)
-    leverage = np.minimum(people, 1) * np.sum(design @ covariance * design, axis=1) / variance
-    scores = people * residuals / variance / np.sqrt(1 - np.minimum(leverage, 0.9))
+    leverage = (
+        np.minimum(people, 1) * accuracy * np.sum(design @ covariance * design, axis=1) / variance
+    )
+    scores = weights * residuals / variance / np.sqrt(1 - np.minimum(leverage, 0.9))
     return Regression(coefficients, covariance, precision, scores)
+
+
+def softplus(predictor: Floats) -> tuple[Floats, Floats]:
+    """A positive mean and its slope: exponential well under 1, and straight above."""
+    return 0.5 * np.logaddexp(0, 2 * np.maximum(predictor, -5)), expit(
+        2 * np.maximum(predictor, -5)
+    )
+
+
+def fit_positive(
+    design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats
+) -> Regression:
+    """Fit a `softplus` mean by quasi-likelihood. `y` is non-negative and averages 1."""
+    predictor = np.ones(len(y))
+    for _ in range(5):
+        mean, slope = softplus(predictor)
+        working = predictor + (y - mean) / slope
+        fit = fit_linear(design, groups, working, people, slope**2 / (mean + 0.02))
+        predictor = design @ fit.coefficients
+    return fit
 
 
 def fit_logistic(
