@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -160,8 +161,10 @@ class SelectionDiagram:
         """
         graph = self.randomized(treatment=treatment, outcome=outcome)
         allowed = self.covariates(treatment=treatment, outcome=outcome)
-        sets = minimal_separators(graph, self.selection, outcome, allowed)
-        return AdmissibleSets(sets if limit is None else islice(sets, _count(limit, 10**18)))
+        most = None if limit is None else _count(limit, sys.maxsize)
+        return AdmissibleSets(
+            lambda: islice(minimal_separators(graph, self.selection, outcome, allowed), most)
+        )
 
     def open_paths(
         self, z: Iterable[str], *, treatment: str | None, outcome: str, limit: int = 20

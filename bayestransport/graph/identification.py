@@ -193,8 +193,9 @@ def _found(expression: Sum, outcome: str, *, by_standardization: bool = False) -
     elif by_standardization:
         reason = f"Transportable by standardization over {listing(needs)}."
     else:
-        reason = "Transportable, but not by standardization. "
-        reason += f"The formula needs the target's joint distribution of {listing(needs, 50)}."
+        reason = "Transportable, but not by standardization."
+        if needs:
+            reason += f" The formula needs the target's joint distribution of {listing(needs, 50)}."
         if outcome in needs:
             reason += " It holds only if the diagram shows every confounder in the target."
     return Identification(

@@ -21,6 +21,7 @@ _TOKEN = re.compile(
     |(?P<bad>.)""",
     re.VERBOSE | re.DOTALL,
 )
+_CUT_SHORT = re.compile(r"#|//| +#\d")
 _ARROWS = {"→": "->", "←": "<-", "↔": "<->"}
 _LATENT = ("latent", "unobserved")
 _SELECTION = ("selection", "selected")
@@ -213,6 +214,10 @@ class _Parser:
             r"(?:^|\s)([-~@\u2013\u2014])|([-\u2013\u2014])(?:\s|$)|([~⇒⟶])", name
         ):
             self.fail(f"{stray[0].strip()!r} is not an arrow. {_USE} {_QUOTE}", first)
+        if _CUT_SHORT.match(self.text, first.start + len(name)):
+            self.fail(
+                f"a comment would cut {name!r} short. Put spaces around # or //. {_QUOTE}", first
+            )
         if name[0] == name[-1] == "'":
             self.fail(f"{name} is in single quotes. Use double quotes or none.", first)
         if last is not first:
@@ -224,11 +229,12 @@ class _Parser:
         key = self.take("word") or self.unexpected("an attribute or ]")
         if not self.take("="):
             return key
-        if key.text in (*_LATENT, *_SELECTION):
+        value = self.take("word", "quoted") or self.unexpected("a value after =")
+        if key.text not in (*_LATENT, *_SELECTION):
+            return None
+        if value.text != '"1"':  # which is how dagitty writes back a flag that it does not know
             self.fail(f"{key.text} takes no value. Write [{key.text}], or leave it out.", key)
-        if not self.take("word", "quoted"):
-            self.unexpected("a value after =")
-        return None
+        return key
 
     def attributes(self, names: list[str] | None) -> None:
         if not self.take("["):

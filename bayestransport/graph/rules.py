@@ -17,7 +17,10 @@ __all__ = [
     "implied_diagram",
 ]
 
-_NEAR_MISS = 0.8
+_NEAR_MISS = 0.75
+_NEAR_MISS_OF_DEAD_END = (
+    0.6  # there is little reason to draw an unmeasured node that causes nothing
+)
 
 
 def implied_diagram(
@@ -119,16 +122,23 @@ def _usable(
     diagram: SelectionDiagram, treatment: str | None, outcome: str, measured: Collection[str]
 ) -> frozenset[str]:
     """The covariates that the trial measured, once misspellings are ruled out."""
-    spare = set(measured).difference(diagram.nodes)
+    # Columns that are drawn count too: misspelling a name once splits its node in two.
+    columns = {str(name) for name in (*measured, treatment or outcome, outcome)}
+    spellings = {_letters(name): name for name in sorted(columns.difference(diagram.selection))}
     absent = set(diagram.nodes).difference(measured, diagram.latent, diagram.selection)
     for node in sorted(absent - {treatment, outcome}):
-        if (match := nearest(node, sorted(spare, key=str), _NEAR_MISS)) is not None:
+        cutoff = _NEAR_MISS if diagram.graph.children[node] else _NEAR_MISS_OF_DEAD_END
+        if (match := nearest(_letters(node), spellings, cutoff)) is not None:
             raise BayesTransportError(
                 f"The diagram's node {node!r} is not a column of the trial. Did you mean "
-                f"{match!r}? If it really is unmeasured, write '{node} [latent]' in the diagram "
-                f"or pass latent=[{node!r}]."
+                f"{spellings[match]!r}? If it really is unmeasured, write '{node} [latent]' "
+                f"in the diagram or pass latent=[{node!r}]."
             )
     return diagram.covariates(treatment=treatment, outcome=outcome).intersection(measured)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)) or name
 
 
 def _check_roles(

@@ -6,7 +6,7 @@ to the outcome's side. Members passed over stay in the cut, so no set comes twic
 are held as the bits of an integer.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import overload
 
@@ -81,12 +81,18 @@ class AdmissibleSets(Sequence[frozenset[str]]):
     empty set serves.
     """
 
-    def __init__(self, sets: Iterator[frozenset[str]]) -> None:
-        self._pending = sets
+    def __init__(self, search: Callable[[], Iterator[frozenset[str]]]) -> None:
+        self._search = search
+        self._pending = search()
         self._found: list[frozenset[str]] = []
 
     def _first(self, count: int) -> list[frozenset[str]]:
-        self._found.extend(islice(self._pending, max(0, count - len(self._found))))
+        try:
+            self._found.extend(islice(self._pending, max(0, count - len(self._found))))
+        except BaseException:
+            # An interrupted generator is spent, and would pass for the end of the list.
+            self._pending = islice(self._search(), len(self._found), None)
+            raise
         return self._found
 
     def _all(self) -> list[frozenset[str]]:
