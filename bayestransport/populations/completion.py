@@ -1,21 +1,19 @@
 """Completes a target's patterns: blanks from its own rows, absent columns from the trial's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bayestransport.data.reference import Reference
+from bayestransport.populations.filling import Filler
 from bayestransport.populations.patterns import Floats, Integers, Patterns
 from bayestransport.populations.population import Shares
 from bayestransport.populations.reading import Reader
 from bayestransport.populations.shares import FilledShares
 
-if TYPE_CHECKING:
-    from bayestransport.populations.filling import Filler
-
 DONORS = 100_000
+RESIDUALS = 4096
 FEWEST_COMPLETIONS = 4096
 MOST_COMPLETIONS = 2**17
 # Several completions a row keep the error of filling far below the target's sampling error.
@@ -31,9 +29,8 @@ class Completion:
         self.reader, self.seed = reader, seed
         self.blanks: Filler | None = None
         self.absent: Filler | None = None
+        self.donors: tuple[Patterns, Floats]
         if reader.absent:
-            from bayestransport.populations.filling import Filler
-
             self.absent = Filler.learn(
                 reference.patterns,
                 reference.counts.sum(axis=1),
@@ -62,33 +59,82 @@ class Completion:
         return patterns if frame is patterns.frame else patterns.split(frame, parent, fraction)
 
     def shares(
-        self, base: Shares, points: pd.DataFrame, parent: Integers, fraction: Floats
+        self,
+        base: Shares,
+        points: pd.DataFrame,
+        parent: Integers,
+        fraction: Floats,
+        *,
+        as_observed: bool = False,
     ) -> Shares:
-        """The points' shares, given their parents', with the fill-in's own uncertainty."""
+        """The points' shares, given their parents', with the fill-in's own uncertainty.
+
+        `as_observed` says that `base` already varies as if the filled values had been recorded.
+        """
         fillers = self._fillers()
         if not fillers:
             return base
-        # Blocks that came before the first blank have no marker.
-        marks = points[[filler.marker for filler in fillers]].fillna(0)
-        varied = np.flatnonzero(marks.any(axis=1))
-        changed = points.assign(**marks).iloc[varied]
-        factors = np.prod([filler.tilt(changed) for filler in fillers], axis=0)
-        return FilledShares(
-            base, parent, fraction, varied, factors * (fraction[varied] / factors.mean(axis=0))
-        )
+        varied = np.flatnonzero(points[[filler.marker for filler in fillers]].any(axis=1))
+        if not len(varied):
+            return base
+        changed = points.iloc[varied]
+        factors = np.ones(len(varied))
+        if self.blanks is not None:
+            mean = (base.mean[parent] * fraction)[varied]
+            factors = self._widened(self.blanks, changed, mean, 1 if as_observed else 2)
+        if self.absent is not None:
+            factors = factors * self.absent.tilt(changed)
+        factors *= fraction[varied] / factors.mean(axis=0)
+        return FilledShares(base, parent, fraction, varied, factors)
+
+    def _widened(self, filler: Filler, points: pd.DataFrame, mean: Floats, times: int) -> Floats:
+        """The tilts for blanks, stretched to make up for being drawn apart from the shares.
+
+        The donors are the target's own rows, so chance moves their shares and the fill-in the same
+        way. Drawing the two independently loses that covariance, and up to 29% of the SD. For a
+        column's mean the loss is twice the variance that the blank rows' own residuals would add.
+        """
+        moves = filler.tilt(points)
+        moves /= moves.mean(axis=0)
+        moves -= 1
+        marks = points[filler.marker].to_numpy(dtype=np.int64)
+        stretch = np.full(len(points), np.inf)
+        for bit, name in enumerate(filler.columns):
+            rows = np.flatnonzero(marks >> bit & 1)
+            if not len(rows):
+                continue
+            values = pd.get_dummies(points[[name]].iloc[rows]).to_numpy(dtype=np.float64)
+            values = values - np.average(values, axis=0, weights=mean[rows])
+            carried = ((moves[:, rows] * mean[rows]) @ values).var(axis=0).sum()
+            lost = times * self._residual_variance(filler, name)
+            wanted = np.sqrt(1 + lost / carried) if carried > 1e-6 * lost else 1.0
+            stretch[rows] = np.minimum(stretch[rows], wanted)
+        return np.maximum(1 + moves * np.where(np.isinf(stretch), 1.0, stretch), 0.0)
+
+    def _residual_variance(self, filler: Filler, name: str) -> float:
+        """What recording a column's blanks would add to the variance of its mean."""
+        donors, chance = self.donors
+        variance = donors.variance / chance * donors.frame[name].isna().to_numpy()
+        if not variance.any():
+            return 0.0
+        rng = np.random.default_rng(self.seed)
+        rows = donors.frame.iloc[rng.choice(len(donors), RESIDUALS, p=variance / variance.sum())]
+        first, second = (filler.complete(rows, rng)[name] for _ in range(2))
+        if isinstance(first.dtype, pd.CategoricalDtype):
+            residual = np.mean(first.to_numpy() != second.to_numpy())
+        else:
+            residual = np.mean(np.square(first.to_numpy() - second.to_numpy())) / 2
+        return float(residual * variance.sum() / self.reader.findings.weight**2)
 
     def unmarked(self, points: pd.DataFrame) -> pd.DataFrame:
         return points.drop(columns=[filler.marker for filler in self._fillers()])
 
-    def _fillers(self) -> "list[Filler]":
+    def _fillers(self) -> list[Filler]:
         return [filler for filler in (self.blanks, self.absent) if filler is not None]
 
-    def _learn(self, donors: Patterns | None) -> "Filler":
-        from bayestransport.populations.filling import Filler
-
-        chance: Floats | float = 1.0
-        if donors is None:
-            donors, chance = self.reader.sample(DONORS)
+    def _learn(self, whole: Patterns | None) -> Filler:
+        self.donors = (whole, np.ones(len(whole))) if whole else self.reader.sample(DONORS)
+        donors, chance = self.donors
         return Filler.learn(
             donors.frame,
             donors.weight / chance,

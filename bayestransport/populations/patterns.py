@@ -113,15 +113,18 @@ def join(parts: Sequence[Patterns]) -> Patterns:
 
 
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Concatenate frames, keeping categorical columns so and their first categories in place."""
+    """Concatenate frames, keeping categorical columns so and their first categories in place.
+
+    A column that some frames lack is zero in them.
+    """
+    names = list(dict.fromkeys(name for frame in frames for name in frame.columns))
+    frames = [frame.reindex(columns=names, fill_value=0) for frame in frames]
     columns = {}
-    for name in frames[0].columns:
+    for name in names:
         parts = [frame[name] for frame in frames]
         if all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
             levels = list(dict.fromkeys(level for part in parts for level in part.cat.categories))
-            if any(len(part.cat.categories) != len(levels) for part in parts) or any(
-                part.dtype != parts[0].dtype for part in parts
-            ):
+            if any(part.dtype != parts[0].dtype for part in parts):
                 parts = [part.cat.set_categories(levels) for part in parts]
         columns[name] = pd.concat(parts, ignore_index=True)
     return pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, frames))), copy=False)

@@ -56,17 +56,17 @@ class Reader:
         self.argument = "target" if target.name == "target" else f"target {target.name!r}"
         self.notes: tuple[str, ...] = ()
         model = reference.columns if columns is None else tuple(columns)
-        self.absent = self.filled = absent_columns(target, reference, model)
+        self.absent = absent_columns(target, reference, model)
         self.source: Rows | Cells
         if isinstance(target.source, Rows | Cells):
             self.source = target.source
         else:
             from bayestransport.populations.summaries import summary_points
 
-            summary = summary_points(target.source, reference)
+            asked = list(dict.fromkeys([*model, *given, *extra]))
+            summary = summary_points(target.source, reference, columns=asked)
             self.source = Cells(summary.points, summary.weights, target.size)
             self.notes = tuple(summary.notes)
-            self.absent = tuple(name for name in self.absent if name not in summary.points)
         wanted = {*model, *given} - {*self.absent}
         self.present = sorted(
             (covariate for covariate in reference.covariates if covariate.name in wanted),
@@ -193,7 +193,8 @@ class Reader:
 
 def absent_columns(target: Target, reference: Reference, columns: Sequence[str]) -> tuple[str, ...]:
     """Those of `columns` that the target lacks. One that it seems to misspell is an error."""
-    absent = tuple(name for name in columns if not matching_columns(target.columns, name))
+    described = target.describes([*reference.columns, *columns])
+    absent = tuple(name for name in columns if name not in described)
     spare = [name for name in target.columns if not matching_columns(reference.columns, name)]
     for name in absent:
         if (match := nearest(name, spare, NEAR_MISS) or _reworded(name, spare)) is not None:

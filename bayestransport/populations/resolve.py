@@ -158,8 +158,8 @@ def _assemble(parts: list[Thinned], reader: Reader, completion: Completion) -> _
     error = max(part.error for part in parts)
     if not np.isfinite(error):
         raise BayesTransportError(
-            f"{RESERVES[-1]:,} rows cannot stand in for the whole target: its weights or covariates "
-            "are too extreme. Look for impossible values, or coarsen the covariates."
+            f"{RESERVES[-1]:,} rows cannot stand in for the whole target: its weights or "
+            "covariates are too extreme. Look for impossible values, or coarsen the covariates."
         )
     kept = join([part.kept for part in parts])
     pieces = [(part.segment, part.kept) for part in parts]
@@ -181,9 +181,11 @@ def _assemble(parts: list[Thinned], reader: Reader, completion: Completion) -> _
         shape = gamma_shape(kept.weight, kept.variance)
         shares = ThinnedShares(mean, shape, tuple(spreads)) if spreads else GammaShares(mean, shape)
     frame = stack([piece.frame for _, piece in pieces])
-    shares = completion.shares(shares, frame, np.arange(len(frame)), np.ones(len(frame)))
+    shares = completion.shares(
+        shares, frame, np.arange(len(frame)), np.ones(len(frame)), as_observed=reader.design is None
+    )
     segments = np.concatenate([np.full(len(piece), number) for number, piece in pieces])
-    return _Points(frame, shares, segments, error, thinned=bool(spreads))
+    return _Points(frame, shares, segments, error, thinned=error > 0 or bool(spreads))
 
 
 def _population(
@@ -221,7 +223,7 @@ def _population(
         size=size,
         notes=(*notes, *warnings),
         warnings=(*target.warnings, *map(warn, warnings)),
-        filled=reader.filled,
+        filled=reader.absent,
         error=points.error,
         digest=digest,
     )

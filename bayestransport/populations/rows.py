@@ -56,13 +56,12 @@ class Design:
         return np.asarray(self.labels.get_indexer(_labels(frame, self.columns)), dtype=np.int64)
 
     def patterns(self, block: Block, frame: pd.DataFrame, used: Integers) -> Patterns:
-        """The block with its weights by unit. `used` counts each stratum's rows in earlier blocks."""
+        """The block with its weights by unit. `used` counts each stratum's earlier rows."""
         assert block.group is not None
         slot = block.group
         if not self.clustered:
             # Number each stratum's rows by their contents, so that their order plays no part.
-            order = np.argsort(row_keys(frame.assign(_bayestransport_weight=block.weight)))
-            order = order[np.argsort(block.group[order], kind="stable")]
+            order = np.lexsort((block.weight, row_keys(frame), block.group))
             counts = np.bincount(block.group, minlength=len(self.sizes))
             offsets = np.cumsum(self.sizes) - self.sizes + used - (np.cumsum(counts) - counts)
             slot = np.empty_like(order)
@@ -152,7 +151,7 @@ def check_rows(
         if name is not None
     }
     rows = _with_subset(Rows(table, found.get("weights"), found.get("exposure")), subset)
-    grouping = {key: found[key] for key in ("strata", "cluster") if key in found}
+    grouping: dict[str, str] = {key: found[key] for key in ("strata", "cluster") if key in found}
     if strata is not None and grouping.get("cluster") == grouping["strata"]:
         raise BayesTransportError(
             f"strata and cluster are both {strata!r}. Give cluster= if those groups were sampled, "
@@ -195,6 +194,7 @@ class _Tally:
         counts = pd.DataFrame({"rows": 1, "held": weight > 0}, index=labels)
         counts = pd.concat([self.groups, counts]) if self.groups is not None else counts
         self.groups = counts.groupby(level=list(range(labels.nlevels))).sum()
+        self.groups.index = pd.MultiIndex.from_frame(self.groups.index.to_frame())
 
     def require_people(self, found: dict[str, str], subset: Any) -> None:
         if self.inside == 0:
@@ -220,12 +220,11 @@ class _Tally:
         if clustered and np.count_nonzero(self.groups["held"]) == 1:
             raise BayesTransportError(
                 f"cluster={self.grouping['cluster']!r} puts the whole target in one cluster, which "
-                "says nothing of how clusters vary. Leave out cluster= to describe that one cluster."
+                "says nothing of how clusters vary. Leave it out to describe that one cluster."
             )
-        labels = pd.MultiIndex.from_frame(self.groups.index.to_frame())
         sizes = sizes.astype(np.int64)
         columns = tuple(self.grouping.values())
-        return Design(columns, labels, sizes, clustered, *plan_replication(sizes))
+        return Design(columns, self.groups.index, sizes, clustered, *plan_replication(sizes))
 
     def notes(self, rows: Rows, subset: bool) -> list[str]:
         notes = []
@@ -292,8 +291,8 @@ def _with_subset(rows: Rows, subset: Any) -> Rows:
         return replace(rows, condition=subset, tested=tested)
     if np.ndim(subset) != 1 or len(subset) != rows.table.rows:
         raise BayesTransportError(
-            f"subset has shape {np.shape(subset)}, but the data have {rows.table.rows:,} rows. Give "
-            "a column name, a condition such as 'age >= 65', or True or False for every row."
+            f"subset has shape {np.shape(subset)}, but the data have {rows.table.rows:,} rows. "
+            "Give a column name, a condition such as 'age >= 65', or a boolean for every row."
         )
     mask, blank = _flags(pd.Series(subset), "subset")
     if blank:
@@ -316,7 +315,7 @@ def _flags(column: pd.Series, argument: str) -> tuple[Booleans, int]:
     flags = [_FLAGS.get(str(value).strip().casefold()) for value in values]
     if None in flags:
         raise BayesTransportError(
-            f"{argument} must hold True/False, 1/0 or yes/no, but holds {listing(values.tolist())}. "
+            f"{argument} must hold True/False, 1/0 or yes/no, not {listing(values.tolist())}. "
             "For anything else give a condition, such as \"region == 'north'\"."
         )
     return np.array([*flags, False], dtype=bool)[codes], int((codes < 0).sum())

@@ -22,6 +22,8 @@ def check_levels(column: str, target: Collection[Label], trial: Sequence[Label])
             f"Column {column!r} has no level in common between target and trial. {both} Recode one "
             "to match the other. If the levels truly differ, the trial says nothing of this target."
         )
+    if any(len(str(level)) == 1 for level in trial):  # Letters are then codes, not initials.
+        unseen = [level for level in unseen if len(str(level)) > 1]
     for level in unseen[: max(_MOST_PAIRS // len(trial), 1)]:
         for other in trial:
             if _respelt(str(level).casefold(), str(other).casefold()):

@@ -38,9 +38,8 @@ class Replication:
         chosen = (uniform * np.repeat(self.sizes, picks)).astype(np.int64)
         chosen += np.repeat(starts, picks) + self.units * np.arange(size)[:, None]
         counts = np.bincount(chosen.ravel(), minlength=size * self.units)
-        multipliers: NDArray[np.float64] = counts.reshape(size, self.units) * np.repeat(
-            self.sizes / np.maximum(picks, 1), self.sizes
-        )
+        multipliers = counts.reshape(size, self.units).astype(np.float64)
+        multipliers *= np.repeat(self.sizes / np.maximum(picks, 1), self.sizes)
         alone = starts[picks == 0]
         multipliers[:, alone] = rng.standard_exponential((size, len(alone)))
         return multipliers

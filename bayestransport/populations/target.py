@@ -1,12 +1,12 @@
 """The population that an effect is carried to, as the user has it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import pandas as pd
 
-from bayestransport.data.columns import match_column
+from bayestransport.data.columns import matching_columns
 from bayestransport.data.reference import Label, Reference
 from bayestransport.data.tables import TableLike, open_table
 from bayestransport.errors import BayesTransportError, listing, require_choice, warn
@@ -174,7 +174,15 @@ class Target:
 
     def has(self, column: str) -> bool:
         """Whether it describes this column, whatever the letter case or spaces around the name."""
-        return match_column(self.columns, column) is not None
+        return bool(self.describes([column]))
+
+    def describes(self, columns: Iterable[str]) -> tuple[str, ...]:
+        """Those of `columns` that it describes, if only through a summary of a term."""
+        if isinstance(self.source, Rows | Cells):
+            return tuple(name for name in columns if matching_columns(self.columns, name))
+        from bayestransport.populations.summaries import summarised_columns
+
+        return summarised_columns(self.source, dict.fromkeys(columns))
 
     def __repr__(self) -> str:
         people = "known exactly" if self.size is None else f"{self.size:,.0f} people"

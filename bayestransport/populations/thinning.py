@@ -8,7 +8,7 @@ held-out draws measure how nearly.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,8 @@ POINTS = 1024
 FEWEST_POINTS = 256
 HELD_OUT = 16
 MOST_LEVELS = 64
+# With fewer effective rows than this behind the points, their total is too far from normal.
+NORMAL_ROWS = 200
 _CHUNK_ROWS = 4096
 
 
@@ -64,7 +66,7 @@ def thin(
 
 
 class _Controls:
-    """Turns patterns into columns: a constant, the covariates, then probe values by draw and arm."""
+    """Makes the columns: a constant, the covariates, then probe values by draw and arm."""
 
     def __init__(self, first: Patterns, covariates: Sequence[Covariate], probe: Probe) -> None:
         self.probe = probe
@@ -243,21 +245,31 @@ class _Sampler:
             return failed
         missed = _with_differences(self._by_draw(gaps)[controls.draws :]) / spread
         error = float(np.sqrt(np.mean(missed**2, axis=0)).max())
-        points = Patterns(points.frame, weight * raked, points.variance, points.people)
-        # Least-squares changes in the weights that move the features' totals by one each.
-        loadings = np.linalg.solve((features.T * raked) @ features, features.T * raked)
-        if pool.units is not None:
-            return Thinned(self.segment, kept, points, loadings, rest.noise @ basis, error)
-        variances, directions = np.linalg.eigh(basis.T @ rest.noise @ basis)
-        root = directions * np.sqrt(np.maximum(variances, 0))
-        return Thinned(self.segment, kept, points, root.T @ loadings, None, error)
+        points = replace(points, weight=weight * raked)
+        return _with_noise(Thinned(self.segment, kept, points, error=error), features, basis, rest)
 
     def _by_draw(self, row: Floats) -> Floats:
         return row[self.controls.balanced :].reshape(-1, self.controls.arms)
 
 
+def _with_noise(thinned: Thinned, features: Floats, basis: Floats, rest: _Totals) -> Thinned:
+    """Make the points' totals vary as do those of the rows that they stand for."""
+    points = thinned.points
+    assert points is not None
+    shares = points.weight / rest.sums[0]
+    # The least change in the weights that moves each feature's total by one.
+    loadings = np.linalg.solve((features.T * shares) @ features, features.T * shares)
+    if points.units is not None:
+        return replace(thinned, loadings=loadings, unit_totals=rest.noise @ basis)
+    if rest.sums[0] ** 2 < NORMAL_ROWS * rest.noise[0, 0]:
+        points = replace(points, variance=rest.noise[0, 0] * shares)
+        return replace(thinned, kept=join([thinned.kept, points]), points=None)
+    variances, directions = np.linalg.eigh(basis.T @ rest.noise @ basis)
+    return replace(thinned, loadings=(directions * np.sqrt(np.maximum(variances, 0))).T @ loadings)
+
+
 def _basis(values: Floats, shares: Floats, controls: _Controls, spread: float) -> Floats:
-    """The combinations of controls to calibrate: all covariates, and the probe values that matter."""
+    """The combinations to calibrate: all covariates, and the probe values that matter."""
     split = controls.balanced
     balanced = orthonormal(values[:, :split], shares)
     first = np.pad(balanced, ((0, values.shape[1] - split), (0, 0)))
