@@ -1,19 +1,20 @@
 """Completes a target's patterns: blanks from its own rows, absent columns from the trial's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from bayestransport.data.reference import Reference
 from bayestransport.populations.filling import Filler
-from bayestransport.populations.patterns import Floats, Integers, Patterns
+from bayestransport.populations.patterns import Floats, Integers, Patterns, priority_sample
 from bayestransport.populations.population import Shares
 from bayestransport.populations.reading import Reader
 from bayestransport.populations.shares import FilledShares
 
 DONORS = 100_000
 RESIDUALS = 4096
+PART_ROWS = 2**17
 FEWEST_COMPLETIONS = 4096
 MOST_COMPLETIONS = 2**17
 # Several completions a row keep the error of filling far below the target's sampling error.
@@ -40,23 +41,31 @@ class Completion:
             )
 
     def expand(
-        self, patterns: Patterns, *, whole: bool, most: int | None = None
+        self, patterns: Patterns, *, whole: bool, most: int
     ) -> tuple[pd.DataFrame, Integers, Floats]:
         """Complete points, the pattern that each comes from, and its fraction of that pattern."""
         frame, parent, fraction = patterns.frame, np.arange(len(patterns)), np.ones(len(patterns))
-        if self.blanks is None and frame[list(self.reader.names)].isna().any(axis=None):
-            self.blanks = self._learn(patterns if whole else None)
-        wanted = COMPLETIONS_PER_ROW * len(patterns)
-        most = most or int(np.clip(wanted, FEWEST_COMPLETIONS, MOST_COMPLETIONS))
+        self._prepare(patterns, whole)
         for filler in self._fillers():
             weights = patterns.weight[parent] * fraction
             frame, rows, part = filler.expand(frame, weights=weights, most=most)
             parent, fraction = parent[rows], fraction[rows] * part
         return frame, parent, fraction
 
-    def complete(self, patterns: Patterns, *, whole: bool, most: int | None = None) -> Patterns:
+    def complete(self, patterns: Patterns, *, whole: bool, most: int) -> Patterns:
         frame, parent, fraction = self.expand(patterns, whole=whole, most=most)
         return patterns if frame is patterns.frame else patterns.split(frame, parent, fraction)
+
+    def in_parts(self, patterns: Patterns, *, whole: bool) -> Iterator[Patterns]:
+        """The completed patterns, a bounded number at a time."""
+        self._prepare(patterns, whole)
+        if not self._fillers():
+            yield patterns
+            return
+        for rows in np.array_split(np.arange(len(patterns)), len(patterns) // PART_ROWS + 1):
+            most = max(MOST_COMPLETIONS * len(rows) // len(patterns), 1)
+            most = min(most, max(COMPLETIONS_PER_ROW * len(rows), FEWEST_COMPLETIONS))
+            yield self.complete(patterns.take(rows), whole=False, most=most)
 
     def shares(
         self,
@@ -132,10 +141,18 @@ class Completion:
     def _fillers(self) -> list[Filler]:
         return [filler for filler in (self.blanks, self.absent) if filler is not None]
 
-    def _learn(self, whole: Patterns | None) -> Filler:
-        self.donors = (whole, np.ones(len(whole))) if whole else self.reader.sample(DONORS)
-        donors, chance = self.donors
-        return Filler.learn(
+    def _prepare(self, patterns: Patterns, whole: bool) -> None:
+        """Learn to fill blanks when the first is met."""
+        if self.blanks or not patterns.frame[list(self.reader.names)].isna().any(axis=None):
+            return
+        if whole:
+            uniform = 1 - np.random.default_rng(self.seed).random(len(patterns))
+            rows, chance = priority_sample(patterns.weight, patterns.weight / uniform, DONORS)
+            donors = patterns.take(rows)
+        else:
+            donors, chance = self.reader.sample(DONORS)
+        self.donors = donors, chance
+        self.blanks = Filler.learn(
             donors.frame,
             donors.weight / chance,
             donor_counts=donors.people,

@@ -138,8 +138,8 @@ def _completed(
 ) -> Iterator[tuple[Patterns, Integers]]:
     for block, whole in blocks:
         record(_fingerprint(block))
-        block = completion.complete(block, whole=whole)
-        yield block, _segments(block.frame, segment)
+        for part in completion.in_parts(block, whole=whole):
+            yield part, _segments(part.frame, segment)
 
 
 def _segments(frame: pd.DataFrame, segment: Segment | None) -> Integers:

@@ -331,6 +331,8 @@ def _labels(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.MultiIndex:
 def _gathered(table: Table, columns: list[str]) -> Iterator[pd.DataFrame]:
     """The table's batches, joined into blocks."""
     most = min(BLOCK_ROWS, BLOCK_VALUES // (len(columns) + 1))
+    if table.rows > most:
+        most //= 4  # Several blocks are in memory at once.
     if not columns:
         for start in range(0, table.rows, most):
             yield pd.DataFrame(index=pd.RangeIndex(min(most, table.rows - start)))

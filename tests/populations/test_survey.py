@@ -112,4 +112,3 @@ def test_nhanes_standard_errors_match_the_published_ones(shared):
         draws = 100 * (shares[..., 1] / shares.sum(axis=2)) @ bands
         assert draws.mean() == pytest.approx(percent, abs=0.1)
         assert draws.std() == pytest.approx(se, rel=0.1)
-        print(draws.std())

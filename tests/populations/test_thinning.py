@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from bayestransport import BayesTransportError, Target
+from bayestransport import BayesTransportError, BayesTransportWarning, Target
 from bayestransport.populations import reading, rows
 from bayestransport.populations import resolve as resolving
 from bayestransport.populations.resolve import resolve
@@ -154,3 +154,34 @@ def test_a_sorted_parquet_file_is_thinned_a_block_at_a_time(tmp_path, monkeypatc
 def test_a_mean_that_overflows_is_refused():
     with pytest.raises(BayesTransportError, match="not finite"):
         thinned(table(3000), Probe(COLUMNS, lambda eta: np.where(eta > 2, np.inf, eta)))
+
+
+@pytest.mark.parametrize("arms", [1, 4])
+def test_a_continuous_extra_column_and_a_factor_with_many_levels(arms):
+    rng = np.random.default_rng(arms)
+    data = table().assign(site=rng.integers(100, size=12_000).astype(str).astype(object) + "s")
+    effects = rng.normal(size=(100, 1, 1)) + 0.1 * rng.normal(size=(100, 256, arms))
+
+    def probe(frame, draws):
+        return expit(effects[frame["site"].cat.codes, draws])
+
+    reference = reference_of(data[["site"]])
+    population = resolve(Target.from_rows(data), reference, probe=probe, extra=["a"], seed=1)
+    assert list(population.points) == ["site", "a"]
+    true = probe(reference.patterns, FRESH).mean(axis=0)
+    near = np.tensordot(population.shares.mean, probe(population.points, FRESH), 1)
+    assert np.sqrt(np.mean((near - true) ** 2)) < 0.04 * true.std(axis=0).min()
+
+
+@pytest.mark.parametrize("size", [1500, 12_000])
+def test_a_survey_with_blanks_keeps_its_design(size):
+    data = table(size, weights=0.5)
+    data["psu"] = np.arange(size) % 50
+    data["a"] += np.sin(data["psu"])
+    blanks = data.assign(b=data["b"].mask(np.arange(size) % 7 == 0))
+    target = Target.from_rows(blanks, weights="w", cluster="psu")
+    with pytest.warns(BayesTransportWarning, match="were filled"):
+        population = resolve(target, reference_of(data[COLUMNS]), probe=Probe(COLUMNS), seed=1)
+    draws = share_draws(population, population.points["a"], 2000)
+    expected = design_se(data["a"], data["w"], np.zeros(size), data["psu"])
+    assert draws.std() == pytest.approx(expected, rel=0.08)
