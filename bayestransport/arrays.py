@@ -1,0 +1,92 @@
+"""Array types, and the operations that let one formula serve NumPy and PyTensor."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.int64]
+type Tensor = Any  # a NumPy array or a PyTensor variable
+type Elementwise = Callable[[Tensor], Tensor]
+
+# Numbers in one working array: small enough to stay in the processor's cache.
+CHUNK = 131_072
+
+
+@dataclass(frozen=True)
+class Ops:
+    """The functions that NumPy and PyTensor do not spell alike."""
+
+    exp: Elementwise
+    expm1: Elementwise
+    log: Elementwise
+    log1p: Elementwise
+    sqrt: Elementwise
+    sigmoid: Elementwise
+    softplus: Elementwise
+    normal_cdf: Elementwise
+    log_normal_cdf: Elementwise
+    gammaln: Elementwise
+    stack: Callable[..., Tensor]
+    concatenate: Callable[..., Tensor]
+
+
+def _special(name: str) -> Elementwise:
+    def call(x: Tensor) -> Tensor:
+        import scipy.special
+
+        return getattr(scipy.special, name)(x)
+
+    return call
+
+
+def _sigmoid(x: Tensor) -> Tensor:
+    # Several times faster than scipy's expit, because NumPy's exp is vectorized.
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+NUMPY = Ops(
+    exp=np.exp,
+    expm1=np.expm1,
+    log=np.log,
+    log1p=np.log1p,
+    sqrt=np.sqrt,
+    sigmoid=_sigmoid,
+    softplus=_softplus,
+    normal_cdf=_special("ndtr"),
+    log_normal_cdf=_special("log_ndtr"),
+    gammaln=_special("gammaln"),
+    stack=np.stack,
+    concatenate=np.concatenate,
+)
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Consecutive slices that cover `range(length)`."""
+    step = max(1, step)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map NumPy work over the cores, in order. Ctrl-C drops what has not started."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if len(items) < 8 or not cores or cores == 1:
+        return [work(item) for item in items]
+    from threadpoolctl import threadpool_limits
+
+    pool = ThreadPoolExecutor(min(cores, 8))
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,90 @@
+"""Matching the target's observed baseline, draw by draw, with the standardized mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.arrays import NUMPY, Floats
+from bayestransport.data.labels import find_label
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.assumptions import Baseline, at_scores
+from bayestransport.effects.quantities import Quantity
+from bayestransport.errors import BayesTransportError
+from bayestransport.families.links import LINKS
+from bayestransport.model.description import Description
+from bayestransport.stored import stored
+
+
+@stored("anchor")
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """One arm's observed mean, by draw.
+
+    Every arm moves by one amount to meet it: in the linear predictor, or on the link `carried`.
+    """
+
+    arm: int
+    observed: Floats
+    carried: str | None
+
+    @classmethod
+    def of(
+        cls, baseline: Baseline, description: Description, quantity: Quantity, draws: int, seed: int
+    ) -> "Anchor":
+        arm = (
+            0
+            if baseline.arm is None
+            else find_label(baseline.arm, description.arms, argument="Baseline's arm")
+        )
+        bounds = quantity.observable.bounds(description)
+        carried = None
+        if baseline.carry is not None:
+            scale = Scale.named(baseline.carry, "carry")
+            scale.require_suits(bounds, quantity.observable.label(description))
+            if quantity.observable is not quantity:
+                raise BayesTransportError(
+                    f"carry={baseline.carry!r} moves means, and does not say how the outcomes "
+                    "behind "
+                    f"the {quantity.label(description)} move. Leave carry= out."
+                )
+            carried = scale.link.name
+        scores = np.random.default_rng([seed, 3]).standard_normal(draws)
+        return cls(arm, at_scores(baseline.prior(bounds), scores), carried)
+
+    def move(self, means: Floats, amount: Floats) -> Floats:
+        """Means moved along the carried link."""
+        link = LINKS[self.carried or "identity"]
+        if link.name == "log" and means.min() <= 0:
+            raise BayesTransportError(
+                "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
+            )
+        with np.errstate(divide="ignore"):
+            return np.asarray(link.inverse(NUMPY, link.forward(means) + amount))
+
+
+def solve(gap: Callable[[Floats], Floats], draws: int, step: float) -> Floats:
+    """The root of a monotone function for each draw: secant steps, kept inside a bracket once
+    found."""
+    near, far = np.zeros((draws, 1)), np.full((draws, 1), step)
+    at_near, at_far = gap(near), gap(far)
+    tolerance = 1e-9 * np.maximum(np.abs(at_near), np.abs(at_near - at_far))
+    for _ in range(200):
+        done = np.abs(at_far) <= tolerance
+        if done.all():
+            return far
+        bracketed = at_near * at_far < 0
+        with np.errstate(all="ignore"):
+            move = np.nan_to_num(-at_far * (far - near) / (at_far - at_near), nan=step)
+        # Far from the root a flat stretch would throw a secant past every sensible value.
+        reach = 2 * np.maximum(np.abs(far), step)
+        new = np.where(done, far, far + np.where(bracketed, move, np.clip(move, -reach, reach)))
+        at_new = gap(new)
+        # The Illinois rule: halving the end that stays keeps both ends moving.
+        stays = bracketed & (at_new * at_far > 0)
+        near, at_near = np.where(stays, near, far), np.where(stays, at_near / 2, at_far)
+        far, at_far = new, at_new
+    raise BayesTransportError(
+        "No shift of the model reaches the observed baseline. Check its units and its arm, and any "
+        "unmeasured components on the outcome scale."
+    )

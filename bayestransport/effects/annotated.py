@@ -1,0 +1,89 @@
+"""Tables that say what they are when printed."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.arrays import Floats
+from bayestransport.errors import BayesTransportError
+from bayestransport.model.printing import paragraphs
+from bayestransport.model.priors import is_number
+
+_WIDTH = 100
+
+
+class Annotated(pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame printed whole and rounded, under `attrs["heading"]` and over `attrs["notes"]`.
+
+    Anything derived from it is a plain DataFrame.
+    """
+
+    def _shown(self) -> pd.DataFrame:
+        shown = pd.DataFrame(self).astype(object)
+        together = [c for c in self.columns if c in ("mean", "sd", "lower", "upper", "shift")]
+        places = decimals(self["sd"].to_numpy()) if "sd" in together else None
+        for column in self.select_dtypes("float"):
+            if column == "share":
+                style = ".1%"
+            else:
+                style = f",.{places}f" if column in together and places is not None else ".4g"
+            shown[column] = [
+                "" if math.isnan(value) else format(value, f"z{style}") for value in self[column]
+            ]
+        return shown
+
+    def __repr__(self) -> str:
+        shown = self._shown()
+        words = [c for c in self.columns if pd.api.types.is_string_dtype(self[c]) and len(self)]
+        for column in words:
+            width = max(len(str(column)), int(shown[column].astype(str).str.len().max()))
+            shown[column] = shown[column].astype(str).str.ljust(width)
+            shown = shown.rename(columns={column: str(column).ljust(width)})
+        table = "\n".join(line.rstrip() for line in shown.to_string(max_rows=200).splitlines())
+        notes = [
+            textwrap.fill(note, _WIDTH, subsequent_indent="  ")
+            for note in self.attrs.get("notes", ())
+        ]
+        return "\n".join([textwrap.fill(self.attrs.get("heading", ""), _WIDTH), table, *notes])
+
+    def _repr_html_(self) -> str:
+        heading = f"<p><strong>{html.escape(self.attrs.get('heading', ''))}</strong></p>"
+        notes = paragraphs(self.attrs.get("notes", []))
+        return f"<div>{heading}{self._shown().to_html(max_rows=200)}{notes}</div>"
+
+
+def annotated(table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> pd.DataFrame:
+    result = Annotated(table)
+    result.attrs = {"heading": heading, "notes": list(notes)}
+    return result
+
+
+def decimals(sds: Floats) -> int | None:
+    """Enough decimal places for two figures of a typical SD, or None if the numbers
+    are too small."""
+    sds = sds[np.isfinite(sds) & (sds > 1e-12)]
+    places = 1 - math.floor(math.log10(np.sort(sds)[len(sds) // 2])) if len(sds) else 3
+    return None if places > 8 else max(places, 0)
+
+
+def require_probability(probability: Any) -> None:
+    if not is_number(probability) or not 0 < probability < 1:
+        raise BayesTransportError(
+            f"probability={probability!r} must lie between 0 and 1. For 95%, give 0.95."
+        )
+
+
+def summarize_draws(values: Floats, probability: float = 0.95) -> dict[str, float]:
+    """The mean, SD and equal-tailed interval of draws."""
+    lower, upper = np.quantile(values, [(1 - probability) / 2, (1 + probability) / 2])
+    return {
+        "mean": float(values.mean()),
+        "sd": float(values.std(ddof=1)),
+        "lower": float(lower),
+        "upper": float(upper),
+    }

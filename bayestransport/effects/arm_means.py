@@ -1,0 +1,114 @@
+"""The quantity itself, for NumPy and PyTensor alike: arm means by point, and contrasts of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bayestransport.arrays import Ops, Tensor
+from bayestransport.effects.delta import Component
+from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.errors import BayesTransportError, require_choice
+from bayestransport.families.links import LINKS, Link
+
+# Each scale is a difference between arms on some link, exponentiated or not.
+_SCALES = {
+    "difference": ("identity", False),
+    "ratio": ("log", True),
+    "odds_ratio": ("logit", True),
+    "log_ratio": ("log", False),
+    "log_odds_ratio": ("logit", False),
+}
+_OTHER_NAMES = {
+    "risk_difference": "difference",
+    "mean_difference": "difference",
+    "rate_difference": "difference",
+    "risk_ratio": "ratio",
+    "rate_ratio": "ratio",
+    "log_risk_ratio": "log_ratio",
+    "log_rate_ratio": "log_ratio",
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A way to contrast two arms' means."""
+
+    name: str
+    link: Link
+    is_ratio: bool
+
+    @classmethod
+    def named(cls, name: str, argument: str = "scale") -> "Scale":
+        if isinstance(name, str):
+            name = name.strip().lower().replace(" ", "_")
+            name = _OTHER_NAMES.get(name, name)
+        require_choice(argument, name, _SCALES)
+        return cls(name, LINKS[_SCALES[name][0]], _SCALES[name][1])
+
+    @property
+    def null(self) -> float:
+        """The value of no effect."""
+        return float(self.is_ratio)
+
+    def require_suits(self, bounds: tuple[float, float], label: str) -> None:
+        if self.link.name == "logit" and bounds != (0, 1):
+            raise BayesTransportError(
+                f"scale={self.name!r} needs a probability, and the {label} is not one. "
+                "Use 'difference' or 'ratio'."
+            )
+
+    def contrast(self, ops: Ops, treated: Tensor, control: Tensor) -> Tensor:
+        if self.link.name == "identity":
+            return treated - control
+        ratio = treated / control
+        if self.link.name == "logit":
+            ratio = ratio * (1 - control) / (1 - treated)
+        return ratio if self.is_ratio else ops.log(ratio)
+
+
+@dataclass(frozen=True, eq=False)
+class Shift:
+    """A component's `values` (arms on the last axis), for the points where `mask` is 1."""
+
+    component: Component
+    values: Tensor
+    mask: Tensor = None
+
+    def at(self, arm: int) -> Tensor:
+        value = self.values[..., arm : arm + 1]
+        return value if self.mask is None else value * self.mask
+
+
+def shifted(etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
+    """Each arm's linear predictor with delta.
+
+    Factors scale the trial's effect before anything is added.
+    """
+    result: list[Tensor] = []
+    for arm, eta in enumerate(etas):
+        own = [shift for shift in shifts if shift.component.changes[arm]]
+        if factors := [1 + shift.at(arm) for shift in own if shift.component.scale == "factor"]:
+            effect = eta - etas[0]
+            for factor in factors:
+                effect = effect * factor
+            eta = etas[0] + effect
+        if added := [shift.at(arm) for shift in own if shift.component.scale == "link"]:
+            eta = eta + sum(added[1:], added[0])
+        for shift in own:
+            if shift.component.scale == "replace":
+                eta = eta + shift.mask * (result[0] - eta) + shift.at(arm)
+        result.append(eta)
+    return result
+
+
+def point_means(
+    posterior: Posterior, quantity: Quantity, eta: Tensor, arm: int, shifts: Sequence[Shift]
+) -> Tensor:
+    """One arm's quantity at each point, from its `shifted` linear predictor."""
+    means = quantity.values(posterior, eta, arm)
+    replaced = [shift.mask for shift in shifts if shift.component.scale == "replace"]
+    for shift in shifts:
+        if shift.component.scale == "outcome" and shift.component.changes[arm]:
+            # An effect that was stated outright is not changed again.
+            spared = 1 - replaced[0] if replaced and shift.component.on == "effect" else 1
+            means = means + shift.at(arm) * spared
+    return means

@@ -1,0 +1,38 @@
+"""`load`: a stored fit or result."""
+
+import importlib
+import pkgutil
+
+import bayestransport
+from bayestransport.effects.result import Result
+from bayestransport.errors import BayesTransportError
+from bayestransport.files import PathLike
+from bayestransport.inference.fitting import Fit
+from bayestransport.inference.storage import read
+
+_LAYERS = ("graph", "data", "populations", "model", "effects")
+# These define nothing that is stored, and would import PyMC.
+_SKIPPED = ("joint",)
+
+
+def load(path: PathLike) -> Fit | Result:
+    """Read what `Fit.save` or `Result.save` wrote. It runs no code from the file.
+
+    A loaded fit can be transported to a new target. What needs the trial's outcomes again takes
+    them as `evidence=`.
+    """
+    _register_classes()
+    subject = read(path)
+    if not isinstance(subject, Fit | Result):
+        raise BayesTransportError(
+            f"path={str(path)!r} holds neither a fit nor a result. Give a file written by save()."
+        )
+    return subject
+
+
+def _register_classes() -> None:
+    for layer in _LAYERS:
+        package = importlib.import_module(f"{bayestransport.__name__}.{layer}")
+        for module in pkgutil.iter_modules(package.__path__):
+            if module.name not in _SKIPPED:
+                importlib.import_module(f"{package.__name__}.{module.name}")

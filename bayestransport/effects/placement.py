@@ -1,0 +1,231 @@
+"""A target made ready for one fit: licensed by the diagram, reduced to points, and judged for
+support."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.arrays import NUMPY, Floats, Integers
+from bayestransport.data.expressions import columns_in, condition
+from bayestransport.data.labels import find_label
+from bayestransport.effects.delta import UNSUPPORTED
+from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.effects.request import Request
+from bayestransport.effects.scenario import Linear
+from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.inference.fitting import Fit
+from bayestransport.model.description import Description
+from bayestransport.populations.cells import Cells
+from bayestransport.populations.population import Population
+from bayestransport.populations.resolve import resolve, sample_rows
+from bayestransport.populations.rows import Rows
+from bayestransport.populations.support import SUPPORTED, Support, describe_support, learn_support
+from bayestransport.populations.target import Target
+from bayestransport.populations.thinning import Probe
+from bayestransport.stored import stored
+
+_PROBES = 256
+# A segment's number holds the reason for non-support, then a bit per condition, then the group.
+_REASONS = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    """Groups of the target whose own averages are wanted: `number` gives each row's, from 0."""
+
+    columns: tuple[str, ...]
+    number: Callable[[pd.DataFrame], Integers]
+
+
+@stored("placement")
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """The target's points, and the trial's own.
+
+    Attributes
+    ----------
+    reasons
+        Why each point is unsupported; 0 where it is supported.
+    regions
+        For each condition, and for the unsupported part, 1 at the points that it covers.
+    groups
+        Each point's group under a `Split`, otherwise 0.
+    given
+        The columns taken from the target.
+    open_path
+        Why the diagram does not license the analysis, where the user has let it go on.
+    """
+
+    population: Population
+    trial: Population
+    reasons: Integers
+    regions: dict[str, Floats]
+    groups: Integers
+    support: Support
+    study: int | None
+    given: tuple[str, ...]
+    open_path: str
+    warnings: tuple[str, ...]
+
+    @property
+    def supported(self) -> np.ndarray:
+        return np.asarray(self.reasons == SUPPORTED)
+
+
+def place(fit: Fit, target: Target, request: Request, split: Split | None = None) -> Placement:
+    description, conditions = fit.description, request.conditions
+    columns = description.reference.columns
+    given, open_path = _licence(description, target, request)
+    is_filled = not set(columns) <= set(given)
+    donors = description.donors if is_filled and description.donors else description.reference
+    study = (
+        None
+        if target.study is None
+        else find_label(target.study, description.predictor.studies, argument="study")
+    )
+    filling: dict[str, Any] = {"given": given if is_filled else (), "columns": columns}
+    rule = learn_support(
+        description.reference, *sample_rows(target, donors, **filling), columns=columns
+    )
+
+    def segment(frame: pd.DataFrame) -> Integers:
+        number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
+        for text in reversed(conditions):
+            number = 2 * number + condition(text, frame, argument="where", check_labels=False)
+        return number * _REASONS + rule.reasons(frame)
+
+    wanted = [
+        c
+        for text in conditions
+        for c in columns_in(text, dict.fromkeys([*columns, *target.columns]))
+    ]
+    extra = [
+        c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
+    ]
+    probe = make_probe(fit, request.quantity, study)
+    population = resolve(
+        target, donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
+    )
+    flags, reasons = np.divmod(population.segments, _REASONS)
+    regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
+    _require_somebody(regions, population.points)
+    support = describe_support(description.reference, population, reasons, rule, columns=columns)
+    trial = resolve(
+        _trial_target(description, target),
+        description.reference,
+        probe=make_probe(fit, request.quantity, None),
+        seed=request.seed,
+    )
+    regions[UNSUPPORTED] = (reasons != SUPPORTED).astype(float)
+    groups = flags >> len(conditions)
+    return Placement(
+        population,
+        trial,
+        reasons,
+        regions,
+        groups,
+        support,
+        study,
+        given,
+        open_path,
+        population.warnings,
+    )
+
+
+def _licence(
+    description: Description, target: Target, request: Request
+) -> tuple[tuple[str, ...], str]:
+    """The columns to take from the target, and the diagram's objection if the user
+    overrides one."""
+    known = (description.donors or description.reference).columns
+    held = target.describes(known)
+    if not description.has_diagram:
+        if absent := [column for column in description.reference.columns if column not in held]:
+            raise BayesTransportError(
+                f"The target lacks {listing(absent)}, which the model uses. "
+                f"{suggestion(absent[0], target.columns)} "
+                "Without a diagram every column may differ between populations, so add it to the "
+                "target, "
+                "or give the Model a diagram in which its distribution is shared."
+            )
+        return description.reference.columns, ""
+    from bayestransport.graph.rules import check_transport
+
+    licence = check_transport(
+        description.diagram,
+        treatment=description.treatment,
+        outcome=description.outcome,
+        model_columns=description.reference.columns,
+        target_columns=held,
+        measured=description.measured,
+    )
+    if licence.admissible or target.study is not None:
+        return licence.given, ""
+    if not request.speaks_for_the_gap:
+        absent = [column for column in known if column not in held]
+        hint = (
+            f" The target lacks {listing(absent)}. {suggestion(absent[0], target.columns)}"
+            if absent
+            else ""
+        )
+        raise BayesTransportError(
+            f"{licence.refusal}{hint} To go on by assuming that the effect on the link scale is "
+            "shared, "
+            "give baseline= or your own unmeasured=."
+        )
+    return licence.given, licence.refusal
+
+
+def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
+    for text, mask in regions.items():
+        if not mask.any():
+            condition(
+                text, points, argument="where"
+            )  # names a misspelt label, if that is the cause
+            raise BayesTransportError(
+                f"where={text!r} holds for nobody in the target. "
+                "Check the condition, or remove the component."
+            )
+
+
+def _trial_target(description: Description, target: Target) -> Target:
+    """The trial's own participants, weighted by exposure if the target is."""
+    reference = description.reference
+    by_exposure = (
+        description.exposure is not None
+        and isinstance(target.source, Rows)
+        and target.source.exposure
+    )
+    people = description.exposure if by_exposure else reference.counts.sum(axis=1)
+    assert people is not None
+    return Target(
+        Cells(reference.patterns, people / people.sum(), None), "study", description.name, None
+    )
+
+
+def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
+    """The quantity under a few draws, to which a large target's points are calibrated."""
+    description = fit.description
+    chosen = fit.draws.take(np.linspace(0, len(fit.draws) - 1, _PROBES).astype(np.int64))
+    # Odd draws are shifted, so that the points stay accurate under delta and a new baseline.
+    rng, odd = np.random.default_rng(0), (np.arange(_PROBES) % 2)[:, None]
+    width = description.yardstick.width
+    moves = 2 * width("delta_baseline") * rng.standard_normal((_PROBES, 1))
+    moves = odd * (
+        moves + 2 * width("delta_effect") * rng.standard_normal((_PROBES, len(description.arms)))
+    )
+
+    def probe(frame: pd.DataFrame, rows: slice) -> Floats:
+        part = chosen.take(rows)
+        posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, study)
+        etas = Linear(description.predictor, frame, study, 0, 0).predict(posterior)
+        means = [
+            quantity.values(posterior, eta + moves[rows, arm, None], arm)
+            for arm, eta in enumerate(etas)
+        ]
+        return np.stack(means, axis=1).transpose(2, 0, 1)
+
+    return probe

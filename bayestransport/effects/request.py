@@ -1,0 +1,135 @@
+"""The arguments of `transport`, checked and in one form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bayestransport.effects.assumptions import Baseline, Unmeasured
+from bayestransport.effects.quantities import Mean, Quantity
+from bayestransport.errors import BayesTransportError, listing, require_choice
+from bayestransport.inference.fitting import require_whole
+from bayestransport.model.description import Description
+from bayestransport.model.priors import Prior, is_number
+from bayestransport.stored import stored
+
+type Delta = str | float | Prior | Unmeasured | Sequence[Unmeasured] | None
+
+_MOST_CONDITIONS = 12
+
+
+@stored("request")
+@dataclass(frozen=True, eq=False)
+class Request:
+    """`unmeasured` is "default", None, or the user's components.
+
+    A pilot's rows are never stored.
+    """
+
+    unmeasured: str | tuple[Unmeasured, ...] | None
+    unsupported: str | Prior | float | None
+    baseline: Baseline | None
+    quantity: Quantity
+    sites: int
+    seed: int
+    has_pilot: bool = False
+    pilot: Any = field(default=None, metadata={"stored": False})
+
+    @classmethod
+    def checked(
+        cls,
+        description: Description,
+        *,
+        unmeasured: Delta,
+        unsupported: Any,
+        baseline: Baseline | None,
+        pilot: Any,
+        quantity: Quantity | None,
+        sites: int,
+        seed: int,
+    ) -> "Request":
+        if not isinstance(unsupported, Prior) and not is_number(unsupported):
+            require_choice("unsupported", unsupported, ("restrict", "extrapolate", "raise", None))
+        elif description.treatment is None:
+            raise BayesTransportError(
+                f"unsupported={unsupported!r} states an effect, but a plain outcome has none. "
+                "Give 'restrict' or 'extrapolate'."
+            )
+        if not isinstance(baseline, Baseline | None):
+            raise BayesTransportError(
+                f"baseline={baseline!r} is not a Baseline. "
+                "Give Baseline(events=, n=) or Baseline(mean=, se=)."
+            )
+        if baseline is not None and pilot is not None:
+            raise BayesTransportError(
+                "baseline= and pilot= both say what the target's baseline is. Give one of them."
+            )
+        if not isinstance(quantity, Quantity | None):
+            raise BayesTransportError(
+                f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t) or "
+                "Expected(function), or leave it out for the mean."
+            )
+        require_whole("sites", sites, 1)
+        if sites > 1 and (len(description.predictor.studies) == 1 or unmeasured is None):
+            raise BayesTransportError(
+                f"sites={sites} averages the spread between studies, which needs several studies "
+                "in the "
+                "evidence and an unmeasured= other than None. Leave sites= out."
+            )
+        stated = _statements(unmeasured, description)
+        return cls(
+            stated,
+            unsupported,
+            baseline,
+            quantity or Mean(),
+            int(sites),
+            seed,
+            pilot is not None,
+            pilot,
+        )
+
+    @property
+    def stated(self) -> tuple[Unmeasured, ...]:
+        return self.unmeasured if isinstance(self.unmeasured, tuple) else ()
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """The distinct `where` of its components."""
+        return tuple(sorted({statement.where for statement in self.stated if statement.where}))
+
+    @property
+    def speaks_for_the_gap(self) -> bool:
+        """Whether the user has said something of what the diagram leaves open."""
+        return bool(self.stated) or self.baseline is not None or self.has_pilot
+
+    def arguments(self) -> dict[str, Any]:
+        names = ("unmeasured", "unsupported", "baseline", "pilot", "quantity", "sites", "seed")
+        return {name: getattr(self, name) for name in names}
+
+
+def _statements(unmeasured: Delta, description: Description) -> str | tuple[Unmeasured, ...] | None:
+    if unmeasured is None or (isinstance(unmeasured, str) and unmeasured == "default"):
+        return unmeasured
+    if isinstance(unmeasured, Prior) or is_number(unmeasured):
+        on = "baseline" if description.treatment is None else "effect"
+        return (Unmeasured("unmeasured", unmeasured, on=on),)  # type: ignore[arg-type]
+    statements = (unmeasured,) if isinstance(unmeasured, Unmeasured) else unmeasured
+    if (
+        not isinstance(statements, list | tuple)
+        or not statements
+        or not all(isinstance(s, Unmeasured) for s in statements)
+    ):
+        raise BayesTransportError(
+            f"unmeasured={unmeasured!r} is not known. Give 'default', None, a number, a Prior, or "
+            "one or more Unmeasured components."
+        )
+    names = [statement.name for statement in statements]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise BayesTransportError(
+            f"unmeasured= names {listing(sorted(repeated))} twice. "
+            "Give each component its own name."
+        )
+    if len({statement.where for statement in statements} - {None}) > _MOST_CONDITIONS:
+        raise BayesTransportError(
+            f"unmeasured= has more than {_MOST_CONDITIONS} different where= conditions. Merge some."
+        )
+    return tuple(statements)

@@ -1,0 +1,252 @@
+"""The answer for one target."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.arrays import NUMPY, Floats
+from bayestransport.data.labels import find_label
+from bayestransport.data.reference import Label
+from bayestransport.effects import tables
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.placement import Placement
+from bayestransport.effects.request import Request
+from bayestransport.effects.scenario import Scenario
+from bayestransport.errors import BayesTransportError, listing, require_choice
+from bayestransport.files import PathLike
+from bayestransport.inference.fitting import Fit
+from bayestransport.inference.variables import coordinate
+from bayestransport.model.description import Description
+from bayestransport.populations.support import Support
+from bayestransport.populations.target import Target
+from bayestransport.stored import stored
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@stored("result")
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A transported effect, with two intervals that are never merged.
+
+    The **statistical** one assumes no unmeasured difference between trial and target. The **total**
+    one includes delta.
+
+    Attributes
+    ----------
+    scenarios
+        What each interval was computed from.
+    means
+        Arm means as draws by arms: for the trial, each interval, and each step between them.
+    pilot_check
+        A pilot's outcomes beside what was predicted for it.
+    target
+        None once loaded from a file.
+    """
+
+    fit: Fit
+    request: Request
+    placement: Placement
+    scenarios: dict[str, Scenario]
+    means: dict[str, Floats]
+    cautions: tuple[str, ...]
+    pilot_check: pd.DataFrame | None = None
+    target: Target | None = field(default=None, metadata={"stored": False})
+
+    @property
+    def description(self) -> Description:
+        return self.fit.description
+
+    @property
+    def name(self) -> str:
+        """Whom the answer is for."""
+        name = self.placement.population.name
+        return f"{name} (supported part only)" if self.is_restricted else name
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.request.unsupported == "restrict" and not self.placement.supported.all()
+
+    @property
+    def label(self) -> str:
+        """What is averaged, such as "risk of stroke"."""
+        return self.request.quantity.label(self.description)
+
+    @property
+    def support(self) -> Support:
+        """How well the trial covers the target, and whom it leaves out."""
+        return self.placement.support
+
+    @property
+    def sharing(self) -> pd.DataFrame:
+        """For each part of the model: shared or specific, learned from what, and why."""
+        from bayestransport.effects.sharing import result_sharing
+
+        return result_sharing(self)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every warning raised on the way here, from the trial's blanks onwards."""
+        return (*self.fit.warnings, *self.placement.warnings, *self.cautions)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The trial's people left out for blanks, by arm."""
+        return dict(self.description.dropped)
+
+    def arm_means(self, population: str = "target", uncertainty: str = "total") -> Floats:
+        """`mean_outcome` as a plain array of draws by arms."""
+        require_choice("population", population, ("target", "trial", "supported"))
+        require_choice("uncertainty", uncertainty, ("total", "statistical"))
+        if population == "supported" and not self.placement.supported.any():
+            raise BayesTransportError(
+                "population='supported' is empty: the trial covers nobody in this target."
+            )
+        return self.means[
+            {"trial": "trial", "target": uncertainty}.get(population, f"supported {uncertainty}")
+        ]
+
+    def mean_outcome(
+        self, *, population: str = "target", uncertainty: str = "total"
+    ) -> "xr.DataArray":
+        """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`."""
+        values = self.arm_means(population, uncertainty)
+        return self._labelled(
+            values, self.description.arms, "mean_outcome", population, uncertainty
+        )
+
+    def compared(
+        self, arm: Label | None = None, versus: Label | None = None
+    ) -> tuple[list[int], int]:
+        """The positions of the arms asked for, and of their comparator."""
+        arms = self.description.arms
+        if len(arms) == 1:
+            raise BayesTransportError(
+                "A plain outcome has no treatment, and so no effect. Use mean_outcome()."
+            )
+        control = 0 if versus is None else find_label(versus, arms, argument="versus")
+        if arm is None:
+            return [position for position in range(len(arms)) if position != control], control
+        if (position := find_label(arm, arms, argument="arm")) == control:
+            others = listing(other for other in arms if other != arms[control])
+            raise BayesTransportError(
+                f"arm={arm!r} is the comparator itself. Choose from: {others}; or give versus=."
+            )
+        return [position], control
+
+    def contrast(
+        self,
+        means: Floats,
+        scale: str = "difference",
+        arm: Label | None = None,
+        versus: Label | None = None,
+    ) -> Floats:
+        """Effects from any means whose last axis is arms, with one entry there per arm compared."""
+        treated, control = self.compared(arm, versus)
+        chosen = Scale.named(scale)
+        chosen.require_suits(self.request.quantity.bounds(self.description), self.label)
+        if chosen.link.name != "identity" and np.nanmin(means[..., [*treated, control]]) <= 0:
+            raise BayesTransportError(
+                f"scale={scale!r} needs means above 0, and some draws of the {self.label} are not. "
+                "Use 'difference'."
+            )
+        return np.asarray(chosen.contrast(NUMPY, means[..., treated], means[..., [control]]))
+
+    def effect(
+        self,
+        scale: str = "difference",
+        *,
+        population: str = "target",
+        uncertainty: str = "total",
+        arm: Label | None = None,
+        versus: Label | None = None,
+    ) -> "xr.DataArray":
+        """Draws of the marginal effect, over `chain` and `draw`.
+
+        Parameters
+        ----------
+        scale
+            "difference", "ratio", "odds_ratio", "log_ratio" or "log_odds_ratio".
+        population
+            "target"; "supported", the part of it that the trial covers; or "trial", the
+            participants' own mix (in the average study, if there are several), which has no delta.
+        uncertainty
+            "total" or "statistical".
+        arm, versus
+            The arms to compare; `versus` is by default the control. With three or more arms and no
+            `arm`, the draws have an `arm` dimension too.
+        """
+        values = self.contrast(self.arm_means(population, uncertainty), scale, arm, versus)
+        arms = [self.description.arms[position] for position in self.compared(arm, versus)[0]]
+        labelled = self._labelled(values, arms, Scale.named(scale).name, population, uncertainty)
+        return labelled.isel(arm=0, drop=True) if len(arms) == 1 else labelled
+
+    def _labelled(
+        self, values: Floats, arms: Any, name: str, population: str, uncertainty: str
+    ) -> "xr.DataArray":
+        import xarray as xr
+
+        from bayestransport.inference.datatree import SAMPLE_DIMS, sample_coords
+
+        whom = {"trial": self.description.name, "target": self.name}.get(
+            population, f"{self.placement.population.name} (supported part only)"
+        )
+        attrs = {
+            "population": whom,
+            "uncertainty": "statistical" if population == "trial" else uncertainty,
+            "quantity": self.label,
+        }
+        coords = sample_coords(self.fit.draws) | {"arm": coordinate(arms)}
+        return xr.DataArray(
+            self.fit.draws.by_chain(values).copy(), coords, (*SAMPLE_DIMS, "arm"), name, attrs
+        )
+
+    def summary(
+        self,
+        scale: str = "difference",
+        *,
+        arm: Label | None = None,
+        versus: Label | None = None,
+        probability: float = 0.95,
+    ) -> pd.DataFrame:
+        """The trial's effect, the target's with both intervals, and what each part of delta adds.
+
+        The index is (`contrast`, `estimate`), and the columns are `mean`, `sd`, `lower`, `upper`,
+        `share` (of the target that the row is about) and `basis`.
+        """
+        return tables.summary(self, scale, arm, versus, probability)
+
+    def uncertainty(
+        self, scale: str = "difference", *, arm: Label | None = None, versus: Label | None = None
+    ) -> pd.DataFrame:
+        """Where the variance comes from: trial data, target mix and each part of delta.
+
+        The columns are `variance`, its `share` of the total, `sd`, and `shift`, the mean that the
+        source adds. The `remainder` is what their covariances add, and can be negative. A ratio is
+        taken in logs.
+        """
+        return tables.uncertainty(self, scale, arm, versus)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The fit's draws with the transported quantities beside them, for ArviZ."""
+        from bayestransport.effects.result_tree import result_tree
+
+        return result_tree(self, with_people=True)
+
+    def save(self, path: PathLike) -> None:
+        """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
+        from bayestransport.effects.result_tree import result_tree
+        from bayestransport.inference.storage import write
+
+        write(self, result_tree(self, with_people=False), path)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary()._repr_html_())

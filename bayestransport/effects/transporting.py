@@ -1,0 +1,300 @@
+"""`transport`: from a fit and a target to a result."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayestransport.arrays import Floats
+from bayestransport.effects.anchoring import Anchor
+from bayestransport.effects.assumptions import Baseline
+from bayestransport.effects.delta import (
+    Component,
+    components,
+    stated_component,
+    unsupported_component,
+)
+from bayestransport.effects.placement import Placement, Split, place
+from bayestransport.effects.quantities import Quantity
+from bayestransport.effects.request import Delta, Request
+from bayestransport.effects.result import Result
+from bayestransport.effects.scenario import Scenario
+from bayestransport.errors import BayesTransportError, listing, warn
+from bayestransport.inference.fitting import Fit, settle_seed
+from bayestransport.model.description import Description
+from bayestransport.model.priors import Prior
+from bayestransport.populations.support import UNSEEN_LEVEL
+from bayestransport.populations.target import Target
+
+_CHOICES = (
+    "Choose unsupported='restrict' to narrow the claim to the rest, unsupported='extrapolate' to "
+    "trust "
+    "the model there, or a Prior for the effect in that part."
+)
+
+
+def transport(
+    fit: Fit,
+    target: Target,
+    *,
+    unmeasured: Delta = "default",
+    unsupported: str | Prior | float | None = None,
+    baseline: Baseline | None = None,
+    pilot: Any = None,
+    quantity: Quantity | None = None,
+    sites: int = 1,
+    seed: int | None = None,
+) -> Result:
+    """Carry a fitted effect to a target population.
+
+    Each arm is averaged over the target and then contrasted, so every ratio is marginal.
+
+    Parameters
+    ----------
+    unmeasured
+        Delta: how the target differs from the trial beyond its covariates. "default" assumes a
+        modest difference, or with several studies takes their spread. A number or a `Prior` (added
+        to the effect on the link scale), or `Unmeasured` components, replace the assumed part.
+        None makes the total interval equal the statistical one.
+    unsupported
+        What to do about people whom the trial does not cover: "restrict", "extrapolate", "raise",
+        or a `Prior` for their effect on the link scale. By default a level that the trial never
+        saw, or more than half of the target, is refused, and less is extrapolated with added doubt.
+    baseline
+        The outcome as observed in the target, which every draw then matches.
+    pilot
+        Outcomes from the target itself, which update the trial's effects and delta together.
+    quantity
+        What to average: by default the mean, or `SurvivalAt`, `RestrictedMean` or `Expected`.
+    sites
+        With several studies, the number of new sites that the target spans.
+    seed
+        By default the fit's own.
+    """
+    if not isinstance(fit, Fit):
+        raise BayesTransportError(
+            f"fit must be a Fit, not {type(fit).__name__}. Call transport(fit(model), target)."
+        )
+    if not isinstance(target, Target):
+        raise BayesTransportError(
+            f"target must be a Target, not {type(target).__name__}. "
+            "Wrap a table as Target.from_rows(data)."
+        )
+    request = Request.checked(
+        fit.description,
+        unmeasured=unmeasured,
+        unsupported=unsupported,
+        baseline=baseline,
+        pilot=pilot,
+        quantity=quantity,
+        sites=sites,
+        seed=fit.seed if seed is None else settle_seed(seed),
+    )
+    return conclude(fit, target, request)
+
+
+def rerun(
+    result: Result,
+    *,
+    fit: Fit | None = None,
+    target: Target | None = None,
+    split: Split | None = None,
+    **changes: Any,
+) -> Result:
+    """A result again with another fit, target or arguments of `transport`, reusing what still
+    holds."""
+    old, fit = result.request, fit or result.fit
+    if old.has_pilot and old.pilot is None and "pilot" not in changes:
+        raise BayesTransportError(
+            "This result used a pilot, whose rows a stored file does not hold. "
+            "Call transport(result.fit, target, pilot=...) again."
+        )
+    request = Request.checked(fit.description, **(old.arguments() | changes))
+    # The points were licensed under the old assumptions, and calibrated to the old quantity.
+    is_reusable = (
+        target is None
+        and split is None
+        and set(request.conditions) <= set(result.placement.regions)
+        and request.quantity == old.quantity
+        and (request.speaks_for_the_gap or not result.placement.open_path)
+        and (fit is result.fit or result.target is None or not result.placement.population.error)
+    )
+    target = target or result.target
+    if target is None and not is_reusable:
+        raise BayesTransportError(
+            "This needs the target's own table, which a stored file does not hold. Pass target=."
+        )
+    return conclude(fit, target, request, result.placement if is_reusable else None, split)
+
+
+def conclude(
+    fit: Fit,
+    target: Target | None,
+    request: Request,
+    placement: Placement | None = None,
+    split: Split | None = None,
+) -> Result:
+    description = fit.description
+    cautions = list(request.quantity.check(description))
+    if placement is None:
+        assert target is not None
+        placement = place(fit, target, request, split)
+    cautions += judge_support(placement, request)
+    if placement.open_path:
+        cautions.append(
+            "The diagram does not license this transport. "
+            f"{placement.open_path} The analysis goes on "
+            "by assuming that the effect on the link scale is shared, but for the stated "
+            "unmeasured difference."
+        )
+    total = Scenario(
+        description,
+        fit.draws,
+        placement.population,
+        request.quantity,
+        request.seed,
+        regions=placement.regions,
+        study=placement.study,
+    ).with_components(delta_components(description, placement, request))
+    if request.baseline is not None:
+        total = replace(
+            total,
+            anchor=Anchor.of(
+                request.baseline, description, request.quantity, len(fit.draws), request.seed
+            ),
+        )
+    statistical = replace(
+        total, delta=tuple(drawn for drawn in total.delta if drawn.component.statistical)
+    )
+    check = None
+    if request.pilot is not None:
+        from bayestransport.effects.pilot import update
+
+        total, statistical, check, raised = update(total, statistical, request.pilot)
+        cautions += raised
+    means = _all_means(total, statistical, placement, request)
+    trial = Scenario(description, fit.draws, placement.trial, request.quantity, request.seed)
+    means["trial"] = trial.standardize().means[0, :, 0]
+    scenarios = {"total": total, "statistical": statistical}
+    return Result(
+        fit, request, placement, scenarios, means, tuple(map(warn, cautions)), check, target
+    )
+
+
+def delta_components(
+    description: Description, placement: Placement, request: Request
+) -> list[Component]:
+    found: list[Component] = []
+    if placement.study is not None:  # a study differs from itself only as the user says
+        found = [stated_component(statement, description) for statement in request.stated]
+    elif request.unmeasured is not None:
+        known = request.baseline is not None or request.has_pilot
+        found = components(
+            description, request.stated or None, sites=request.sites, baseline_is_known=known
+        )
+    if not placement.supported.all() and request.unsupported != "restrict":
+        effect = None if isinstance(request.unsupported, str) else request.unsupported
+        if effect is not None or request.unmeasured is not None:
+            found.append(unsupported_component(description, effect))
+    names = [component.name for component in found]
+    if taken := {name for name in names if names.count(name) > 1}:
+        raise BayesTransportError(
+            f"{listing(taken)} is the name of a built-in component. Give yours another."
+        )
+    return found
+
+
+def judge_support(placement: Placement, request: Request) -> list[str]:
+    """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
+    support, choice = placement.support, request.unsupported
+    share = support.unsupported_share
+    if placement.supported.all():
+        return list(support.concerns)
+    groups = "; ".join(f"{row.who} ({row.why})" for row in support.unsupported.head(3).itertuples())
+    shown = f"{share:.1%}" if share >= 0.0005 else "under 0.1%"
+    found = f"The trial does not cover {shown} of the target: {groups}."
+    if choice == "raise" or (
+        choice is None and (share > 0.5 or (placement.reasons == UNSEEN_LEVEL).any())
+    ):
+        raise BayesTransportError(f"{found} {_CHOICES}")
+    if choice == "restrict":
+        if not placement.supported.any():
+            raise BayesTransportError(
+                f"{found} Nothing is established for this target: "
+                "find evidence on people like them."
+            )
+        return [f"{found} They are left out, so the result is for the other {1 - share:.1%} alone."]
+    if not isinstance(choice, str | None):
+        return [
+            f"{found} Their effect is taken to be {choice}, in both intervals.",
+            *support.concerns,
+        ]
+    # Any large sample has a few people past the trial's edge. The summary still shows them.
+    return [f"{found} The result extrapolates to them."] * (share >= 0.01) + list(support.concerns)
+
+
+def _all_means(
+    total: Scenario, statistical: Scenario, placement: Placement, request: Request
+) -> dict[str, Floats]:
+    """Arm means, as draws by arms, for both intervals and for each step from one to the other."""
+    supported = placement.supported
+    whole = supported if request.unsupported == "restrict" else np.ones_like(supported)
+    groups = np.array([whole, supported])
+    shifts = total.shifts
+    shared = [shift for shift in shifts if shift.component.statistical]
+    own = [shift for shift in shifts if not shift.component.statistical]
+    variants = {"total": list(shifts), "without delta": shared}
+    variants |= {f"with {shift.component.name}": [*shared, shift] for shift in own}
+    # A stated effect for the unsupported is held at its centre, to be counted as a source of its
+    # own.
+    stated = [
+        replace(s, values=np.broadcast_to(s.values.mean(axis=0), s.values.shape))
+        if s.component.scale == "replace"
+        else s
+        for s in shared
+    ]
+    variants["sampled"] = stated
+    keys = {name: tuple(map(id, variant)) for name, variant in variants.items()}
+    unique = {keys[name]: variant for name, variant in variants.items()}
+    done = total.standardize(list(unique.values()), groups)
+    position = {name: list(unique).index(key) for name, key in keys.items()}
+    means = {name: done.means[i, :, 0] for name, i in position.items()}
+    means["at mean shares"] = done.at_mean_shares[position["sampled"], :, 0]
+    if statistical.draws is total.draws:
+        plain = done.means[position["without delta"]]
+    else:
+        plain = statistical.standardize(None, groups).means[0]
+    means |= {"statistical": plain[:, 0], "supported statistical": plain[:, 1]}
+    means["supported total"] = done.means[position["total"], :, 1]
+    _require_possible(means, total, request)
+    return means
+
+
+def _require_possible(means: dict[str, Floats], scenario: Scenario, request: Request) -> None:
+    lower, upper = scenario.quantity.bounds(scenario.description)
+    for name in ("statistical", "total"):
+        values = means[name]
+        outside = ~((values >= lower - 1e-9) & (values <= upper + 1e-9) & np.isfinite(values))
+        if not outside.any():
+            continue
+        arm = int(outside.sum(axis=0).argmax())
+        found = (
+            f"The {scenario.quantity.label(scenario.description)} in arm "
+            f"{scenario.description.arms[arm]!r} would be "
+            f"impossible ({np.median(values[outside[:, arm], arm]):.3g}) in "
+            f"{outside[:, arm].sum():,} of {len(values):,} draws."
+        )
+        if request.baseline is not None and request.baseline.carry is not None:
+            raise BayesTransportError(
+                f"{found} A shared {request.baseline.carry} does not fit this baseline: "
+                "choose another carry=."
+            )
+        if any(statement.scale == "outcome" for statement in request.stated):
+            raise BayesTransportError(
+                f"{found} Narrow the components with scale='outcome', or state them on the link "
+                "scale."
+            )
+        raise BayesTransportError(
+            f"{found} Check the units of the target's columns against the trial's, or give "
+            "unsupported='restrict'."
+        )

@@ -1,0 +1,295 @@
+"""The posterior with the likelihood replaced by a quadratic in the coefficients.
+
+The direct engine proposes from it, and NUTS takes its geometry from it. It is exact for a Gaussian
+outcome. The positive unknowns are handled on an unbounded scale, as one vector per setting.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, sub
+
+import numpy as np
+
+from bayestransport.arrays import CHUNK, NUMPY, Floats, in_threads, slices
+from bayestransport.inference.elimination import Arrow, Solution, independent_groups
+from bayestransport.model.likelihood import Likelihood, Quadratic, Rows
+from bayestransport.model.model import Model
+from bayestransport.model.predictor import Parameter
+from bayestransport.model.priors import Prior
+
+
+def unconstrained(values: Floats, prior: Prior) -> Floats:
+    """Values on the unbounded scale that PyMC also uses for this prior."""
+    gaps = [np.log(np.abs(values - bound)) for bound in prior.support if np.isfinite(bound)]
+    return np.asarray(reduce(sub, gaps) if gaps else values)
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """Positive parameters laid along one unbounded vector."""
+
+    parameters: tuple[Parameter, ...]
+    arms: int
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        ends = np.cumsum([0] + [self.arms if p.by_arm else 1 for p in self.parameters]).tolist()
+        return {p.name: slice(ends[i], ends[i + 1]) for i, p in enumerate(self.parameters)}
+
+    def start(self) -> Floats:
+        values = []
+        for parameter in self.parameters:
+            free = unconstrained(np.array(parameter.prior.typical()[0]), parameter.prior)
+            values += [free] * (self.arms if parameter.by_arm else 1)
+        return np.array(values)
+
+    def constrain(self, settings: Floats) -> tuple[dict[str, Floats], Floats]:
+        """The parameters' values, and the log prior density of the settings."""
+        values, log_prior = {}, np.zeros(len(settings))
+        for parameter, span in zip(self.parameters, self.spans.values(), strict=True):
+            (lower, upper), free = parameter.prior.support, settings[:, span]
+            if np.isfinite(upper):
+                value, jacobian = (
+                    (upper - lower) * NUMPY.sigmoid(free),
+                    free - 2 * NUMPY.softplus(free),
+                )
+            else:
+                value, jacobian = np.exp(free), free
+            values[parameter.name] = lower + value
+            log_prior += (parameter.prior.log_kernel(lower + value) + jacobian).sum(axis=1)
+        return values, log_prior
+
+
+class Approximation:
+    """Finds the mode, and then gives the scales' density and the coefficients' draws.
+
+    Attributes
+    ----------
+    centre
+        The coefficients around which the likelihood is expanded.
+    setting
+        The mode of the unknowns, and `curvature` the negative Hessian there.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.description = description = model.description
+        self.predictor = predictor = description.predictor
+        self.prior_mean: Floats = predictor.per_coefficient(
+            [block.mean for block in predictor.blocks]
+        )
+        # Gaussian rows are exactly quadratic, but each arm's is scaled by its own unknown
+        # precision.
+        gaussian = [
+            p for p in model.likelihoods if isinstance(p, Rows) and p.family.name == "gaussian"
+        ]
+        self.by_arm = [
+            rows.take(rows.arm == arm) for rows in gaussian for arm in np.unique(rows.arm)
+        ]
+        self.others = [part for part in model.likelihoods if part not in gaussian]
+        arms = len(description.arms)
+        self.unknowns = Unknowns(description.parameters if gaussian else predictor.scales, arms)
+        self.plugged = Unknowns(() if gaussian else description.nuisances, arms)
+        self.plugged_setting = self.plugged.start()
+        self.setting = self.unknowns.start()
+        self.curvature = np.eye(len(self.setting))
+        self.groups: list[np.ndarray] | None = None
+        self.expand(self.prior_mean[None])
+        self._find_mode()
+
+    @property
+    def inexact(self) -> list[Likelihood]:
+        """The parts of the likelihood that the quadratic only approximates."""
+        return [part for part in self.others if not part.is_quadratic]
+
+    def _given(self, setting: Floats) -> dict[str, Floats]:
+        values, _ = self.plugged.constrain(setting)
+        shape = len(setting), len(self.description.arms)
+        return {name: np.broadcast_to(value, shape) for name, value in values.items()}
+
+    def expand(self, draws: Floats) -> None:
+        """Expand the likelihood around the mean of a few draws, with its curvature averaged over
+        them."""
+        self.centre = centre = draws.mean(axis=0)
+        unit = {"sigma": np.ones(len(self.description.arms))}
+        self.pieces = [rows.quadratic(centre[None], unit) for rows in self.by_arm]
+        self.squares = np.array([-2 * rows.kernel(NUMPY, centre, unit) for rows in self.by_arm])
+        given = self._given(self.plugged_setting[None])
+        fixed = [part.quadratic(draws, given) for part in self.others]
+        self.approximated = [
+            q for q, part in zip(fixed, self.others, strict=True) if not part.is_quadratic
+        ]
+        self.pieces += [reduce(add, fixed)] if fixed else []
+        matrices = [piece.information for piece in self.pieces]
+        if self.groups is None:
+            self.groups = independent_groups(
+                self.predictor, sum(abs(matrix) for matrix in matrices)
+            )
+        self.arrow = Arrow(matrices, self.groups)
+
+    def prior_sd(self, values: dict[str, Floats], settings: int) -> Floats:
+        """Each coefficient's prior SD, by setting."""
+        ones = np.ones((settings, 1))
+        sds = np.hstack(
+            [b.sd * (ones if b.scale is None else values[b.scale]) for b in self.predictor.blocks]
+        )
+        return np.repeat(sds, [block.size for block in self.predictor.blocks], axis=1)
+
+    def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
+        columns = [values["sigma"][:, rows.arm[0]] ** -2.0 for rows in self.by_arm]
+        return np.column_stack(columns + [np.ones(settings)] * bool(self.others))
+
+    def quadratic(self) -> Quadratic:
+        """The whole likelihood's expansion at the mode of the unknowns."""
+        weights = self._weights(self.unknowns.constrain(self.setting[None])[0], 1)[0]
+        scaled = zip(weights, self.pieces, strict=True)
+        return reduce(add, (Quadratic(w * q.gradient, w * q.information) for w, q in scaled))
+
+    def _solve(self, settings: Floats, noise: Floats | None) -> Solution:
+        values, log_density = self.unknowns.constrain(settings)
+        weights, sd = self._weights(values, len(settings)), self.prior_sd(values, len(settings))
+        # Solving for the distance from the prior mean of pooled blocks, not from the centre, keeps
+        # the sums accurate when a scale is near zero.
+        origin = np.where(self._is_pooled, 0.0, self.centre)
+        step, gap = origin - self.centre, (self.prior_mean - origin) / sd
+        slopes = np.array([q.gradient - q.information @ step for q in self.pieces])
+        heights = np.array(
+            [(q.gradient + slope) @ step / 2 for q, slope in zip(self.pieces, slopes, strict=True)]
+        )
+        solution = self.arrow.solve(weights, sd**-2.0, weights @ slopes + gap / sd, noise)
+        log_density += (
+            solution.log_integral + weights @ heights - (gap**2 / 2 + np.log(sd)).sum(axis=1)
+        )
+        for column, (rows, squares) in enumerate(zip(self.by_arm, self.squares, strict=True)):
+            log_density += (
+                rows.weight.sum() * np.log(weights[:, column]) - weights[:, column] * squares
+            ) / 2
+        return Solution(log_density, solution.coefficients + origin[:, None])
+
+    @property
+    def _is_pooled(self) -> np.ndarray:
+        return np.asarray(
+            self.predictor.per_coefficient([b.scale is not None for b in self.predictor.blocks])
+        )
+
+    def _chunks(self, settings: int, columns: int = 1) -> list[slice]:
+        return list(
+            slices(settings, 4 * CHUNK // (self.arrow.footprint + 4 * columns * self.arrow.size))
+        )
+
+    def log_density(self, settings: Floats) -> Floats:
+        """The unknowns' log posterior, up to a constant, with the coefficients integrated out."""
+        parts = in_threads(
+            lambda s: self._solve(settings[s], None).log_integral, self._chunks(len(settings))
+        )
+        return np.asarray(np.concatenate(parts))
+
+    def draw(self, settings: Floats, each: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """`log_density`, and `each` draws of the coefficients per setting, in adjacent rows."""
+        chunks = self._chunks(len(settings), each)
+        coefficients = np.empty((len(settings), each, self.arrow.size))
+
+        def fill(task: tuple[slice, np.random.Generator]) -> Floats:
+            chunk, stream = task
+            noise = stream.standard_normal((len(settings[chunk]), self.arrow.size, each))
+            solution = self._solve(settings[chunk], noise)
+            coefficients[chunk] = solution.coefficients.mT
+            return solution.log_integral
+
+        densities = in_threads(fill, list(zip(chunks, rng.spawn(len(chunks)), strict=True)))
+        return np.concatenate(densities), coefficients.reshape(-1, self.arrow.size)
+
+    def mean(self, noise: Floats | None = None) -> Floats:
+        """The coefficients at the mode of the unknowns: their mean, or a draw per column of
+        `noise`."""
+        return (
+            self._solve(self.setting[None], None if noise is None else noise[None])
+            .coefficients[0]
+            .T
+        )
+
+    def covariance_times(self, vectors: Floats) -> Floats:
+        """Rows multiplied by the coefficients' covariance at the mode of the unknowns."""
+        values, _ = self.unknowns.constrain(np.tile(self.setting, (len(vectors), 1)))
+        weights, sd = self._weights(values, len(vectors)), self.prior_sd(values, len(vectors))
+        return self.arrow.solve(weights, sd**-2.0, vectors).coefficients[:, :, 0]
+
+    def _find_mode(self) -> None:
+        for _ in range(8):
+            self._climb_coefficients()
+            before = np.concatenate([self.setting, self.plugged_setting])
+            if len(self.plugged_setting):
+                self.plugged_setting, _ = _maximize(self._plugged_density, self.plugged_setting)
+                self._climb_coefficients()
+            if len(self.setting):
+                self.setting, self.curvature = _maximize(self.log_density, self.setting)
+            moved = np.abs(np.concatenate([self.setting, self.plugged_setting]) - before).max(
+                initial=0
+            )
+            if not self.inexact or moved < 0.05:
+                break
+        if len(before):
+            self._climb_coefficients()
+
+    def _plugged_density(self, settings: Floats) -> Floats:
+        total = self.plugged.constrain(settings)[1]
+        for row, setting in enumerate(settings):
+            given = {name: value[0] for name, value in self._given(setting[None]).items()}
+            total[row] += sum(part.kernel(NUMPY, self.centre, given) for part in self.others)
+        return total
+
+    def _climb_coefficients(self) -> None:
+        """Newton's method on the coefficients, halving a step that overshoots."""
+        if not self.inexact:
+            return self.expand(self.mean())
+        sd = self.prior_sd(self.unknowns.constrain(self.setting[None])[0], 1)[0]
+        given = {name: value[0] for name, value in self._given(self.plugged_setting[None]).items()}
+
+        def height(point: Floats) -> float:
+            with np.errstate(all="ignore"):
+                fit = sum(part.evaluate(point[None], given)[0] for part in self.others)
+            return float(fit - (((point - self.prior_mean) / sd) ** 2).sum() / 2)
+
+        current = height(self.centre)
+        for _ in range(100):
+            step = self.mean()[0] - self.centre
+            for _ in range(40):
+                if (reached := height(self.centre + step)) >= current:
+                    break
+                step /= 2
+            else:
+                break
+            self.expand((self.centre + step)[None])
+            gain, current = reached - current, reached
+            if gain < 0.01:
+                break
+        return None
+
+
+def _maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
+    """A smooth function's peak and curvature there, by Newton steps evaluated in batches."""
+    size, point, width = len(start), start, 0.03
+    rows, columns = np.triu_indices(size)
+    unit = np.eye(size) * width
+    stencil = np.vstack(
+        [np.zeros(size), unit, -unit, unit[rows] + unit[columns], -unit[rows] - unit[columns]]
+    )
+    lengths = 2.0 ** -np.arange(-1, 7)[:, None]
+    for _ in range(60):
+        here, up, down, both_up, both_down = np.split(
+            density(point + stencil), np.cumsum([1, size, size, len(rows)])
+        )
+        bends = up + down - 2 * here
+        curvature = np.zeros((size, size))
+        mixed = both_up + both_down - 2 * here - bends[rows] - bends[columns]
+        curvature[rows, columns] = curvature[columns, rows] = -mixed / (2 * width**2)
+        strengths, directions = np.linalg.eigh(curvature)
+        curvature = (directions * np.maximum(np.abs(strengths), 0.05)) @ directions.T
+        step = np.linalg.solve(curvature, (up - down) / (2 * width))
+        candidates = point + lengths * step / max(1, np.abs(step).max() / 1.5)
+        heights = np.nan_to_num(density(candidates), nan=-np.inf)
+        if heights.max() > here[0]:
+            point = candidates[heights.argmax()]
+        if heights.max() < here[0] + 0.01:
+            break
+    return point, curvature

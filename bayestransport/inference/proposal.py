@@ -1,0 +1,87 @@
+"""A proposal for the scales, close enough to their posterior that few draws are wasted.
+
+A log scale has a long left tail and a steep right one. Each is first mapped to a normal score by
+its own profile through the mode; a multivariate Student-t on the scores then takes up the rest.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from bayestransport.arrays import Floats
+from bayestransport.inference.reweighting import Weights
+
+_FREEDOM = 10
+_KNOTS = np.linspace(-3.0, 3.0, 25)
+_ROUNDS = 2
+# How far from the mode a log scale may go: e^-20 is zero, and e^9 is past any proper posterior.
+_REACH = (-20.0, 9.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """`quantiles` holds each unknown's value at the normal scores `_KNOTS`."""
+
+    mode: Floats
+    quantiles: Floats
+    location: Floats
+    factor: Floats
+
+    @classmethod
+    def adapt(
+        cls,
+        density: Callable[[Floats], Floats],
+        mode: Floats,
+        curvature: Floats,
+        rng: np.random.Generator,
+    ) -> "Proposal":
+        size = len(mode)
+        quantiles = np.array(
+            [_profile(density, mode, j, curvature[j, j] ** -0.5) for j in range(size)]
+        )
+        root = np.sqrt(np.diag(curvature))
+        covariance = np.linalg.inv(curvature) * np.outer(root, root)
+        proposal = cls(mode, quantiles, np.zeros(size), np.linalg.cholesky(covariance))
+        for _ in range(_ROUNDS):
+            scores, settings, log_proposal = proposal.draw(200 + 50 * size, rng)
+            weights = Weights.from_logs(density(settings) - log_proposal)
+            # Leaning on the last estimate keeps a few heavy weights from collapsing the next.
+            trust = weights.ess / (weights.ess + 10 * size)
+            location = trust * (weights.values @ scores) + (1 - trust) * proposal.location
+            spread = ((scores - location).T * weights.values) @ (scores - location)
+            covariance = trust * spread + (1 - trust) * covariance
+            proposal = replace(proposal, location=location, factor=np.linalg.cholesky(covariance))
+        return proposal
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """Scores, their settings, and the settings' log density up to a constant."""
+        size = len(self.mode)
+        white = rng.standard_normal((count, size)) / np.sqrt(
+            rng.chisquare(_FREEDOM, (count, 1)) / _FREEDOM
+        )
+        scores = self.location + white @ self.factor.T
+        log_density = -(_FREEDOM + size) / 2 * np.log1p((white**2).sum(axis=1) / _FREEDOM)
+        piece, unknown = (
+            np.clip(np.searchsorted(_KNOTS, scores) - 1, 0, len(_KNOTS) - 2),
+            np.arange(size),
+        )
+        slopes = (np.diff(self.quantiles) / np.diff(_KNOTS))[unknown, piece]
+        settings = self.quantiles[unknown, piece] + slopes * (scores - _KNOTS[piece])
+        inside = np.clip(settings, self.mode + _REACH[0], self.mode + _REACH[1])
+        log_density = np.where((inside == settings).all(axis=1), log_density, np.inf)
+        return scores, inside, log_density - np.log(slopes).sum(axis=1)
+
+
+def _profile(density: Callable[[Floats], Floats], mode: Floats, unknown: int, sd: float) -> Floats:
+    """One unknown's quantiles with the others held at the mode."""
+    left, right = (np.arcsinh(np.clip(reach, -40 * sd, 40 * sd) / sd) for reach in _REACH)
+    grid = mode[unknown] + sd * np.sinh(np.linspace(left, right, 49))
+    settings = np.tile(mode, (len(grid), 1))
+    settings[:, unknown] = grid
+    logs = np.nan_to_num(density(settings), nan=-np.inf)
+    fine = np.interp(np.linspace(0, len(grid) - 1, 1000), np.arange(len(grid)), grid)
+    mass = np.exp(np.interp(fine, grid, np.maximum(logs - logs.max(), -60))) * np.gradient(fine)
+    below = (np.cumsum(mass) - mass / 2) / mass.sum()
+    return np.asarray(np.interp([NormalDist().cdf(knot) for knot in _KNOTS], below, fine))

@@ -1,0 +1,226 @@
+"""The model in PyMC, with its numbers apart from its structure so that a refit need not compile."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayestransport.arrays import NUMPY, Floats, Integers, Ops, Tensor
+from bayestransport.inference.approximation import Approximation, unconstrained
+from bayestransport.inference.geometry import Stage, plan_stages
+from bayestransport.model.likelihood import Likelihood
+from bayestransport.model.model import Model
+from bayestransport.model.predictor import Design
+from bayestransport.model.priors import Prior
+
+PYTENSOR = Ops(
+    exp=pt.exp,
+    expm1=pt.expm1,
+    log=pt.log,
+    log1p=pt.log1p,
+    sqrt=pt.sqrt,
+    sigmoid=pt.sigmoid,
+    softplus=pt.softplus,
+    normal_cdf=lambda x: pt.erfc(-x / np.sqrt(2)) / 2,
+    log_normal_cdf=lambda x: pm.logcdf(pm.Normal.dist(), x),
+    gammaln=pt.gammaln,
+    stack=pt.stack,
+    concatenate=pt.concatenate,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A random variable that keeps the user's prior as it is."""
+
+    name: str
+    distribution: str
+    parameter_names: tuple[str, ...]
+    parameters: Floats
+    size: int
+    dims: str | None = None
+
+    @classmethod
+    def of(cls, name: str, prior: Prior, size: int, dims: str | None = None) -> "Variable":
+        finite = {key: value for key, value in prior.parameters.items() if np.isfinite(value)}
+        return cls(name, prior.name, tuple(finite), np.array(list(finite.values())), size, dims)
+
+    def create(self, *, labelled: bool) -> Tensor:
+        parameters = {key: self.parameters[i] for i, key in enumerate(self.parameter_names)}
+        shape = {"dims": self.dims} if labelled else {"shape": self.size}
+        return pt.atleast_1d(getattr(pm, self.distribution)(self.name, **parameters, **shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """All that the PyMC model is built from.
+
+    Attributes
+    ----------
+    special
+        Blocks whose prior is not Normal.
+    mean, unit
+        The coefficients are `mean + unit * standardized`, both in the stages' order...
+    inverse
+        ...which this puts back into the predictor's.
+    """
+
+    parameters: tuple[Variable, ...]
+    special: tuple[Variable, ...]
+    stages: tuple[Stage, ...]
+    sizes: tuple[int, ...]
+    mean: Floats
+    unit: Floats
+    inverse: Integers
+    likelihoods: tuple[Likelihood, ...]
+    nuisances: tuple[str, ...]
+    arms: int
+
+    @classmethod
+    def of(cls, model: Model, approximation: Approximation) -> "Blueprint":
+        description, predictor = model.description, model.description.predictor
+        arms = len(description.arms)
+        stages, order = plan_stages(approximation)
+        parameters = (
+            Variable.of(p.name, p.prior, *((arms, "arm") if p.by_arm else (1, None)))
+            for p in description.parameters
+        )
+        special = (
+            Variable.of(f"{b.name}_raw", b.prior, b.size)
+            for b in predictor.blocks
+            if b.prior and not b.is_normal
+        )
+        return cls(
+            tuple(parameters),
+            tuple(special),
+            tuple(stages),
+            tuple(len(stage.pull) for stage in stages),
+            approximation.prior_mean[order],
+            predictor.per_coefficient([block.sd for block in predictor.blocks])[order],
+            np.argsort(order),
+            model.likelihoods,
+            tuple(parameter.name for parameter in description.nuisances),
+            arms,
+        )
+
+    def coefficients(
+        self,
+        ops: Ops,
+        values: Mapping[str, Tensor],
+        white: Callable[[int, Tensor, Tensor, Tensor], Tensor],
+    ) -> Tensor:
+        """The coefficients, given the parameters' `values` and each stage's whitened
+        coordinates."""
+        done, start = [], 0
+        for variable in self.special:
+            own = slice(start, start := start + variable.size)
+            done.append((values[variable.name] - self.mean[own]) / self.unit[own])
+        for position, stage in enumerate(self.stages):
+            scale = 1.0 if stage.scale is None else values[stage.scale]
+            mean, sd = stage.conditional(scale, ops.concatenate(done, axis=-1) if done else None)
+            done.append(stage.rotate(mean + sd * white(position, mean, sd, scale)))
+        return (self.mean + self.unit * ops.concatenate(done, axis=-1))[..., self.inverse]
+
+    def add_priors(self, *, labelled: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
+        """Add the priors to the current PyMC model: the coefficients, and the
+        parameters by name."""
+        values = {variable.name: variable.create(labelled=labelled) for variable in self.parameters}
+        values |= {variable.name: variable.create(labelled=False) for variable in self.special}
+
+        def white(position: int, mean: Tensor, sd: Tensor, scale: Tensor) -> Tensor:
+            # This is Normal(0, scale) for the coefficients themselves.
+            size, start = self.sizes[position], np.zeros(self.sizes[position]) if labelled else None
+            return pm.Normal(
+                white_name(self.stages[position]), -mean / sd, scale / sd, shape=size, initval=start
+            )
+
+        return self.coefficients(PYTENSOR, values, white), values
+
+    def given(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The family's parameters by arm."""
+        return {name: pt.broadcast_to(values[name], (self.arms,)) for name in self.nuisances}
+
+    def build(self) -> pm.Model:
+        """The model on collapsed rows."""
+        with pm.Model() as model:
+            coefficients, values = self.add_priors()
+            parts = [
+                part.kernel(PYTENSOR, coefficients, self.given(values)) for part in self.likelihoods
+            ]
+            pm.Potential("likelihood", sum(parts[1:], parts[0]))
+        return model
+
+    def recover(self, sampled: Mapping[str, Floats]) -> Floats:
+        """The coefficients of draws of the free variables."""
+        return np.asarray(
+            self.coefficients(NUMPY, sampled, lambda i, *_: sampled[white_name(self.stages[i])])
+        )
+
+
+def white_name(stage: Stage) -> str:
+    return f"{stage.name}_white"
+
+
+def starting_point(model: Model, approximation: Approximation) -> dict[str, Floats]:
+    """The mode of each variable that is not whitened, on PyMC's unbounded scale."""
+    start = {
+        name: approximation.setting[span] for name, span in approximation.unknowns.spans.items()
+    }
+    start |= {
+        name: approximation.plugged_setting[span]
+        for name, span in approximation.plugged.spans.items()
+    }
+    predictor = model.description.predictor
+    for block in predictor.blocks:
+        if block.prior and not block.is_normal:
+            (lower, upper), margin = block.prior.support, 0.01 * block.sd
+            inside = np.clip(
+                approximation.centre[predictor.spans[block.name]], lower + margin, upper - margin
+            )
+            start[f"{block.name}_raw"] = unconstrained(inside, block.prior)
+    return start
+
+
+def map_arrays(node: Any, change: Callable[[np.ndarray], Any]) -> Any:
+    """A copy of nested dataclasses and tuples with every array changed, in a fixed order."""
+    if isinstance(node, np.ndarray):
+        return change(node)
+    if isinstance(node, Design):
+        return Design(*(map_arrays(item, change) for item in node))
+    if isinstance(node, tuple):
+        return tuple(map_arrays(item, change) for item in node)
+    if is_dataclass(node) and not isinstance(node, type):
+        return replace(
+            node, **{f.name: map_arrays(getattr(node, f.name), change) for f in fields(node)}
+        )
+    return node
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A blueprint's arrays end to end, because each separate input costs seconds in
+    all to compile."""
+
+    structure: Hashable
+    data: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Packed":
+        arrays: list[np.ndarray] = []
+
+        def note(array: np.ndarray) -> str:
+            arrays.append(array)
+            return f"{array.dtype.kind}{array.ndim}"
+
+        structure = repr(map_arrays(blueprint, note))
+        return cls(structure, {f"data_{i}": array for i, array in enumerate(arrays)})
+
+    def build(self, blueprint: Blueprint) -> pm.Model:
+        import pytensor
+
+        shared = iter([pytensor.shared(array, name=name) for name, array in self.data.items()])
+        model: pm.Model = map_arrays(blueprint, lambda _: next(shared)).build()
+        return model

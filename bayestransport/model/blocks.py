@@ -1,0 +1,210 @@
+"""From terms and priors to the blocks of the linear predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayestransport.arrays import Floats
+from bayestransport.data.reference import Label
+from bayestransport.errors import BayesTransportError, suggestion
+from bayestransport.families.base import Nuisance
+from bayestransport.model.defaults import Yardstick
+from bayestransport.model.predictor import Block, Parameter
+from bayestransport.model.priors import Prior, Priors, require_scale
+from bayestransport.model.terms import Grouping, Term
+
+
+def exchangeable_coding(size: int) -> Floats:
+    """Contrasts under which standard normal coefficients give any two of `size` arms a difference
+    with SD 1, correlated at 1/2 with the others, so that no arm is special."""
+    helmert = np.triu(-np.ones((size, size - 1)))
+    helmert[np.arange(1, size), np.arange(size - 1)] = np.arange(1, size)
+    return np.asarray(helmert / np.sqrt(2 * (helmert**2).sum(axis=0)))
+
+
+def _is_centred_normal(prior: Prior) -> bool:
+    return prior.name == "Normal" and prior.parameters["mu"] == 0
+
+
+@dataclass
+class BlockBuilder:
+    """Collects blocks and scales, giving each the prior that was stated or else its default.
+
+    `classes` gives each arm's position among the groups of arms that share modifiers.
+    """
+
+    priors: Priors
+    yardstick: Yardstick
+    arms: tuple[Label, ...]
+    classes: Sequence[int]
+    blocks: list[Block] = field(default_factory=list)
+    scales: list[Parameter] = field(default_factory=list)
+    # The names under which a prior could have been stated, and those that took effect.
+    offered: list[str] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+
+    @property
+    def _no_arm(self) -> Floats:
+        return np.ones((len(self.arms), 1))
+
+    def _stated(self, name: str | None, general: str | None) -> Any:
+        """The user's prior under a parameter's own name, or else for its kind."""
+        if name is not None:
+            self.offered.append(name)
+            if name in self.priors.terms:
+                return self.priors.terms[name]
+        if general is None or getattr(self.priors, general) is None:
+            return None
+        self.used.add(general)
+        return getattr(self.priors, general)
+
+    def _coding(self, prior: Prior | None, classes: Sequence[int]) -> Floats:
+        size = max(classes) + 1
+        if prior is None or _is_centred_normal(prior):
+            return exchangeable_coding(size)[list(classes)]
+        return (np.eye(size)[:, 1:] - 1 / size)[list(classes)]
+
+    def _add_fixed(
+        self, block: dict[str, Any], stated: Prior | None, default: Prior, shrink: float = 1.0
+    ) -> None:
+        prior = stated or default
+        mean, sd = prior.typical()
+        self.blocks.append(
+            Block(**block, mean=mean, sd=sd * shrink, prior=prior, is_default=not stated)
+        )
+
+    def _add_pooled(
+        self, block: dict[str, Any], scale: Parameter, general: str | None, stretch: float = 1.0
+    ) -> None:
+        stated = self._stated(scale.name, general)
+        if stated is not None:
+            require_scale(scale.name, stated)
+        if isinstance(stated, Prior) or stated is None:
+            self.scales.append(
+                Parameter(scale.name, scale.meaning, stated or scale.prior, not stated)
+            )
+            self.blocks.append(Block(**block, sd=stretch, scale=scale.name))
+        elif stated > 0:
+            prior = Prior("Normal", sigma=stated)
+            self.blocks.append(Block(**block, sd=stated * stretch, prior=prior, is_default=False))
+
+    def _half_normal(self, name: str, meaning: str, default: str, per: float = 1.0) -> Parameter:
+        return Parameter(
+            name, meaning, Prior("HalfNormal", sigma=self.yardstick.width(default) / per)
+        )
+
+    def add_arms(self) -> None:
+        """The control arm's intercept, and each arm's effect against it."""
+        width = self.yardstick.width
+        block = {"kind": "intercept", "source": "", "labels": ("",), "coding": self._no_arm}
+        default = Prior("Normal", mu=self.yardstick.centre, sigma=width("intercept"))
+        self._add_fixed(block, self._stated(None, "intercept"), default)
+        if len(self.arms) > 1:
+            stated = self._stated(None, "effect")
+            coding = self._coding(stated, range(len(self.arms)))
+            block |= {"kind": "treatment_effect", "coding": coding - coding[0]}
+            self._add_fixed(block, stated, Prior("Normal", sigma=width("effect")))
+
+    def add_term(self, term: Term, *, modifies: bool, pooled: bool) -> None:
+        """A term's prognostic slopes and, if it `modifies`, its slopes on the effect."""
+        modifies = modifies and max(self.classes) > 0
+        stated = self._stated(None if modifies else term.name, "prognostic")
+        self._add_slopes(term, "prognostic", stated, self._no_arm)
+        if not modifies:
+            return
+        # A stated prior always takes effect, so one for slopes switches pooling off.
+        scale_is_stated = (
+            self.priors.subgroup_sd is not None or f"sd_{term.name}" in self.priors.terms
+        )
+        stated = self._stated(term.name, None if pooled and scale_is_stated else "modifiers")
+        if stated is not None or not pooled:
+            self._add_slopes(term, "modifier", stated, self._coding(stated, self.classes))
+            return
+        # One coefficient for two levels is a difference, whose SD is larger than a level's.
+        stretch = np.sqrt(2) if len(term.labels) == 1 else 1.0
+        meaning = f"SD of the effect over levels of {term.name}"
+        scale = self._half_normal(f"sd_{term.name}", meaning, "level_sd", term.spread * stretch)
+        block = {"kind": "modifier", "source": term.name, "labels": term.labels}
+        self._add_pooled(
+            block | {"coding": self._coding(None, self.classes)}, scale, "subgroup_sd", stretch
+        )
+
+    def _add_slopes(self, term: Term, kind: str, stated: Prior | None, coding: Floats) -> None:
+        by_level = any(len(factor.levels or ()) > 2 for factor in term.factors)
+        if by_level and stated and stated.name == "Normal" and not _is_centred_normal(stated):
+            raise BayesTransportError(
+                f"The prior {stated} for {term.name!r} is not centred on 0, but no level of a "
+                "factor "
+                "is the reference. Centre it, or state it for a term such as I(column == 'level')."
+            )
+        # A Normal prior is for the difference between two levels, so each level gets half its
+        # variance.
+        shrink = np.sqrt(0.5) if by_level and (not stated or stated.name == "Normal") else 1.0
+        default = Prior("Normal", sigma=self.yardstick.width(kind) / term.spread / shrink)
+        block = {"kind": kind, "source": term.name, "labels": term.labels, "coding": coding}
+        self._add_fixed(block, stated, default, shrink)
+
+    def add_grouping(self, grouping: Grouping, *, modifies: bool) -> None:
+        """Pooled baselines and, if it `modifies`, pooled effects for cells or many levels."""
+        name, crossed = grouping.name, grouping.cells.shape[1] > 1
+        what, suffix = (f"cells of {name}", "cells") if crossed else (f"levels of {name}", name)
+        block = {"kind": "cell", "source": name, "labels": grouping.labels, "indexed": True}
+        scale = self._half_normal(
+            f"sd_baseline_{suffix}", f"SD of the baseline over {what}", "cell_sd"
+        )
+        self._add_pooled(block | {"coding": self._no_arm}, scale, None)
+        if modifies and max(self.classes) > 0:
+            default = "cell_effect_sd" if crossed else "level_sd"
+            scale = self._half_normal(f"sd_{suffix}", f"SD of the effect over {what}", default)
+            block |= {"kind": "cell_effect", "coding": self._coding(None, self.classes)}
+            self._add_pooled(block, scale, "subgroup_sd")
+
+    def add_studies(self, studies: tuple[Label, ...], allocation: Floats) -> None:
+        """Each study's own intercept and effect.
+
+        The intercepts are pooled around a regression on the study's allocation, which takes up
+        whatever a comparison between studies would say about the effect.
+        """
+        width = self.yardstick.width
+        block: dict[str, Any]
+        if np.abs(allocation).max(initial=0) > 1e-9:
+            block = {
+                "kind": "allocation",
+                "source": "",
+                "labels": self.arms,
+                "coding": self._no_arm,
+            }
+            self._add_fixed(block, None, Prior("Normal", sigma=width("allocation")))
+        block = {"kind": "study_intercept", "source": "", "labels": studies, "indexed": True}
+        prior = Prior("HalfStudentT", nu=3, sigma=width("baseline_sd"))
+        scale = Parameter("baseline_sd", "SD of the baseline over studies", prior)
+        self._add_pooled(block | {"coding": self._no_arm}, scale, "baseline_sd")
+        if len(self.arms) > 1:
+            scale = self._half_normal("study_sd", "SD of the effect over studies", "study_sd")
+            block |= {"kind": "study_effect", "coding": exchangeable_coding(len(self.arms))}
+            self._add_pooled(block, scale, "study_sd")
+
+    def add_clusters(self, clusters: tuple[Label, ...]) -> None:
+        block = {"kind": "cluster_effect", "source": "", "labels": clusters, "indexed": True}
+        scale = self._half_normal("cluster_sd", "SD of the baseline over clusters", "cluster_sd")
+        self._add_pooled(block | {"coding": self._no_arm}, scale, "cluster_sd")
+
+    def resolve(self, nuisance: Nuisance) -> Parameter:
+        """A family's own parameter, with the prior that was stated for it or its default."""
+        stated = self._stated(nuisance.name, None)
+        if stated is not None:
+            require_scale(nuisance.name, stated)
+        prior = stated or Prior(nuisance.prior, **nuisance.parameters)
+        return Parameter(nuisance.name, nuisance.meaning, prior, not stated, nuisance.by_arm)
+
+    def idle_priors(self) -> list[str]:
+        """The stated priors that nothing in the model takes. An unknown name is an error."""
+        for name in self.priors.terms:
+            if name not in self.offered:
+                raise BayesTransportError(
+                    f"priors.terms names {name!r}, which this model does not have. "
+                    f"{suggestion(name, self.offered)}"
+                )
+        return [name for name in self.priors.stated() if name not in {*self.used, "terms"}]

@@ -1,0 +1,92 @@
+"""Everything about a model but its outcome rows: what a fit keeps and a stored file holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from bayestransport.arrays import Floats
+from bayestransport.data.reference import Label, Reference
+from bayestransport.families import find_family
+from bayestransport.families.base import Family
+from bayestransport.families.links import LINKS, Link
+from bayestransport.model.defaults import Yardstick
+from bayestransport.model.predictor import Parameter, Predictor
+from bayestransport.stored import stored
+
+if TYPE_CHECKING:
+    from bayestransport.graph.diagram import SelectionDiagram
+
+
+@stored("description")
+@dataclass(frozen=True, eq=False)
+class Description:
+    """A model, frozen.
+
+    Attributes
+    ----------
+    arguments
+        The keyword arguments that build the same `Model` from the same evidence.
+    reference
+        The trial's patterns in the model's columns.
+    study_counts
+        People by study and pattern, as a sparse matrix.
+    exposure
+        Total exposure by pattern, for outcomes that have one.
+    donors
+        The trial's patterns in those columns and the diagram's other covariates, for fill-ins.
+    measured
+        The covariates that every source has.
+    dropped
+        People left out for blanks, by arm.
+    """
+
+    name: str
+    outcome: str
+    treatment: str | None
+    better: str | None
+    family_name: str
+    yardstick: Yardstick
+    predictor: Predictor
+    nuisances: tuple[Parameter, ...]
+    arguments: dict[str, Any]
+    reference: Reference
+    study_counts: Any
+    exposure: Floats | None
+    donors: Reference | None
+    measured: tuple[str, ...]
+    dropped: dict[str, int]
+    warnings: tuple[str, ...]
+    digest: str
+
+    @property
+    def family(self) -> Family:
+        return find_family(self.family_name)
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.yardstick.link]
+
+    @property
+    def arms(self) -> tuple[Label, ...]:
+        return self.predictor.arms
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The positive unknowns: the blocks' scales, then the family's own."""
+        return (*self.predictor.scales, *self.nuisances)
+
+    @property
+    def has_diagram(self) -> bool:
+        return self.arguments["diagram"] is not None
+
+    @cached_property
+    def diagram(self) -> "SelectionDiagram":
+        """The user's diagram, or the one that the terms imply."""
+        from bayestransport.graph.diagram import SelectionDiagram
+        from bayestransport.graph.rules import implied_diagram
+
+        if self.has_diagram:
+            return SelectionDiagram.from_dict(self.arguments["diagram"])
+        return implied_diagram(
+            self.reference.columns, treatment=self.treatment, outcome=self.outcome
+        )

@@ -1,0 +1,211 @@
+"""Likelihoods, on rows collapsed as far as the family allows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, in_threads, slices
+from bayestransport.data.participants import Participants, distinct
+from bayestransport.families.base import Family, Parameters
+from bayestransport.families.links import Link
+from bayestransport.model.predictor import Design, Predictor
+
+# Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
+# still have a proper posterior.
+_LEAST_RESIDUAL = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The log likelihood near a point, as gradient @ step - step @ information @ step / 2."""
+
+    gradient: Floats
+    information: Any  # sparse
+
+    def __add__(self, other: "Quadratic") -> "Quadratic":
+        return Quadratic(self.gradient + other.gradient, self.information + other.information)
+
+
+class Likelihood(ABC):
+    """One part of the evidence. Subclasses are frozen dataclasses.
+
+    Their arrays, and those of their `Design` fields, become the data of the compiled PyMC model;
+    their other fields are its structure.
+    """
+
+    # Whether the log likelihood is exactly quadratic, with no parameter but the coefficients.
+    is_quadratic = False
+
+    @abstractmethod
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        """The log likelihood up to a constant, for NumPy or PyTensor.
+
+        Coefficients lie on the last axis. The family's parameters are `given` by arm.
+        """
+
+    @abstractmethod
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        """The gradient and expected information, averaged over a few draws (draws by size)."""
+
+    @abstractmethod
+    def watched(self) -> Design:
+        """Linear combinations of the coefficients on which the likelihood depends."""
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        """`kernel` for many draws, in bounded memory."""
+        step = CHUNK // max(1, len(self.watched().dense))
+        parts = list(slices(len(coefficients), step))
+        return np.concatenate(
+            in_threads(lambda part: self.kernel(NUMPY, coefficients[part], given), parts)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Likelihood):
+    """Rows that each add `weight` times the family's kernel."""
+
+    family: Family
+    link: Link
+    design: Design
+    y: Floats
+    weight: Floats
+    arm: Integers
+    offset: Floats | None = None
+
+    def take(self, rows: Any) -> Self:
+        offset = None if self.offset is None else self.offset[rows]
+        design = self.design.take(rows)
+        return replace(
+            self,
+            design=design,
+            y=self.y[rows],
+            weight=self.weight[rows],
+            arm=self.arm[rows],
+            offset=offset,
+        )
+
+    def eta(self, coefficients: Tensor) -> Tensor:
+        eta = self.design.predict(coefficients)
+        return eta if self.offset is None else eta + self.offset
+
+    def by_row(self, given: Parameters) -> dict[str, Tensor]:
+        return {name: value[..., self.arm] for name, value in given.items()}
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        each = self.family.kernel(
+            ops, self.link, self.eta(coefficients), self.y, self.by_row(given)
+        )
+        return each @ self.weight if ops is NUMPY else (each * self.weight).sum(axis=-1)
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        # Square tiles read each row and each coefficient from memory the fewest times.
+        draws = min(len(coefficients), 128)
+
+        def tile(rows: slice) -> Floats:
+            part = self.take(rows)
+            some = slices(len(coefficients), draws)
+            return np.concatenate([part.kernel(NUMPY, coefficients[s], given) for s in some])
+
+        return np.asarray(sum(in_threads(tile, list(slices(len(self.y), CHUNK // 2 // draws)))))
+
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        score, curvature = np.empty((2, len(self.y)))
+        for rows in slices(len(self.y), CHUNK // len(coefficients)):
+            part = self.take(rows)
+            both = self.family.score_and_weight(
+                self.link, part.eta(coefficients), part.y, part.by_row(given)
+            )
+            score[rows], curvature[rows] = (values.mean(axis=0) * part.weight for values in both)
+        size = coefficients.shape[1]
+        return Quadratic(
+            self.design.transposed_times(score, size), self.design.gram(curvature, size)
+        )
+
+    def watched(self) -> Design:
+        return self.design
+
+
+def individual_rows(people: Participants, predictor: Predictor, family: Family, link: Link) -> Rows:
+    """One row for each row of the data."""
+    features = predictor.features(people.covariates)
+    design = predictor.design(features, people.arm, people.study, people.cluster)
+    offset = np.log(people.exposure) if (people.exposure != 1).any() else None
+    return Rows(family, link, design, people.outcome, people.count, people.arm, offset)
+
+
+def collapsed_rows(
+    people: Participants,
+    pattern: Integers,
+    predictor: Predictor,
+    family: Family,
+    link: Link,
+    sd: float,
+) -> Rows:
+    """The fewest rows with the same likelihood, in an order that the data's order does not change.
+
+    `pattern` numbers the distinct covariates, and `sd` is the outcome's.
+    """
+    keys: list[Any] = [people.arm, people.study, people.cluster, pattern]
+    if not family.pools_rows:
+        keys += [people.outcome, people.exposure]
+    group, first = distinct(*keys)
+    rows = individual_rows(people.take(first), predictor, family, link)
+    if family.pools_rows:
+        weight = np.bincount(group, people.count * people.exposure)
+        y = np.bincount(group, people.count * people.outcome) / weight
+        return replace(rows, y=y, weight=weight, offset=None)
+    rows = replace(rows, weight=np.bincount(group, people.count))
+    if family.name != "gaussian":
+        return rows
+    edges = np.searchsorted(rows.arm, np.arange(len(predictor.arms) + 1))
+    arms = [rows.take(slice(a, b)) for a, b in pairwise(edges) if b > a]
+    return _concatenate([_factorized(arm, sd) for arm in arms])
+
+
+def _factorized(rows: Rows, sd: float) -> Rows:
+    """One Gaussian arm as its groups' means and a QR factor of what varies within them."""
+    design, total = rows.design, rows.weight.sum()
+    group, first = distinct(rows.arm, *design.index, *(design.value != 0))
+    sizes = np.bincount(group, rows.weight)
+    table = np.column_stack([design.dense, rows.y])
+    means = np.column_stack(
+        [np.bincount(group, column * rows.weight) / sizes for column in table.T]
+    )
+    factor = np.zeros((1, table.shape[1]))
+    factor[0, -1] = _LEAST_RESIDUAL * sd * np.sqrt(total)
+    for part in slices(len(table), max(4096, 4 * table.shape[1])):
+        within = (table[part] - means[group[part]]) * np.sqrt(rows.weight[part, None])
+        factor = np.linalg.qr(np.vstack([factor, within]), mode="r")
+    # Rescaled to equal weights that add up to the arm's size, each row is an ordinary observation.
+    count = len(means) + len(factor)
+    root, each = np.sqrt(sizes), total / count
+    table = np.vstack([means * root[:, None], factor]) / np.sqrt(each)
+    pad = ((0, 0), (0, len(factor)))
+    index = np.pad(design.index[:, first], pad, mode="edge")
+    value = np.pad(design.value[:, first] * root / np.sqrt(each), pad)
+    design = design._replace(dense=table[:, :-1], index=index, value=value)
+    return replace(
+        rows,
+        design=design,
+        y=table[:, -1],
+        weight=np.full(count, each),
+        arm=np.full(count, rows.arm[0]),
+    )
+
+
+def _concatenate(parts: list[Rows]) -> Rows:
+    designs = [part.design for part in parts]
+    design = designs[0]._replace(
+        dense=np.vstack([d.dense for d in designs]),
+        index=np.hstack([d.index for d in designs]),
+        value=np.hstack([d.value for d in designs]),
+    )
+    columns: Mapping[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("y", "weight", "arm")
+    }
+    return replace(parts[0], design=design, **columns)
