@@ -15,11 +15,13 @@ class LevelConditional:
     without it the regressions stand alone.
     """
 
-    def __init__(self, donors: Donors, categorical: list[bool], discrete: bool, seed: int) -> None:
+    def __init__(
+        self, donors: Donors, categorical: list[bool], discrete: bool, plain: bool, seed: int
+    ) -> None:
         predictors = donors.values[:, :-1]
         self.levels, level = np.unique(donors.values[:, -1], return_inverse=True)
         self._donors, self._seed, self._discrete = donors, seed, discrete
-        self._basis = Basis.learn(predictors, donors.weights, categorical)
+        self._basis = Basis.learn(predictors, donors.weights, categorical, plain)
         design, groups = self._basis.matrix(predictors)
         count = len(self.levels)
         # Each level against the rest, so that no answer depends on the order of the levels.

@@ -26,6 +26,7 @@ from bayestransport.populations.smoothing import (
 
 _POOL_PEOPLE = 100
 _MOST_BANDS = 8
+_FEWEST_FOR_RATIOS = 15
 _EDGES = np.array([0.005, 0.02, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.98, 0.995])
 
 
@@ -55,17 +56,20 @@ class NumberConditional:
     of residuals, so that zeros stay zeros and nothing turns negative.
     """
 
-    def __init__(self, donors: Donors, categorical: list[bool], discrete: bool, seed: int) -> None:
+    def __init__(
+        self, donors: Donors, categorical: list[bool], discrete: bool, plain: bool, seed: int
+    ) -> None:
         predictors, y, weights = donors.values[:, :-1], donors.values[:, -1], donors.weights
         self._donors, self._seed, self._discrete = donors, seed, discrete
         self._seen = np.unique(y)
         self._centre = float(np.average(y, weights=weights))
         self._unit = float(np.sqrt(np.average((y - self._centre) ** 2, weights=weights)))
-        self._basis = Basis.learn(predictors, weights, categorical)
+        self._basis = Basis.learn(predictors, weights, categorical, plain)
         design, groups = self._basis.matrix(predictors)
         self._fit = fit_linear(design, groups, (y - self._centre) / self._unit, donors.heads)
         misses = np.abs(y - self._centre - self._unit * (design @ self._fit.coefficients))
-        self._ratios = bool(0 <= y.min() < 1.5 * np.average(misses, weights=weights))
+        near_zero = 0 <= y.min() < 1.5 * np.average(misses, weights=weights)
+        self._ratios = bool(near_zero and donors.heads.sum() >= _FEWEST_FOR_RATIOS)
         if self._ratios:
             self._fit = fit_positive(design, groups, y / self._centre, donors.heads)
         fitted, _ = self._regress(design)
@@ -110,7 +114,7 @@ class NumberConditional:
         filled = [(c, rows) for c, rows in members(self._cell) if self._people[c] >= WELL_FILLED]
         self._family = np.zeros(self._cells.size + 1, dtype=np.int64)
         self._family[[cell for cell, _ in filled]] = np.arange(1, len(filled) + 1)
-        families = [(donors.heads.sum(), np.arange(len(y)))]
+        families: list[tuple[float, Integers]] = [(donors.heads.sum(), np.arange(len(y)))]
         families += [(0 if self._discrete else self._people[c], rows) for c, rows in filled]
         self._cuts: list[Floats] = []
         self._pools: dict[int, _Pool] = {}
@@ -136,7 +140,7 @@ class NumberConditional:
         if self._ratios:
             # The floor stops a donor with a tiny fitted mean from lending others a vast ratio.
             ratios = y / np.maximum(mean, shares @ mean / 3)
-            return np.asarray(ratios / max(shares @ ratios, 1e-300) - 1)
+            return np.asarray(ratios / max(float(shares @ ratios), 1e-300) - 1)
         residuals = (y - mean) / scale
         return np.asarray(residuals - shares @ residuals)
 

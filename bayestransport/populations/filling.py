@@ -17,7 +17,7 @@ from bayestransport.errors import BayesTransportError, listing
 from bayestransport.populations.conditional_levels import LevelConditional
 from bayestransport.populations.conditional_numbers import NumberConditional
 from bayestransport.populations.donors import WELL_FILLED, Donors, Integers, members
-from bayestransport.populations.lattice import kronecker, lattice
+from bayestransport.populations.lattice import fold, kronecker, lattice
 from bayestransport.populations.smoothing import Floats
 
 type _Conditional = LevelConditional | NumberConditional
@@ -182,7 +182,7 @@ class Filler:
 
         rng = np.random.default_rng([self._donors.bootstrap.seed, pattern, budget])
         shifts = kronecker(len(values), 2 * len(steps)) + rng.random(2 * len(steps))
-        grid = (lattice(budget, 2 * len(steps)) / budget + shifts[:, None, :]) % 1.0
+        grid = fold(lattice(budget, 2 * len(steps)) / budget + shifts[:, None, :])
         # The lattice's first dimensions are its best, so they pick values and the others round.
         uniforms = grid.reshape(-1, 2, len(steps))
         values = np.repeat(values, budget, axis=0)
@@ -206,7 +206,7 @@ class Filler:
     def _learn_step(self, column: int, known: list[int], most: int) -> _Step:
         donors, names = self._donors, (*self.columns, *self.given)
         present = donors.present
-        enough = min(WELL_FILLED, donors.counts @ present[:, column] / 2)
+        enough = min(WELL_FILLED, float(donors.counts @ present[:, column]) / 2)
         predictors = list(known)
         while True:
             eligible = present[:, [column, *predictors]].all(axis=1)
@@ -221,6 +221,7 @@ class Filler:
             taken,
             [names[index] in self._categories for index in predictors],
             all(self._few[index] for index in predictors),
+            most < _MOST_DONORS,
             donors.bootstrap.seed + column,
         )
         return column, predictors, conditional

@@ -14,6 +14,11 @@ def lattice(size: int, dimensions: int) -> NDArray[np.int64]:
     return np.arange(size)[:, None] * generator % size
 
 
+def fold(places: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The tent transform of places modulo 1. Without it lattices suit only periodic functions."""
+    return np.asarray(np.minimum(1 - np.abs(2 * (places % 1.0) - 1), 1 - 1e-12))
+
+
 @lru_cache(maxsize=256)
 def _generator(size: int, dimensions: int) -> tuple[int, ...]:
     """Choose a component at a time to minimise the worst-case error (Sloan and Reztsov, 2002)."""

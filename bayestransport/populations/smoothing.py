@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
 
-_KNOTS = 11
 _MOST_INTERACTIONS = 120
 _MAIN_PRECISION = 0.1  # per squared residual SD, or logit: nearly flat
-_ROUGH_GUESS = 0.15  # keeps a learned scale off zero, which would understate the uncertainty
+_ROUGH_GUESS = 0.3  # keeps a learned scale off zero, which would understate the uncertainty
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +37,12 @@ class _Curve:
     knots: Floats
 
     @classmethod
-    def learn(cls, values: Floats, weights: Floats) -> Self:
+    def learn(cls, values: Floats, weights: Floats, plain: bool) -> Self:
         centre = float(np.average(values, weights=weights))
         spread = float(np.sqrt(np.average((values - centre) ** 2, weights=weights)))
         spread = spread if np.ptp(values) > 0 else 1.0
-        inner = np.linspace(0.1, 0.9, _KNOTS - 4)
-        knots = np.quantile(
-            values, [0, 0.025, *inner, 0.975, 1], weights=weights, method="inverted_cdf"
-        )
+        levels = [0.2, 0.5, 0.8] if plain else [0, 0.025, *np.linspace(0.1, 0.9, 7), 0.975, 1]
+        knots = np.quantile(values, levels, weights=weights, method="inverted_cdf")
         return cls(centre, spread, (np.unique(knots) - centre) / spread)
 
     def main(self, values: Floats) -> Floats:
@@ -68,9 +65,12 @@ class Basis:
     pairs: tuple[tuple[int, int], ...]
 
     @classmethod
-    def learn(cls, predictors: Floats, weights: Floats, categorical: list[bool]) -> Self:
+    def learn(
+        cls, predictors: Floats, weights: Floats, categorical: list[bool], plain: bool
+    ) -> Self:
+        """A `plain` basis is smaller and far quicker to fit."""
         terms = tuple(
-            _Factor(np.unique(values)) if is_factor else _Curve.learn(values, weights)
+            _Factor(np.unique(values)) if is_factor else _Curve.learn(values, weights, plain)
             for values, is_factor in zip(predictors.T, categorical, strict=True)
         )
         widths = [len(term.codes) if isinstance(term, _Factor) else 1 for term in terms]
@@ -78,7 +78,8 @@ class Basis:
             combinations(range(len(terms)), 2), key=lambda p: widths[p[0]] * widths[p[1]]
         )
         used = np.cumsum([widths[a] * widths[b] for a, b in pairs])
-        return cls(terms, tuple(pairs[: np.searchsorted(used, _MOST_INTERACTIONS, side="right")]))
+        most = _MOST_INTERACTIONS // 8 if plain else _MOST_INTERACTIONS
+        return cls(terms, tuple(pairs[: np.searchsorted(used, most, side="right")]))
 
     def matrix(self, predictors: Floats) -> tuple[Floats, NDArray[np.int64]]:
         """The design, and each column's penalty group. Group 0 holds the main terms."""
@@ -142,7 +143,7 @@ def fit_linear(
         residuals = y - design @ coefficients
         if step < 11:
             used = np.sum(1 - precision * np.diag(covariance))
-            variance = max(weights @ residuals**2 / max(people.sum() - used, 1.0), 1e-6)
+            variance = max(float(weights @ residuals**2) / max(people.sum() - used, 1.0), 1e-6)
             precision = _learn_precision(groups, coefficients, covariance, precision, variance)
     leverage = (
         np.minimum(people, 1) * accuracy * np.sum(design @ covariance * design, axis=1) / variance
@@ -153,16 +154,15 @@ def fit_linear(
 
 def softplus(predictor: Floats) -> tuple[Floats, Floats]:
     """A positive mean and its slope: exponential well under 1, and straight above."""
-    return 0.5 * np.logaddexp(0, 2 * np.maximum(predictor, -5)), expit(
-        2 * np.maximum(predictor, -5)
-    )
+    floored = np.maximum(predictor, -10)
+    return np.logaddexp(0, floored), expit(floored)
 
 
 def fit_positive(
     design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats
 ) -> Regression:
     """Fit a `softplus` mean by quasi-likelihood. `y` is non-negative and averages 1."""
-    predictor = np.ones(len(y))
+    predictor = np.full(len(y), 0.5)
     for _ in range(5):
         mean, slope = softplus(predictor)
         working = predictor + (y - mean) / slope

@@ -15,7 +15,7 @@ from bayestransport.populations.donors import Integers
 from bayestransport.populations.lattice import kronecker
 from bayestransport.populations.smoothing import Floats
 from bayestransport.populations.summary_cloud import ROWS, Cloud
-from bayestransport.populations.summary_constraints import Constraints, stack
+from bayestransport.populations.summary_constraints import Constraints
 from bayestransport.populations.summary_fitting import Pairs, Problem, check_pairs
 from bayestransport.populations.summary_margins import Margin, read_margin
 from bayestransport.populations.summary_terms import (
@@ -251,8 +251,7 @@ def _thin(
     count = len(cloud.weights)
     if count <= size:
         return np.arange(count), cloud.weights, None, 0.0
-    required = stack([*constraints.zero, *constraints.at_least_zero], count)
-    thinner = Thinner(cloud, _factors(problem.margins), required)
+    thinner = Thinner(cloud, _factors(problem.margins), constraints)
     offsets = (0.25, 0.75) if size >= _SIZE_FOR_HALVES else (0.5,)
     samples = [thinner.sample(size // len(offsets), offset) for offset in offsets]
     rows, weights = (np.concatenate(part) for part in zip(*samples, strict=True))

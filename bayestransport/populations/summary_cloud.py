@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestransport.populations.donors import Cells, Integers
-from bayestransport.populations.lattice import kronecker, lattice
+from bayestransport.populations.lattice import fold, kronecker, lattice
 from bayestransport.populations.smoothing import Floats
 from bayestransport.populations.summary_margins import Margin
 
@@ -44,7 +44,7 @@ class Cloud(NamedTuple):
 
 
 def uniforms(columns: int) -> Floats:
-    return (lattice(ROWS, columns) + 0.5) / ROWS
+    return fold((lattice(ROWS, columns) + 0.25) / ROWS)
 
 
 def independent(margins: Sequence[Margin]) -> Cloud:
@@ -99,7 +99,7 @@ def correlations(cloud: Cloud) -> Floats:
 
 
 def lend_levels(cloud: Cloud, margins: Sequence[Margin], people: float) -> tuple[Cloud, list[str]]:
-    """Give a level that is absent, or scarce and much commoner in the target, others' covariates."""
+    """Lend others' covariates to a level that is absent, or scarce and commoner in the target."""
     lent = []
     for index, margin in enumerate(margins):
         needs = {}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayestransport.populations.balancing import InfeasibleBalanceError, entropy_weights
 from bayestransport.populations.smoothing import Floats
@@ -33,7 +34,13 @@ class Constraints:
                 self.zero.append(((values - mean) / unit) ** 2 - 1)
         # Two inequalities, because many people may have exactly the median.
         for level, value in summary.quantiles.items():
-            self.at_least_zero += [(values <= value) - level, level - (values < value)]
+            self.at_least_zero += [
+                np.where(values <= value, 1 - level, -level),
+                np.where(values < value, level - 1, level),
+            ]
+
+    def take(self, rows: NDArray[np.int64]) -> "Constraints":
+        return Constraints([f[rows] for f in self.zero], [f[rows] for f in self.at_least_zero])
 
     def solve(self, base: Floats) -> Floats:
         """The weights nearest to `base` that meet every constraint."""

@@ -80,7 +80,8 @@ class Problem:
             except InfeasibleBalanceError:
                 continue
             return cloud, constraints, notes
-        stated = [item.summary for item in (*self.margins, *self.terms) if item.summary]
+        stated = [margin.summary for margin in self.margins if margin.summary]
+        stated += [term.summary for term in self.terms]
         raise InfeasibleBalanceError(
             f"No population was found that meets the summaries of "
             f"{listing(summary.key for summary in stated)}"

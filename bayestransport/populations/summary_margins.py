@@ -228,7 +228,7 @@ def _fit(scores: Floats, weights: Floats, stated: Summary, low: float, high: flo
             guess = _link(np.array([stated.mean]), low, high)[0]
             reach = slope * np.abs(scores[free]).max() + 8
             shift = _root(
-                lambda a: shares @ _unlink(a + slope * distinct, low, high) - stated.centre,
+                lambda a: float(shares @ _unlink(a + slope * distinct, low, high)) - stated.centre,
                 guess - reach,
                 guess + reach,
             )
@@ -332,7 +332,7 @@ def _with_levels(margin: Margin, summary: Summary) -> Margin:
     frame = pd.DataFrame({margin.name: pd.Series(summary.levels, dtype=object)})
     column = conform(frame, [Covariate(margin.name, known)], argument=summary.where)[margin.name]
     values = (column if known is None else column.cat.codes).to_numpy(dtype=float)
-    if known is not None and len(margin.seen) and values.min() >= len(known) > 1:
+    if known and len(margin.seen) and len(values) > 1 and values.min() >= len(known) > 1:
         raise BayesTransportError(
             f"{summary.where} has the levels {listing(summary.levels)}, but the trial's are "
             f"{listing(known)}. Use the trial's labels."

@@ -75,7 +75,7 @@ class Term:
             constraints.add_statistics(values, stated, weights)
             low = -np.inf if stated.min is None else stated.min
             high = np.inf if stated.max is None else stated.max
-            constraints.zero.append(1.0 * ((values < low) | (values > high)))
+            constraints.zero.append(((values < low) | (values > high)).astype(float))
 
 
 def read_correlation(correlation: object, keys: Iterable[str]) -> Correlations | None:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayestransport.populations.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.populations.balancing import InfeasibleBalanceError
 from bayestransport.populations.donors import Integers
 from bayestransport.populations.smoothing import Floats
 from bayestransport.populations.summary_cloud import Cloud, standardise
+from bayestransport.populations.summary_constraints import Constraints, stack
 
-_PROBES = 256
+_PROBES = 384
 _HELD_OUT = 32
-_MOST_CONTROLS = 96
+_MOST_CONTROLS = 160
+_MOST_GREEDY = 256
 
 
 def coordinates(cloud: Cloud, factors: Sequence[bool]) -> Floats:
@@ -34,7 +36,7 @@ def spread_sample(
     for column, scores, factor in zip(cloud.values.T, standard.T, factors, strict=True):
         level = np.unique(column, return_inverse=True)[1]
         leverage += 1 / np.bincount(level, cloud.weights)[level] - 1 if factor else scores**2
-    sizes = cloud.weights * (1 + leverage / max(cloud.weights @ leverage, 1e-300))
+    sizes = cloud.weights * (1 + leverage / max(float(cloud.weights @ leverage), 1e-300))
     sizes /= sizes.sum()
     node = np.zeros(len(sizes), dtype=np.int64)
     axes = np.argsort([not factor for factor in factors], kind="stable")
@@ -57,9 +59,9 @@ class Thinner:
     Any smooth outcome model is nearly a linear function of those curves, so its mean is kept too.
     """
 
-    def __init__(self, cloud: Cloud, factors: Sequence[bool], required: Floats) -> None:
+    def __init__(self, cloud: Cloud, factors: Sequence[bool], required: Constraints) -> None:
         self._cloud, self._factors = cloud, factors
-        self._required = required - cloud.weights @ required
+        self._required = required
         self._places = coordinates(cloud, factors)
         rng = np.random.default_rng(0)
         directions = rng.standard_normal((self._places.shape[1], _PROBES + _HELD_OUT))
@@ -71,6 +73,8 @@ class Thinner:
 
     def sample(self, size: int, offset: float) -> tuple[Integers, Floats]:
         """Rows and weights. The size is doubled where it is too small to meet the summaries."""
+        if size <= _MOST_GREEDY and (greedy := self._greedy(size, offset)) is not None:
+            return greedy
         while size < 2 * len(self._places):
             rows, base = spread_sample(self._cloud, self._factors, size, offset)
             weights = self._calibrate(rows, base)
@@ -86,18 +90,47 @@ class Thinner:
             np.sqrt(np.mean((weights @ held[rows]) ** 2 / (self._cloud.weights @ held**2)))
         )
 
+    def _greedy(self, size: int, offset: float) -> tuple[Integers, Floats] | None:
+        """Add the points that most reduce the curves' errors, as in Lawson and Hanson's NNLS."""
+        pool, _ = spread_sample(self._cloud, self._factors, 1024, offset)
+        exact = stack([*self._required.zero, *self._required.at_least_zero], len(self._places))
+        exact = exact[pool] - self._cloud.weights @ exact
+        features = np.hstack([self._probes[pool, :_PROBES], 10 * exact])
+        gram = features @ features.T + 1e-4 * np.eye(len(pool))
+        chosen, weights = np.array([np.argmin(np.diag(gram))]), np.ones(1)
+        for _ in range(4 * size):
+            pull = weights @ gram[chosen]
+            gain = (weights @ pull[chosen] - pull) / np.sqrt(np.diag(gram))
+            if len(chosen) == size or gain.max() < 1e-12:
+                break
+            chosen, weights = np.append(chosen, np.argmax(gain)), np.append(weights, 0.0)
+            while True:
+                best = np.linalg.solve(gram[np.ix_(chosen, chosen)], np.ones(len(chosen)))
+                best /= best.sum()
+                if best.min() > 0:
+                    break
+                steps = np.where(best > 0, np.inf, weights / np.maximum(weights - best, 1e-300))
+                kept = np.arange(len(chosen)) != np.argmin(steps)
+                chosen, weights = chosen[kept], (weights + steps.min() * (best - weights))[kept]
+            weights = best
+        try:
+            return pool[chosen], self._required.take(pool[chosen]).solve(weights)
+        except InfeasibleBalanceError:
+            return None
+
     def _calibrate(self, rows: Integers, base: Floats) -> Floats | None:
-        required = self._required[rows]
+        required = self._required.take(rows)
+        zero, at_least_zero = required.zero, required.at_least_zero
         probes = self._probes[rows, :_PROBES]
         root = np.sqrt(base)[:, None]
-        known = np.column_stack([np.ones(len(rows)), required]) * root
+        known = np.column_stack([np.ones(len(rows)), *zero]) * root
         residual = probes * root - known @ np.linalg.lstsq(known, probes * root)[0]
         _, strengths, axes = np.linalg.svd(residual, full_matrices=False)
-        count = min(len(rows) // 2 - required.shape[1], _MOST_CONTROLS, np.sum(strengths > 1e-4))
+        count = min(len(rows) // 2 - len(zero), _MOST_CONTROLS, int(np.sum(strengths > 1e-4)))
         while True:
-            features = np.hstack([required, probes @ axes[: max(count, 0)].T])
+            controls = axes[: max(count, 0)] @ probes.T
             try:
-                weights = entropy_weights(features, np.zeros(features.shape[1]), base)
+                weights = Constraints([*zero, *controls], at_least_zero).solve(base)
             except InfeasibleBalanceError:
                 weights = None
             if count <= 0 or (weights is not None and np.sum(weights**2 / base) < 2):

@@ -138,7 +138,7 @@ def _statistics(key: str, where: str, stated: dict[str, float]) -> Summary:
             f"{where} gives only {listing(stated)}, which does not say where most people are. "
             "Add a 'mean' or a 'median'."
         )
-    summary = Summary(key, where, *(stated.get(name) for name in _STATISTICS))
+    summary = Summary(key, where, levels=(), shares=(), bare=False, **stated)
     low, high = stated.get("min", -math.inf), stated.get("max", math.inf)
     mean, sd = summary.mean, summary.sd
     if mean is not None and not low <= mean <= high:
