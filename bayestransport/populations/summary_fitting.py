@@ -7,6 +7,7 @@ dependence loosened, and then its shapes replaced.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,7 @@ from bayestransport.populations.summary_terms import Term
 
 type Pairs = dict[tuple[int, int], float]
 
+_MOST_DECORRELATED = 20
 # (mix in independent columns, replace the trial's shapes)
 _ATTEMPTS = ((False, False), (False, True), (True, False), (True, True))
 
@@ -77,6 +79,8 @@ class Problem:
                 constraints = self.constraints(cloud)
                 if self.pairs:
                     cloud, constraints = self._correlate(cloud, self.pairs)
+                elif (self.trial is None or self.pairs is not None) and not self.terms:
+                    cloud = _decorrelate(cloud, constraints)
             except InfeasibleBalanceError:
                 continue
             return cloud, constraints, notes
@@ -159,6 +163,18 @@ class Problem:
             constraints.zero += [standard[:, index], standard[:, index] ** 2 - 1]
         constraints.zero += [standard[:, a] * standard[:, b] - r for (a, b), r in pairs.items()]
         return Cloud(joined.values, constraints.solve(joined.weights)), constraints
+
+
+def _decorrelate(cloud: Cloud, constraints: Constraints) -> Cloud:
+    """Remove the correlations of about 0.01 that a lattice leaves between independent columns."""
+    standard = standardise(cloud).T[:_MOST_DECORRELATED]
+    zero = [*constraints.zero, *standard, *(a * b for a, b in combinations(standard, 2))]
+    try:
+        return Cloud(
+            cloud.values, Constraints(zero, constraints.at_least_zero).solve(cloud.weights)
+        )
+    except InfeasibleBalanceError:
+        return cloud
 
 
 def _borrowings(margin: Margin, fresh: bool, sd: float) -> list[str]:

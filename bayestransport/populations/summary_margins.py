@@ -130,7 +130,15 @@ class Margin:
         return 0.0 if len(self.seen) else None
 
     def family(self, uniforms: Floats) -> Floats:
-        """Normal, gamma or beta quantiles, by the number of bounds."""
+        """Normal, gamma or beta quantiles, heaped on a bound where a stated quantile lies."""
+        assert self.summary is not None
+        (low, high), stated = self.bounds, self.summary.quantiles.items()
+        floor = max((level for level, value in stated if value == low), default=0.0)
+        ceiling = min((level for level, value in stated if value == high), default=1.0)
+        values = self._smooth_family(uniforms)
+        return np.where(uniforms < floor, low, np.where(uniforms > ceiling, high, values))
+
+    def _smooth_family(self, uniforms: Floats) -> Floats:
         from scipy.special import betaincinv, gammaincinv, ndtri
 
         assert self.summary is not None

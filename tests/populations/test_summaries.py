@@ -234,12 +234,18 @@ def test_without_a_trial_columns_are_independent_standard_families():
     assert "independent" in made.notes[0]
     assert (points.latitude == 44.5).all()
     exact = stats.norm(1, 2).expect(expit) * stats.gamma(16 / 9, scale=9 / 4).expect(np.sqrt)
-    assert weights @ (expit(points.x) * np.sqrt(points.cost)) == pytest.approx(exact, rel=0.001)
+    assert weights @ (expit(points.x) * np.sqrt(points.cost)) == pytest.approx(exact, rel=0.003)
     assert weights @ points.area**3 == pytest.approx(stats.beta(1.275, 2.975).moment(3), rel=0.005)
     exact = points_for({"a": 0.2, "b": {"u": 0.3, "v": 0.7}}, None)
     assert exact.weights == pytest.approx([0.24, 0.56, 0.06, 0.14])
     with pytest.raises(BayesTransportError, match="without a spread"):
         points_for({"age": 51}, None)
+
+
+def test_a_median_on_a_bound_puts_people_there():
+    made = points_for({"days": {"mean": 3, "sd": 6, "median": 0, "min": 0}}, None)
+    assert made.weights @ (made.points.days == 0) >= 0.5 - 1e-6
+    assert mean_sd(made.points.days, made.weights) == pytest.approx((3, 6))
 
 
 @pytest.mark.parametrize("with_trial", [True, False])
