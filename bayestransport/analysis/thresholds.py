@@ -35,7 +35,13 @@ def require_threshold(result: Result, threshold: object, scale: str = "differenc
             f"threshold={value:g} is off the {chosen.name} scale, which is above 0, with 1 for no "
             "effect. Give a positive ratio, or use scale='difference'."
         )
-    if chosen.name == "difference" and abs(value) >= upper - lower:
+    if result.description.treatment is None:
+        if not lower < value < upper:
+            raise BayesTransportError(
+                f"threshold={value:g} is off its scale: the {result.label} lies between {lower:g} "
+                f"and {upper:g}. Give a value of the outcome itself, since there is no treatment."
+            )
+    elif chosen.name == "difference" and abs(value) >= upper - lower:
         hint = " Write 5 percentage points as 0.05, and give a ratio with scale='ratio'."
         raise BayesTransportError(
             f"threshold={value:g} is off its scale: a difference in the {result.label} lies "

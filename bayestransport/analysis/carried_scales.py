@@ -1,0 +1,80 @@
+"""The same observed baseline, with each scale in turn taken to carry over."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.analysis.response import quantiles
+from bayestransport.analysis.thresholds import require_result
+from bayestransport.data.reference import Label
+from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.assumptions import CARRIED_SCALES
+from bayestransport.effects.result import Result
+from bayestransport.effects.tables import estimates, what_is_estimated
+from bayestransport.effects.transporting import rerun
+from bayestransport.errors import BayesTransportError, BayesTransportWarning
+
+_INTERVALS = ["statistical_lower", "statistical_upper", "total_lower", "total_upper"]
+
+
+def baseline_scales(
+    result: Result,
+    *,
+    scale: str = "difference",
+    arm: Label | None = None,
+    versus: Label | None = None,
+    probability: float = 0.95,
+) -> pd.DataFrame:
+    """The target's effect if it shares the trial's difference, ratio or odds ratio.
+
+    The result must have been made with `baseline=`. The index is (`contrast`, `carried`). The
+    columns are the statistical means of the `comparator`, the `treated` arm and the `effect` on
+    `scale`, both intervals, and whether the row is `possible`. One that is not is blank, never
+    clipped, and a note says why.
+    """
+    require_result(result)
+    require_probability(probability)
+    baseline, description = result.request.baseline, result.description
+    treated, control = result.compared(arm, versus)
+    if baseline is None:
+        raise BayesTransportError(
+            "baseline_scales needs the target's observed baseline. "
+            "Make the result with transport(..., baseline=Baseline(events=, n=))."
+        )
+    contrasts = estimates(result, scale, arm, versus)
+    is_probability = result.request.quantity.bounds(description) == (0, 1)
+    carried: dict[str, str | None] = {
+        name: name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"
+    }
+    links = [Scale.named(name).link.name for name in carried]
+    if description.link.name not in links or description.family_name == "survival":
+        carried[description.link.units] = None
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    notes = []
+    for name, carry in carried.items():
+        try:
+            with warnings.catch_warnings(action="ignore", category=BayesTransportWarning):
+                means = rerun(result, baseline=replace(baseline, carry=carry)).means
+            for position, (contrast, estimate) in zip(treated, contrasts.items(), strict=True):
+                effects = [estimate(means[key]) for key in ("statistical", "total")]
+                limits = [x for draws in effects for x in quantiles(draws, probability)[::2]]
+                rows[contrast, name] = {
+                    "comparator": means["statistical"][:, control].mean(),
+                    "treated": means["statistical"][:, position].mean(),
+                    "effect": effects[0].mean(),
+                    "possible": True,
+                } | dict(zip(_INTERVALS, limits, strict=True))
+        except BayesTransportError as error:
+            rows |= {(contrast, name): {"possible": False} for contrast in contrasts}
+            notes.append(f"{name}: {error}")
+    index = pd.MultiIndex.from_product([contrasts, carried], names=["contrast", "carried"])
+    columns = ["comparator", "treated", "effect", *_INTERVALS, "possible"]
+    table = pd.DataFrame([rows[key] for key in index], index, columns)
+    heading = (
+        f"{what_is_estimated(result, scale)} in {result.name}, by the scale that carries over. "
+        f"Baseline {baseline}; {100 * probability:g}% intervals"
+    )
+    return annotated(table, heading, [*notes, *(f"Warning: {text}" for text in result.warnings)])

@@ -1,0 +1,77 @@
+"""One contrast set against a threshold, also for means that an assumption has pushed far out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.analysis.thresholds import require_threshold
+from bayestransport.arrays import NUMPY, Floats
+from bayestransport.data.reference import Label
+from bayestransport.effects.annotated import require_probability
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.result import Result
+from bayestransport.effects.tables import estimates, what_is_estimated
+from bayestransport.errors import BayesTransportError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """`treated` and `control` are positions among the arms. A plain outcome has no control."""
+
+    result: Result
+    name: str
+    scale: Scale
+    treated: int
+    control: int | None
+    threshold: float
+    probability: float
+
+    @classmethod
+    def checked(
+        cls,
+        result: Result,
+        threshold: float,
+        scale: str,
+        arm: Label | None,
+        versus: Label | None,
+        probability: float,
+    ) -> "Contrast":
+        threshold = require_threshold(result, threshold, scale)
+        require_probability(probability)
+        found = estimates(result, scale, arm, versus)
+        if len(found) > 1:
+            raise BayesTransportError(
+                f"This result has several contrasts: {listing(found)}. Choose one with arm=."
+            )
+        ((name, estimate),) = found.items()
+        estimate(result.means["statistical"])  # refuses a scale that the means do not suit
+        is_plain = result.description.treatment is None
+        treated, control = ([0], None) if is_plain else result.compared(arm, versus)
+        return cls(result, name, Scale.named(scale), treated[0], control, threshold, probability)
+
+    @property
+    def heading(self) -> str:
+        what = what_is_estimated(self.result, self.scale.name)
+        return f"{what}{f', {self.name},' * (self.control is not None)} in {self.result.name}"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The means for which the contrast exists."""
+        lower, upper = self.result.request.quantity.bounds(self.result.description)
+        return (lower if self.scale.link.name == "identity" else max(lower, 0.0)), upper
+
+    def of(self, means: Floats) -> Floats:
+        """The effect. A ratio goes to its extreme, and stays there, as a mean leaves its bounds."""
+        if self.control is None:
+            return means[..., 0]
+        pair = means[..., self.treated], means[..., self.control]
+        if self.scale.link.name != "identity":
+            pair = tuple(np.clip(arm, 1e-100, self.bounds[1] * (1 - 1e-15)) for arm in pair)  # type: ignore[assignment]
+        return np.asarray(self.scale.contrast(NUMPY, *pair))
+
+    def is_possible(self, means: Floats) -> Floats:
+        """Whether each arm's average over the draws is within its bounds."""
+        lower, upper = self.bounds
+        arms = {self.treated, self.treated if self.control is None else self.control}
+        centres = np.array([means[..., arm].mean(axis=-1) for arm in arms])
+        return np.asarray(((centres >= lower) & (centres <= upper)).all(axis=0))

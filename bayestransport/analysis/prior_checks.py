@@ -1,0 +1,178 @@
+"""What the priors say before the data, and how hard they pull after them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.response import quantiles
+from bayestransport.analysis.thresholds import require_result
+from bayestransport.arrays import NUMPY, Floats
+from bayestransport.data.reference import Label
+from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.placement import place
+from bayestransport.effects.quantities import Mean, Posterior, Quantity
+from bayestransport.effects.request import Request
+from bayestransport.effects.result import Result
+from bayestransport.effects.scenario import Linear, Scenario
+from bayestransport.effects.tables import estimates, what_is_estimated
+from bayestransport.errors import BayesTransportError
+from bayestransport.inference.diagnostics import Diagnostics
+from bayestransport.inference.fitting import Fit, settle_seed
+from bayestransport.inference.prior_draws import draw_prior, unknowns
+from bayestransport.model.model import Model
+from bayestransport.model.sources import Evidence
+from bayestransport.populations.population import Population
+from bayestransport.populations.shares import ExactShares
+from bayestransport.populations.target import Target
+
+_DRAWS = 4000
+# Participants who stand for the trial in a prior check.
+_PEOPLE = 1000
+# The level above which Kallioinen and others (2024) call a posterior sensitive.
+_SENSITIVE = 0.05
+
+
+def power_scaling(
+    result: Result,
+    *,
+    scale: str = "difference",
+    arm: Label | None = None,
+    versus: Label | None = None,
+    evidence: Evidence | None = None,
+) -> pd.DataFrame:
+    """How far the transported effect moves when the prior or the likelihood is raised to a power.
+
+    ArviZ's `psense` is applied to the statistical effect. A pooled block's prior is scaled through
+    that of its SD alone. By `contrast`, the columns are the sensitivity to the `prior` and to the
+    `likelihood`, a `diagnosis`, and the `strongest` single prior.
+    """
+    require_result(result)
+    if result.request.has_pilot:
+        raise BayesTransportError(
+            "power_scaling scales the trial's likelihood, and this result also rests on a pilot. "
+            "Give it the result without pilot=, or use prior_sensitivity."
+        )
+    model, draws = result.fit.require_model(evidence, "power_scaling"), result.fit.draws
+    contrasts = estimates(result, scale, arm, versus)
+    import xarray as xr
+    from arviz_stats import psense
+
+    priors = {unknown.name: unknown.log_prior for unknown in unknowns(result.description, draws)}
+    given = draws.nuisances(result.description)
+    likelihood = np.sum([p.evaluate(draws.coefficients, given) for p in model.likelihoods], axis=0)
+    effects = np.stack([of(result.means["statistical"]) for of in contrasts.values()], axis=-1)
+    posterior = xr.Dataset({"effect": (("chain", "draw", "contrast"), draws.by_chain(effects))})
+
+    def sensitivity(logs: Floats, group: str = "prior") -> Floats:
+        density = xr.Dataset({"all": (("chain", "draw"), draws.by_chain(logs - logs.mean()))})
+        tree = xr.DataTree.from_dict({"posterior": posterior, f"log_{group}": density})
+        if np.ptp(logs) == 0:  # a flat prior, for which ArviZ has no weights
+            return np.zeros(len(contrasts))
+        return np.asarray(psense(tree, group=group, sample_dims=["chain", "draw"])["effect"])
+
+    index = pd.Index(list(contrasts), name="contrast")
+    table = pd.DataFrame({"prior": sensitivity(np.sum(list(priors.values()), axis=0))}, index)
+    table["likelihood"] = sensitivity(likelihood, "likelihood")
+    table["diagnosis"] = np.select(
+        [table["prior"] < _SENSITIVE, table["likelihood"] < _SENSITIVE],
+        ["the prior hardly matters", "strong prior, weak likelihood"],
+        "possible conflict of prior and data",
+    )
+    singly = pd.DataFrame({name: sensitivity(logs) for name, logs in priors.items()}, index)
+    table["strongest"] = singly.idxmax(axis=1)
+    heading = f"Power-scaling. {what_is_estimated(result, scale)} in {result.name}, statistical"
+    return annotated(table, heading, [f"A sensitivity above {_SENSITIVE} deserves a look."])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorPredictive:
+    """`draws` has a column for each row of `table`."""
+
+    table: pd.DataFrame
+    draws: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    def _repr_html_(self) -> str:
+        return str(self.table._repr_html_())
+
+
+def prior_predictive(
+    model: Model,
+    target: Target | None = None,
+    *,
+    quantity: Quantity | None = None,
+    probability: float = 0.95,
+    seed: int | None = 0,
+) -> PriorPredictive:
+    """What the priors alone expect, in outcome units. Nothing is fitted or compiled.
+
+    The rows are each arm's mean and each difference, in the trial's participants and in `target`
+    if one is given, and the outcome of one participant. They are for the average study, without
+    delta.
+    """
+    if not isinstance(model, Model) or not isinstance(target, Target | None):
+        raise BayesTransportError(
+            f"prior_predictive takes a Model and perhaps a Target, not {type(model).__name__} and "
+            f"{type(target).__name__}. Call prior_predictive(Model(trial, ...), target)."
+        )
+    require_probability(probability)
+    description, seed = model.description, settle_seed(seed)
+    unset = dict.fromkeys(("unmeasured", "unsupported", "baseline", "pilot"))
+    request = Request.checked(description, quantity=quantity, sites=1, seed=seed, **unset)
+    request.quantity.check(description)
+    rng = np.random.default_rng([seed, 7])
+    draws = draw_prior(description, _DRAWS, rng)
+    counts = description.reference.counts.sum(axis=1)
+    chosen, times = np.unique(
+        rng.choice(len(counts), _PEOPLE, p=counts / counts.sum()), return_counts=True
+    )
+    if len(counts) <= _PEOPLE:
+        chosen, times = np.arange(len(counts)), counts
+    people = description.reference.patterns.iloc[chosen].reset_index(drop=True)
+    trial = Population(people, ExactShares(times / times.sum()), np.zeros_like(chosen))
+    scenarios = {"trial": Scenario(description, draws, trial, request.quantity, seed)}
+    if target is not None:
+        placed = place(Fit(description, draws, Diagnostics("prior", _DRAWS), seed), target, request)
+        scenarios["target"] = Scenario(
+            description, draws, placed.population, request.quantity, seed, study=placed.study
+        )
+    arms, label, columns = description.arms, request.quantity.label(description), {}
+    for whom, scenario in scenarios.items():
+        means = scenario.standardize().means[0, :, 0].T
+        for arm, values in zip(arms, means, strict=True):
+            columns[whom, f"{label}, {arm}" if len(arms) > 1 else label] = values
+        for arm, values in zip(arms[1:], means[1:], strict=True):
+            columns[whom, f"{arm} minus {arms[0]}"] = values - means[0]
+    if isinstance(request.quantity, Mean):
+        for arm, values in zip(arms, _one_person(scenarios["trial"], rng), strict=True):
+            name = f"{description.outcome}, {arm}" if len(arms) > 1 else description.outcome
+            columns["one participant", name] = values
+    found = pd.DataFrame(columns).rename_axis(columns=["for", "quantity"])
+    lower, median, upper = quantiles(found.to_numpy().T, probability)
+    table = pd.DataFrame({"median": median, "lower": lower, "upper": upper}, found.columns)
+    heading = f"Before the data: what the priors expect, {100 * probability:g}% intervals"
+    return PriorPredictive(annotated(table, heading), found)
+
+
+def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:
+    """By arm, the outcome of another random participant in each draw, for a unit of exposure."""
+    from scipy import stats
+
+    description, people = scenario.description, scenario.population
+    posterior: Posterior = scenario.posterior()
+    who = rng.choice(len(people.points), _DRAWS, p=people.shares.mean)[:, None]
+    sd = posterior.cluster_sd
+    cluster = 0.0 if sd is None else sd * rng.standard_normal((_DRAWS, 1))
+    outcomes = []
+    for arm, eta in enumerate(
+        Linear(description.predictor, people.points, None, 0, 0).predict(posterior)
+    ):
+        mean = description.link.inverse(NUMPY, np.take_along_axis(eta, who, axis=1) + cluster)
+        if description.link.name == "log":  # a vague prior gives counts past what NumPy can draw
+            mean = np.clip(mean, 1e-12, 1e12)
+        distribution = description.family.scipy(stats, mean, posterior.nuisances(arm))
+        outcomes.append(distribution.rvs(mean.shape, random_state=rng)[:, 0].astype(float))
+    return outcomes
