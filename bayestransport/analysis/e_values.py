@@ -119,8 +119,8 @@ def _bound(
     """The strength that one quantile needs, given its distance from the threshold; and in words."""
     result = contrast.result
     needs = (
-        "To reach the threshold, an unmeasured covariate must be at least this many times more or "
-        "less common in the target"
+        "An unmeasured covariate could reach the threshold if it were this many times more or less "
+        "common in the target"
     )
     if effect_range is not None:
         if not is_number(effect_range) or effect_range <= 0 or contrast.scale.name != "difference":
@@ -130,9 +130,12 @@ def _bound(
         span = float(effect_range)
         return (
             lambda _, gap: float((span + gap) / (span - gap)) if gap < span else math.inf,
-            f"{needs}, if the effect varies over it by at most {span:g}.",
+            f"{needs}, and the effect varied over it by {span:g}. A weaker one could not.",
         )
-    meaning = f"{needs}, or change an arm's {result.label} by at least this factor."
+    meaning = (
+        f"{needs}, and changed each arm's {result.label} by this factor. "
+        "One weaker in both could not."
+    )
     if contrast.bounds[0] >= 0:
         return lambda which, _: _by_arm_bound(contrast, side, which), meaning
     if not isinstance(result.request.quantity, Mean):
@@ -142,7 +145,7 @@ def _bound(
     sd, arms = result.description.yardstick.within_sd, 1 if contrast.control is None else 2
     return (
         lambda _, gap: _from_bias(math.exp(min(_LOG_RATIO_PER_SD * gap / sd / arms, 300))),
-        f"{needs}, or change the risk of a high outcome by at least this factor. This is "
+        f"{needs}, and changed the risk of a high outcome by this factor. This is "
         f"approximate: a distance of d SDs (SD {sd:.3g}) is converted to a risk ratio of "
         f"exp({_LOG_RATIO_PER_SD} d). Give effect_range= for an exact bound.",
     )

@@ -1,5 +1,6 @@
 """What the priors say before the data, and how hard they pull after them."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from bayestransport.analysis.response import quantiles
 from bayestransport.analysis.thresholds import require_result
-from bayestransport.arrays import NUMPY, Floats
+from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.placement import place
@@ -18,6 +19,7 @@ from bayestransport.effects.scenario import Linear, Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.diagnostics import Diagnostics
+from bayestransport.inference.draws import Draws
 from bayestransport.inference.fitting import Fit, settle_seed
 from bayestransport.inference.prior_draws import draw_prior, unknowns
 from bayestransport.model.model import Model
@@ -59,8 +61,6 @@ def power_scaling(
     from arviz_stats import psense
 
     priors = {unknown.name: unknown.log_prior for unknown in unknowns(result.description, draws)}
-    given = draws.nuisances(result.description)
-    likelihood = np.sum([p.evaluate(draws.coefficients, given) for p in model.likelihoods], axis=0)
     effects = np.stack([of(result.means["statistical"]) for of in contrasts.values()], axis=-1)
     posterior = xr.Dataset({"effect": (("chain", "draw", "contrast"), draws.by_chain(effects))})
 
@@ -69,11 +69,12 @@ def power_scaling(
         tree = xr.DataTree.from_dict({"posterior": posterior, f"log_{group}": density})
         if np.ptp(logs) == 0:  # a flat prior, for which ArviZ has no weights
             return np.zeros(len(contrasts))
-        return np.asarray(psense(tree, group=group, sample_dims=["chain", "draw"])["effect"])
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ's own
+            return np.asarray(psense(tree, group=group, sample_dims=["chain", "draw"])["effect"])
 
     index = pd.Index(list(contrasts), name="contrast")
     table = pd.DataFrame({"prior": sensitivity(np.sum(list(priors.values()), axis=0))}, index)
-    table["likelihood"] = sensitivity(likelihood, "likelihood")
+    table["likelihood"] = sensitivity(_log_likelihood(model, draws), "likelihood")
     table["diagnosis"] = np.select(
         [table["prior"] < _SENSITIVE, table["likelihood"] < _SENSITIVE],
         ["the prior hardly matters", "strong prior, weak likelihood"],
@@ -83,6 +84,15 @@ def power_scaling(
     table["strongest"] = singly.idxmax(axis=1)
     heading = f"Power-scaling. {what_is_estimated(result, scale)} in {result.name}, statistical"
     return annotated(table, heading, [f"A sensitivity above {_SENSITIVE} deserves a look."])
+
+
+def _log_likelihood(model: Model, draws: Draws) -> Floats:
+    logs = np.zeros(len(draws))
+    for part in model.likelihoods:
+        for rows in slices(len(draws), 8 * CHUNK // part.footprint):
+            some = draws.take(rows)
+            logs[rows] += part.kernel(NUMPY, some.coefficients, some.nuisances(model.description))
+    return logs
 
 
 @dataclass(frozen=True, eq=False, repr=False)

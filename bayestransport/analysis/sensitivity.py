@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import Executor, as_completed
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -103,7 +103,9 @@ def prior_sensitivity(
     scenarios = _scenarios(result, priors, unmeasured)
     if any(changes is not None for changes, _ in scenarios.values()):
         evidence = result.fit.require_model(evidence, "Changing a model prior").evidence
-    side = direction(result) if result.description.better else 1
+    side = 1
+    with suppress(BayesTransportError):  # the table says which side it counts
+        side = direction(result)
     finished = _INTERRUPTED.setdefault(result, {})
     with (
         warnings.catch_warnings(action="ignore", category=BayesTransportWarning),

@@ -53,7 +53,9 @@ def require_threshold(result: Result, threshold: object, scale: str = "differenc
 def direction(result: Result, better: str | None = None) -> int:
     """+1 if a higher quantity is better and -1 if a lower one is. It is never guessed."""
     require_choice("better", better, (None, "higher", "lower"))
-    better = better or result.description.better
+    quantity = result.request.quantity
+    if quantity.observable is quantity:  # a function of the outcome may run either way
+        better = better or result.description.better
     if better is None:
         raise BayesTransportError(
             f"It is not known whether a higher or a lower {result.label} is better. "

@@ -13,6 +13,7 @@ from bayestransport.analysis.contrast import Contrast
 from bayestransport.analysis.response import Means, Response, bisect, in_chunks, quantiles
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
+from bayestransport.effects.annotated import annotated
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.delta import STATED, Component
 from bayestransport.effects.result import Result
@@ -59,8 +60,34 @@ class TippingPoint:
 
     @cached_property
     def benchmarks(self) -> pd.DataFrame:
-        """How far each measured covariate moved the effect, beside the tipping point."""
-        raise NotImplementedError
+        """How far each measured covariate moved the effect from trial to target.
+
+        Beside the columns of `explain_shift` are the `delta` that would move it as far, and the
+        `multiple` of that move which separates the median from the threshold.
+        """
+        from bayestransport.analysis.explaining import explain_shift
+
+        contrast, result = self.contrast, self.contrast.result
+        arms, pair = result.description.arms, {}
+        if contrast.control is not None:
+            pair = {"arm": arms[contrast.treated], "versus": arms[contrast.control]}
+        parts = explain_shift(
+            result, scale=contrast.scale.name, probability=contrast.probability, **pair
+        ).droplevel("contrast")
+        table = parts[parts["kind"] == "covariate"].drop(columns="kind")
+        median = float(np.median(contrast.of(result.means["statistical"])))
+        is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link")
+        goals = median * np.exp(table["mean"]) if is_ratio else median + table["mean"]
+        table["delta"] = [
+            _solve(replace(contrast, threshold=goal), response, [_MEDIAN])[0][0] for goal in goals
+        ]
+        distance = math.log(median / self.threshold) if is_ratio else median - self.threshold
+        table["multiple"] = abs(distance) / table["mean"].abs()
+        heading = f"{contrast.heading}: how far each covariate moved it{', in logs' * is_ratio}"
+        note = (
+            "An unmeasured covariate must move it `multiple` times as far to reach the threshold."
+        )
+        return annotated(table, heading, [note])
 
     def contour(
         self, *, gaps: ArrayLike | None = None, interactions: ArrayLike | None = None
@@ -137,10 +164,7 @@ def tipping_point(
     start = result.means["statistical"]
     is_above = np.median(contrast.of(start)) > contrast.threshold
     followed = [_MEDIAN, _LOWER if is_above else _UPPER]
-    response = _response(contrast, "link")
-    reach = _reach(contrast, response, followed)
-    means = response.between(-reach, reach)
-    deltas = [_crossing(contrast, means, reach, which) for which in followed]
+    deltas, means, reach = _solve(contrast, _response(contrast, "link"), followed)
 
     difference = replace(contrast, scale=Scale.named("difference"))
     moved = [
@@ -159,6 +183,15 @@ def _response(contrast: Contrast, scale: str) -> Response:
     loading = np.eye(len(contrast.result.description.arms))[:, [contrast.treated]]
     component = Component("tipping point", STATED, "effect", scale, 0.0, loading)
     return Response(contrast.result, "statistical", component)
+
+
+def _solve(
+    contrast: Contrast, response: Response, followed: list[int]
+) -> tuple[list[float], Means, float]:
+    """Where each quantile crosses, and the means for deltas up to the size that was searched."""
+    reach = _reach(contrast, response, followed)
+    means = response.between(-reach, reach)
+    return [_crossing(contrast, means, reach, which) for which in followed], means, reach
 
 
 def _gaps(contrast: Contrast, means: Floats) -> Floats:
