@@ -1,4 +1,6 @@
 from .analysis.carried_scales import baseline_scales as baseline_scales
+from .analysis.curves import median_survival as median_survival
+from .analysis.curves import survival_curves as survival_curves
 from .analysis.e_values import e_value as e_value
 from .analysis.prior_checks import power_scaling as power_scaling
 from .analysis.prior_checks import prior_predictive as prior_predictive

@@ -27,6 +27,8 @@ class Participants:
     count: Floats
     exposure: Floats
     event: Floats
+    se: Floats  # of a published figure
+    record: Integers  # which of its source's published arms it is; -1 for people's own rows
     arms: tuple[Label, ...]
     studies: tuple[Label, ...]
     clusters: tuple[Label, ...] = ()

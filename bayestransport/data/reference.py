@@ -36,6 +36,8 @@ class Reference:
         The columns whose crossed cells have effects of their own.
     modifiers
         The columns on which the effect may depend. The others only shift the baseline.
+    published
+        Which patterns are points that stand for published summaries, if any are.
     """
 
     covariates: tuple[Covariate, ...]
@@ -44,6 +46,7 @@ class Reference:
     arms: tuple[Label, ...]
     cells: tuple[str, ...] = ()
     modifiers: tuple[str, ...] = ()
+    published: NDArray[np.bool_] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

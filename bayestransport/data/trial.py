@@ -1,6 +1,6 @@
 """A trial's own rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +9,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats, Integers
-from bayestransport.data.columns import find_column, numbers
-from bayestransport.data.labels import BLANK, encode, find_label, label_key, levels_of
+from bayestransport.data.columns import numbers
+from bayestransport.data.labels import BLANK, encode, levels_of
 from bayestransport.data.participants import Participants, distinct
 from bayestransport.data.reference import Label
+from bayestransport.data.source import Source, control_first, find_roles, refuse_rows
 from bayestransport.data.tables import TableLike, open_table
 from bayestransport.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.families import all_families, find_family
 from bayestransport.families.base import Family
 
-MAX_ARMS = 50
 # The one arm of a plain outcome, which has no treatment.
 EVERYONE = "all"
 # A whole-number outcome with more distinct values than this is plainly continuous.
 _FEW_VALUES = 20
 
 
-class Trial:
+class Trial(Source):
     """Participants' rows from one trial, or from several sites or trials.
 
     Parameters
@@ -80,7 +80,7 @@ class Trial:
         table = open_table(data, argument="data")
         typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
         typed |= {"exposure": exposure, "event": event, "count": count}
-        self.roles = _find_roles(table.columns, typed)
+        self.roles = find_roles(table.columns, typed, ["outcome"])
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
         self.better, self.missing, self.observational = better, missing, observational
         self.name = name or table.name or "trial"
@@ -96,15 +96,6 @@ class Trial:
         self.family = _choose_family(family, self.participants, self.roles).name
 
     @property
-    def arms(self) -> tuple[Label, ...]:
-        """The arms' labels, control first."""
-        return self.participants.arms
-
-    @property
-    def control(self) -> Label | None:
-        return None if self.treatment is None else self.arms[0]
-
-    @property
     def data(self) -> pd.DataFrame:
         """The rows that were kept."""
         return self.participants.covariates
@@ -114,20 +105,6 @@ class Trial:
         sizes = np.bincount(rows.arm, rows.count)
         arms = ", ".join(f"{arm}: {size:,.0f}" for arm, size in zip(self.arms, sizes, strict=True))
         return f"Trial({self.name!r}, {self.family} outcome {self.outcome!r}, {arms})"
-
-
-def _find_roles(columns: Sequence[str], typed: Mapping[str, str | None]) -> dict[str, str]:
-    roles: dict[str, str] = {}
-    for role, name in typed.items():
-        if name is None and role != "outcome":
-            continue
-        column = find_column(columns, name, argument=role)
-        if other := next((key for key in roles if roles[key] == column), None):
-            raise BayesTransportError(
-                f"{other}= and {role}= both name the column {column!r}. Give each its own column."
-            )
-        roles[role] = column
-    return roles
 
 
 def _read_rows(
@@ -164,31 +141,13 @@ def _read_rows(
         np.arange(1, size + 1),
         arm,
         **values,
+        se=np.zeros(size),
+        record=np.full(size, -1),
         arms=labels["treatment"],
         studies=labels["study"],
         clusters=labels["cluster"],
     )
     return rows, blanks
-
-
-def control_first(arms: tuple[Label, ...], control: Label | None, column: str) -> tuple[Label, ...]:
-    """The arms' labels with the comparator in front."""
-    if not 2 <= len(arms) <= MAX_ARMS:
-        raise BayesTransportError(
-            f"treatment={column!r} has {len(arms):,} arm{'s' * (len(arms) != 1)} "
-            f"({listing(arms, 5)}). "
-            f"An effect needs 2 to {MAX_ARMS}: name the column that holds the arm, or give "
-            "treatment=None to transport a plain outcome."
-        )
-    if control is None:
-        if {label_key(arm) for arm in arms} != {label_key(0), label_key(1)}:
-            raise BayesTransportError(
-                f"control= is needed, because treatment={column!r} holds {listing(arms)}. "
-                "Name the comparator's label."
-            )
-        control = 0
-    first = find_label(control, arms, argument="control")
-    return (arms[first], *arms[:first], *arms[first + 1 :])
 
 
 def _check_amounts(values: Mapping[str, Floats], roles: Mapping[str, str]) -> None:
@@ -288,13 +247,8 @@ def _choose_family(name: str | None, rows: Participants, roles: Mapping[str, str
             f"family={family.name!r} and event={roles.get('event')!r} do not go together. "
             "A time to an event needs event=, and no other outcome takes it."
         )
-    if not (valid := family.valid(y)).all():
-        row = int(np.argmin(valid))
-        study = f" of study {rows.studies[rows.study[row]]!r}" if "study" in roles else ""
-        raise BayesTransportError(
-            f"outcome={outcome!r} is {y[row]:g} in row {rows.row[row]}{study}. "
-            f"With family={family.name!r} it must be {family.requirement}."
-        )
+    rule = f"{family.requirement} for family={family.name!r}"
+    refuse_rows(~family.valid(y), rows, f"outcome={outcome!r}", y, rule)
     return family
 
 

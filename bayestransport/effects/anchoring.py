@@ -25,6 +25,7 @@ class Anchor:
     """
 
     arm: int
+    quantity: Quantity
     observed: Floats
     carried: str | None
 
@@ -50,7 +51,10 @@ class Anchor:
                 )
             carried = scale.link.name
         scores = np.random.default_rng([seed, 3]).standard_normal(draws)
-        return cls(arm, at_scores(baseline.prior(bounds), scores), carried)
+        observed = at_scores(baseline.prior(bounds), scores)
+        if description.timeline is not None and baseline.events is not None:
+            observed = 1 - observed  # survival is the chance of no event
+        return cls(arm, quantity.observable, observed, carried)
 
     def move(self, means: Floats, amount: Floats) -> Floats:
         """Means moved along the carried link."""

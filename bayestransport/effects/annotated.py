@@ -25,7 +25,9 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
 
     def _shown(self) -> pd.DataFrame:
         shown = pd.DataFrame(self).astype(object)
-        together = [c for c in self.columns if c in ("mean", "sd", "lower", "upper", "shift")]
+        together = [
+            c for c in self.columns if c in ("mean", "median", "sd", "lower", "upper", "shift")
+        ]
         places = decimals(self["sd"].to_numpy()) if "sd" in together else None
         for column in self.select_dtypes("float"):
             if column == "share":

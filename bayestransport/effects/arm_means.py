@@ -16,6 +16,9 @@ _SCALES = {
     "odds_ratio": ("logit", True),
     "log_ratio": ("log", False),
     "log_odds_ratio": ("logit", False),
+    # Of two chances of survival: the ratio of their cumulative hazards.
+    "hazard_ratio": ("cloglog", True),
+    "log_hazard_ratio": ("cloglog", False),
 }
 _OTHER_NAMES = {
     "risk_difference": "difference",
@@ -50,7 +53,7 @@ class Scale:
         return float(self.is_ratio)
 
     def require_suits(self, bounds: tuple[float, float], label: str) -> None:
-        if self.link.name == "logit" and bounds != (0, 1):
+        if self.link.name in ("logit", "cloglog") and bounds != (0, 1):
             raise BayesTransportError(
                 f"scale={self.name!r} needs a probability, and the {label} is not one. "
                 "Use 'difference' or 'ratio'."
@@ -59,6 +62,8 @@ class Scale:
     def contrast(self, ops: Ops, treated: Tensor, control: Tensor) -> Tensor:
         if self.link.name == "identity":
             return treated - control
+        if self.link.name == "cloglog":
+            treated, control = ops.log(treated), ops.log(control)
         ratio = treated / control
         if self.link.name == "logit":
             ratio = ratio * (1 - control) / (1 - treated)

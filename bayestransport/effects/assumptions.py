@@ -107,7 +107,8 @@ class Baseline:
     Parameters
     ----------
     events, n
-        Events among `n` people, or over `n` units of exposure for a count.
+        Events among `n` people, or over `n` units of exposure for a count. With
+        `SurvivalAt(t)`, the events by t among `n` people who were all followed that long.
     mean, se
         Or a mean, risk or rate and its standard error. Without `se` it is known exactly.
     arm

@@ -107,6 +107,12 @@ def _between_studies(posterior: Posterior, kind: str) -> Tensor:
             posterior.coefficients[..., predictor.spans["allocation"]] @ predictor.allocation.T
         )
         variance = variance + (explained**2).mean(axis=-1, keepdims=True)
+    if kind == "study_intercept" and (timeline := posterior.description.timeline) is not None:
+        # A new study's hazard has a shape of its own too, counted here as a change of level.
+        for block in predictor.of_kind("study_hazard_shape"):
+            variance = (
+                variance + posterior.block_sd(block) ** 2 * (timeline.basis**2).sum(axis=1).mean()
+            )
     return variance**0.5
 
 
@@ -153,9 +159,8 @@ def components(
     found = [stated_component(statement, description) for statement in stated or ()]
     every_arm = np.ones((arms, 1))
     if "study_effect" in kinds:
-        effect = Component(
-            "effect of a new study", ESTIMATED, "effect", "link", 0.0, exchangeable_coding(arms)
-        )
+        coding = next(description.predictor.of_kind("study_effect")).coding
+        effect = Component("effect of a new study", ESTIMATED, "effect", "link", 0.0, coding)
         found.append(replace(effect, between="study_effect", sites=sites))
     elif stated is None and arms > 1:
         added, factor = (

@@ -2,7 +2,7 @@
 support."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from bayestransport.arrays import NUMPY, Floats, Integers
 from bayestransport.data.expressions import columns_in, condition
 from bayestransport.data.labels import find_label
+from bayestransport.data.reference import Reference
 from bayestransport.effects.delta import UNSUPPORTED
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Request
@@ -57,6 +58,8 @@ class Placement:
         The columns taken from the target.
     open_path
         Why the diagram does not license the analysis, where the user has let it go on.
+    within
+        The whole target, where this is one profile in it.
     """
 
     population: Population
@@ -69,6 +72,7 @@ class Placement:
     given: tuple[str, ...]
     open_path: str
     warnings: tuple[str, ...]
+    within: "Placement | None" = None
 
     @property
     def supported(self) -> np.ndarray:
@@ -88,7 +92,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     )
     filling: dict[str, Any] = {"given": given if is_filled else (), "columns": columns}
     rule = learn_support(
-        description.reference, *sample_rows(target, donors, **filling), columns=columns
+        _by_class(description), *sample_rows(target, donors, **filling), columns=columns
     )
 
     def segment(frame: pd.DataFrame) -> Integers:
@@ -177,6 +181,25 @@ def _licence(
             "give baseline= or your own unmeasured=."
         )
     return licence.given, licence.refusal
+
+
+def _by_class(description: Description) -> Reference:
+    """The trial's patterns, with arms that share modifiers taken as one: each covers for the
+    others."""
+    reference = description.reference
+    groups = description.arguments["same_modifiers"]
+    if not groups:
+        return reference
+    groups = [
+        *groups,
+        *([arm] for arm in reference.arms if not any(arm in group for group in groups)),
+    ]
+    members = np.array([[arm in group for group in groups] for arm in reference.arms], dtype=float)
+    return replace(
+        reference,
+        counts=reference.counts @ members,
+        arms=tuple(" or ".join(map(str, g)) for g in groups),
+    )
 
 
 def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:

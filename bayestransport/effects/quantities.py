@@ -1,14 +1,19 @@
 """What is averaged over a population. The default is the outcome's mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from bayestransport.arrays import Ops, Tensor
+import pandas as pd
+
+from bayestransport.arrays import Floats, Ops, Tensor
 from bayestransport.errors import BayesTransportError
+from bayestransport.inference.fitting import Fit
 from bayestransport.model.description import Description
 from bayestransport.model.predictor import Block
 from bayestransport.stored import stored
+
+type Corrector = Callable[[list[Floats], slice, Floats | None], list[Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,14 @@ class Quantity(ABC):
         """What a `Baseline` observes when this is transported."""
         return self
 
+    def fitted(self, fit: Fit, seed: int) -> "Quantity":
+        """This quantity with whatever it must learn from the fit's own rows."""
+        return self
+
+    def corrector(self, points: pd.DataFrame) -> Corrector | None:
+        """What turns the arms' values at these points, for some draws, into final ones."""
+        return None
+
 
 @stored("mean")
 @dataclass(frozen=True)
@@ -70,7 +83,10 @@ class Mean(Quantity):
     """The outcome's mean: a risk for a 0/1 outcome, and a rate for a count with exposure."""
 
     def label(self, description: Description) -> str:
-        if description.exposure is not None:
+        if description.exposure is not None or description.only_scale in (
+            "rate_ratio",
+            "hazard_ratio",
+        ):
             return f"rate of {description.outcome}"
         is_risk = description.family_name == "binomial"
         return f"risk of {description.outcome}" if is_risk else f"mean {description.outcome}"

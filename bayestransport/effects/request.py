@@ -99,7 +99,11 @@ class Request:
     @property
     def speaks_for_the_gap(self) -> bool:
         """Whether the user has said something of what the diagram leaves open."""
-        return bool(self.stated) or self.baseline is not None or self.has_pilot
+        return bool(self.stated) or self.observes_baseline
+
+    @property
+    def observes_baseline(self) -> bool:
+        return self.baseline is not None or self.has_pilot
 
     def arguments(self) -> dict[str, Any]:
         names = ("unmeasured", "unsupported", "baseline", "pilot", "quantity", "sites", "seed")

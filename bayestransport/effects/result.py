@@ -11,6 +11,7 @@ from bayestransport.arrays import NUMPY, Floats
 from bayestransport.data.labels import find_label
 from bayestransport.data.reference import Label
 from bayestransport.effects import tables
+from bayestransport.effects.annotated import annotated
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.placement import Placement
 from bayestransport.effects.request import Request
@@ -46,6 +47,8 @@ class Result:
         A pilot's outcomes beside what was predicted for it.
     target
         None once loaded from a file.
+    chances
+        For one person and a 0/1 outcome: bounds on their own chance of benefit and of harm.
     """
 
     fit: Fit
@@ -56,6 +59,7 @@ class Result:
     cautions: tuple[str, ...]
     pilot_check: pd.DataFrame | None = None
     target: Target | None = field(default=None, metadata={"stored": False})
+    chances: pd.DataFrame | None = None
 
     @property
     def description(self) -> Description:
@@ -75,6 +79,17 @@ class Result:
     def label(self) -> str:
         """What is averaged, such as "risk of stroke"."""
         return self.request.quantity.label(self.description)
+
+    @property
+    def knows_means(self) -> bool:
+        """False for published effects with no baseline: they give a contrast, but no arm's own
+        mean."""
+        return self.description.only_scale is None or self.request.observes_baseline
+
+    @property
+    def natural_scale(self) -> str:
+        """The scale to report when none is named."""
+        return "difference" if self.knows_means else str(self.description.only_scale)
 
     @property
     def support(self) -> Support:
@@ -114,6 +129,12 @@ class Result:
         self, *, population: str = "target", uncertainty: str = "total"
     ) -> "xr.DataArray":
         """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`."""
+        if self.description.only_scale and (population == "trial" or not self.knows_means):
+            raise BayesTransportError(
+                "Published effects say nothing of the arms' own means. "
+                "Give transport the target's baseline=, "
+                "or use PublishedArms."
+            )
         values = self.arm_means(population, uncertainty)
         return self._labelled(
             values, self.description.arms, "mean_outcome", population, uncertainty
@@ -147,7 +168,9 @@ class Result:
     ) -> Floats:
         """Effects from any means whose last axis is arms, with one entry there per arm compared."""
         treated, control = self.compared(arm, versus)
-        chosen = Scale.named(scale)
+        chosen = self._scale(scale)
+        if not self.knows_means:
+            self.require_published_scale(scale)
         chosen.require_suits(self.request.quantity.bounds(self.description), self.label)
         if chosen.link.name != "identity" and np.nanmin(means[..., [*treated, control]]) <= 0:
             raise BayesTransportError(
@@ -155,6 +178,30 @@ class Result:
                 "Use 'difference'."
             )
         return np.asarray(chosen.contrast(NUMPY, means[..., treated], means[..., [control]]))
+
+    def _scale(self, name: str) -> Scale:
+        scale = Scale.named(name)
+        if scale.link.name != "cloglog" or self.description.timeline is not None:
+            return scale
+        if self.description.family_name != "poisson":
+            raise BayesTransportError(
+                f"scale={name!r} needs a time to an event or a rate. Use 'ratio'."
+            )
+        return Scale.named(scale.name.replace("hazard", "rate"))
+
+    def is_published_scale(self, scale: str) -> bool:
+        """Whether a contrast on this scale follows from the evidence without any baseline."""
+        return (
+            self.description.only_scale is None or self._scale(scale).link is self.description.link
+        )
+
+    def require_published_scale(self, scale: str) -> None:
+        if not self.is_published_scale(scale):
+            raise BayesTransportError(
+                f"The evidence is effects on scale={self.description.only_scale!r}, and "
+                f"scale={scale!r} also depends "
+                "on the baseline. Ask for that scale, or for the target give transport a baseline=."
+            )
 
     def effect(
         self,
@@ -170,7 +217,8 @@ class Result:
         Parameters
         ----------
         scale
-            "difference", "ratio", "odds_ratio", "log_ratio" or "log_odds_ratio".
+            "difference", "ratio", "odds_ratio", or for `SurvivalAt` "hazard_ratio"; or a ratio's
+            name after "log_".
         population
             "target"; "supported", the part of it that the trial covers; or "trial", the
             participants' own mix (in the average study, if there are several), which has no delta.
@@ -180,6 +228,8 @@ class Result:
             The arms to compare; `versus` is by default the control. With three or more arms and no
             `arm`, the draws have an `arm` dimension too.
         """
+        if population == "trial":
+            self.require_published_scale(scale)
         values = self.contrast(self.arm_means(population, uncertainty), scale, arm, versus)
         arms = [self.description.arms[position] for position in self.compared(arm, versus)[0]]
         labelled = self._labelled(values, arms, Scale.named(scale).name, population, uncertainty)
@@ -207,7 +257,7 @@ class Result:
 
     def summary(
         self,
-        scale: str = "difference",
+        scale: str | None = None,
         *,
         arm: Label | None = None,
         versus: Label | None = None,
@@ -215,13 +265,13 @@ class Result:
     ) -> pd.DataFrame:
         """The trial's effect, the target's with both intervals, and what each part of delta adds.
 
-        The index is (`contrast`, `estimate`), and the columns are `mean`, `sd`, `lower`, `upper`,
-        `share` (of the target that the row is about) and `basis`.
+        The index is (`contrast`, `estimate`), and the columns are `mean`, `median`, `sd`, `lower`,
+        `upper`, `share` (of the target that the row is about) and `basis`.
         """
-        return tables.summary(self, scale, arm, versus, probability)
+        return tables.summary(self, scale or self.natural_scale, arm, versus, probability)
 
     def uncertainty(
-        self, scale: str = "difference", *, arm: Label | None = None, versus: Label | None = None
+        self, scale: str | None = None, *, arm: Label | None = None, versus: Label | None = None
     ) -> pd.DataFrame:
         """Where the variance comes from: trial data, target mix and each part of delta.
 
@@ -229,7 +279,7 @@ class Result:
         source adds. The `remainder` is what their covariances add, and can be negative. A ratio is
         taken in logs.
         """
-        return tables.uncertainty(self, scale, arm, versus)
+        return tables.uncertainty(self, scale or self.natural_scale, arm, versus)
 
     @cached_property
     def idata(self) -> "xr.DataTree":
@@ -246,7 +296,12 @@ class Result:
         write(self, result_tree(self, with_people=False), path)
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return "\n\n".join(map(repr, self._tables()))
 
     def _repr_html_(self) -> str:
-        return str(self.summary()._repr_html_())
+        return "".join(table._repr_html_() for table in self._tables())
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.summary()] + (
+            [] if self.chances is None else [annotated(self.chances, **self.chances.attrs)]
+        )

@@ -19,12 +19,17 @@ def result_tree(result: "Result", *, with_people: bool) -> xr.DataTree:
     # A pilot moves the draws away from the trial's posterior, for which the per-person groups are.
     model = result.fit.model if with_people and not result.request.has_pilot else None
     tree = fit_tree(result.description, draws, model, result.fit.seed)
-    added = {}
+    added, scale = {}, result.natural_scale
     for key, name in _KEYS.items():
         means = draws.by_chain(result.means[key])
-        added[name.format("mean")] = ((*SAMPLE_DIMS, "arm"), means)
-        if len(result.description.arms) > 1:
-            added[name.format("effect")] = ((*SAMPLE_DIMS, "contrast"), result.contrast(means))
+        has_means = result.description.only_scale is None or (result.knows_means and key != "trial")
+        if has_means:
+            added[name.format("mean")] = ((*SAMPLE_DIMS, "arm"), means)
+        if len(result.description.arms) > 1 and (has_means or result.is_published_scale(scale)):
+            added[name.format("effect")] = (
+                (*SAMPLE_DIMS, "contrast"),
+                result.contrast(means, scale),
+            )
     posterior = tree["posterior"].to_dataset().assign(added)
     if scenario.shifts:
         values = [
@@ -40,5 +45,7 @@ def result_tree(result: "Result", *, with_people: bool) -> xr.DataTree:
             .assign_coords(component=names)
             .transpose(*SAMPLE_DIMS, "arm", ...)
         )
-    tree["posterior"] = posterior.assign_attrs(population=result.name, quantity=result.label)
+    tree["posterior"] = posterior.assign_attrs(
+        population=result.name, quantity=result.label, scale=scale
+    )
     return tree

@@ -40,6 +40,7 @@ class Standardized:
     means: Floats
     at_mean_shares: Floats
     shares: Floats
+    amounts: Floats  # that matched a baseline, at drawn and at mean shares
 
 
 @stored("scenario")
@@ -53,6 +54,10 @@ class Scenario:
         For each `where` of a component, 1 at the points that it covers.
     study
         The study whose own intercept and effect apply; otherwise the average study's do.
+    weights
+        The shares by draw, where a pilot has updated them; otherwise they are drawn when needed.
+    within
+        The whole target, on which the baseline is matched, where this is one profile in it.
     """
 
     description: Description
@@ -64,6 +69,8 @@ class Scenario:
     regions: dict[str, Floats] = field(default_factory=dict)
     anchor: Anchor | None = None
     study: int | None = None
+    weights: Floats | None = None
+    within: "Scenario | None" = None
 
     def with_components(self, components: Sequence[Component]) -> "Scenario":
         """This scenario with more components, freshly drawn."""
@@ -95,78 +102,94 @@ class Scenario:
         Every variant and every call sees the same draws of the shares, so differences are paired.
         """
         variants = [self.shifts] if variants is None else variants
-        points = len(self.population.points)
-        members = np.ones((points, 1)) if groups is None else np.asarray(groups, dtype=float).T
-        mean_shares = self.population.shares.mean
-        fixed = members * mean_shares[:, None]
-        linear = Linear(
-            self.description.predictor,
-            self.population.points,
-            self.study,
-            len(self.draws),
-            self.seed,
-        )
+        points = self.population.points
+        members = np.ones((len(points), 1)) if groups is None else np.asarray(groups, dtype=float).T
+        fixed = members * self.population.shares.mean[:, None]
+        linear = Linear(self.description.predictor, points, self.study, len(self.draws), self.seed)
+        correct, matched = self.quantity.corrector(points), self._matched_within(variants)
 
-        def work(rows: slice) -> tuple[Floats, Floats, Floats]:
-            posterior = self.posterior(rows)
-            weights = self.population.shares.draw(
-                np.random.default_rng([self.seed, 4, rows.start]), rows.stop - rows.start
-            )
+        def work(rows: slice) -> Standardized:
+            posterior, weights = self.posterior(rows), self._weights(rows)
             etas, shares = linear.predict(posterior, rows), weights @ members
-            # A small group can be absent from a survey's replicate; its own mix then stands in.
-            present = shares[..., None] > 0
-            drawn, at_mean = [], []
-            for variant in variants:
+            means = np.empty((2, len(variants), *shares.shape, len(etas)))
+            amounts = (
+                np.zeros((2, len(variants), len(shares), 1))
+                if matched is None
+                else matched[:, :, rows]
+            )
+            for position, variant in enumerate(variants):
                 shifts = [replace(shift, values=shift.values[rows]) for shift in variant]
-                means = self._point_means(posterior, etas, shifts, weights, rows)
-                drawn.append(np.stack([(arm * weights) @ members for arm in means], axis=-1))
-                if self.anchor is not None:
-                    means = self._point_means(posterior, etas, shifts, mean_shares, rows)
-                at_mean.append(np.stack([arm @ fixed for arm in means], axis=-1))
+                at = _Points(posterior, shifted(etas, shifts), shifts, self.anchor)
+                stated = next((s.mask for s in shifts if s.component.scale == "replace"), None)
+                for side, mix in enumerate((weights, self.population.shares.mean)):
+                    if self.anchor is not None and matched is None:
+                        amounts[side, position] = at.match(mix, rows)
+                    if self.anchor is not None or not side:
+                        values = [
+                            at.means(a, self.quantity, amounts[side, position])
+                            for a in range(len(etas))
+                        ]
+                        values = values if correct is None else correct(values, rows, stated)
+                    for arm, own in enumerate(values):
+                        means[side, position, ..., arm] = (
+                            own @ fixed if side else (own * mix) @ members
+                        )
             with np.errstate(invalid="ignore", divide="ignore"):
-                averaged = np.array(at_mean) / fixed.sum(axis=0)[:, None]
-                return (
-                    np.where(present, np.array(drawn) / shares[..., None], averaged),
-                    averaged,
-                    shares,
-                )
+                drawn, at_mean = means[0] / shares[..., None], means[1] / fixed.sum(axis=0)[:, None]
+            # A small group can be absent from a survey's replicate; its own mix then stands in.
+            return Standardized(
+                np.where(shares[..., None] > 0, drawn, at_mean), at_mean, shares, amounts
+            )
 
-        means, at_mean, shares = zip(
-            *in_threads(work, list(slices(len(self.draws), max(8, CHUNK // points)))), strict=True
-        )
+        parts = in_threads(work, list(slices(len(self.draws), max(8, CHUNK // len(points)))))
+        axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
         return Standardized(
-            np.concatenate(means, axis=1), np.concatenate(at_mean, axis=1), np.concatenate(shares)
+            *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
         )
 
-    def _point_means(
-        self,
-        posterior: Posterior,
-        etas: list[Floats],
-        shifts: Sequence[Shift],
-        weights: Floats,
-        rows: slice,
-    ) -> list[Floats]:
-        etas, anchor = shifted(etas, shifts), self.anchor
+    def _weights(self, rows: slice) -> Floats:
+        if self.weights is not None:
+            return self.weights[rows]
+        rng = np.random.default_rng([self.seed, 4, rows.start])
+        return self.population.shares.draw(rng, rows.stop - rows.start)
 
-        def means(arm: int, quantity: Quantity, amount: Any = None) -> Any:
-            on_link = amount is not None and anchor is not None and anchor.carried is None
-            values = point_means(
-                posterior, quantity, etas[arm] + amount if on_link else etas[arm], arm, shifts
-            )
-            return (
-                values
-                if amount is None or anchor is None or on_link
-                else anchor.move(values, amount)
-            )
+    def _matched_within(self, variants: Sequence[Sequence[Shift]]) -> Floats | None:
+        if self.anchor is None or (whole := self.within) is None:
+            return None
+        moved = [
+            [replace(s, mask=whole.regions.get(s.component.where or "")) for s in v]
+            for v in variants
+        ]
+        return whole.standardize(moved).amounts
+
+
+@dataclass(frozen=True, eq=False)
+class _Points:
+    """Some draws' linear predictors, with delta, before any baseline is matched."""
+
+    posterior: Posterior
+    etas: list[Floats]
+    shifts: Sequence[Shift]
+    anchor: Anchor | None
+
+    def means(self, arm: int, quantity: Quantity, amount: Floats) -> Any:
+        if self.anchor is not None and self.anchor.carried is None:
+            return point_means(self.posterior, quantity, self.etas[arm] + amount, arm, self.shifts)
+        values = point_means(self.posterior, quantity, self.etas[arm], arm, self.shifts)
+        return values if self.anchor is None else self.anchor.move(values, amount)
+
+    def match(self, shares: Floats, rows: slice) -> Floats:
+        """The amount by which every arm must move for one to meet the observed baseline."""
+        anchor = self.anchor
+        assert anchor is not None
 
         def gap(amount: Floats) -> Floats:
-            assert anchor is not None
-            mean = (means(anchor.arm, self.quantity.observable, amount) * weights).sum(axis=1)
+            mean = (self.means(anchor.arm, anchor.quantity, amount) * shares).sum(axis=1)
             return np.asarray(mean - anchor.observed[rows])[:, None]
 
-        step = self.description.yardstick.width("delta_baseline")
-        amount = None if anchor is None else solve(gap, len(etas[0]), step)
-        return [means(arm, self.quantity, amount) for arm in range(len(etas))]
+        return solve(
+            gap, len(self.etas[0]), self.posterior.description.yardstick.width("delta_baseline")
+        )
 
 
 class Linear:

@@ -72,6 +72,7 @@ def summary(
                 "with delta" if own else "no delta",
             ),
         ]
+        lines = lines[not result.is_published_scale(scale) :]
         if 0 < covered < 1 and not result.is_restricted:
             basis = "those whom the trial covers"
             lines += [
@@ -94,10 +95,14 @@ def summary(
                 )
             )
         for name, values, reach, basis in lines:
-            rows[contrast, name] = summarize_draws(values, probability) | {
-                "share": reach,
-                "basis": basis,
-            }
+            rows[contrast, name] = (
+                {"mean": 0.0, "median": float(np.median(values))}
+                | summarize_draws(values, probability)
+                | {
+                    "share": reach,
+                    "basis": basis,
+                }
+            )
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
     heading = (
         f"{what_is_estimated(result, scale)}: "
@@ -120,6 +125,10 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
         notes.append(
             f"Both intervals match the target's observed baseline ({baseline}) and share the "
             f"trial's {carried}."
+        )
+    if result.description.only_scale and "n" not in result.description.roles:
+        notes.append(
+            "With no n=, the trial's own mix and size are inferred from the standard errors."
         )
     if result.request.has_pilot:
         notes.append("Both intervals are updated by a pilot in the target: see result.pilot_check.")
@@ -172,6 +181,9 @@ def uncertainty(
         table.insert(1, "share", table["variance"] / total.var(ddof=1))
         parts.append((contrast, table))
     table = pd.concat(dict(parts), names=["contrast", "source"])
-    return annotated(
-        table, f"Sources of uncertainty. {what_is_estimated(result, scale)} in {result.name}"
+    note = (
+        "A pilot pins down the sum of the trial's effect and delta, not its parts, so the "
+        "remainder is negative."
     )
+    heading = f"Sources of uncertainty. {what_is_estimated(result, scale)} in {result.name}"
+    return annotated(table, heading, [note] * result.request.has_pilot)

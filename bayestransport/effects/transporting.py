@@ -1,5 +1,6 @@
 """`transport`: from a fit and a target to a result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from bayestransport.arrays import Floats
 from bayestransport.effects.anchoring import Anchor
 from bayestransport.effects.assumptions import Baseline
 from bayestransport.effects.delta import (
+    UNSUPPORTED,
     Component,
     components,
     stated_component,
@@ -133,9 +135,15 @@ def conclude(
     request: Request,
     placement: Placement | None = None,
     split: Split | None = None,
+    scenarios: dict[str, Scenario] | None = None,
 ) -> Result:
+    """The result of a checked request.
+
+    A `placement`, and a whole target's `scenarios`, can be reused.
+    """
     description = fit.description
     cautions = list(request.quantity.check(description))
+    request = replace(request, quantity=request.quantity.fitted(fit, request.seed))
     if placement is None:
         assert target is not None
         placement = place(fit, target, request, split)
@@ -143,42 +151,74 @@ def conclude(
     if placement.open_path:
         cautions.append(
             "The diagram does not license this transport. "
-            f"{placement.open_path} The analysis goes on "
-            "by assuming that the effect on the link scale is shared, but for the stated "
-            "unmeasured difference."
+            f"{placement.open_path} The analysis goes on by "
+            "assuming that the effect on the link scale is shared, but for any stated unmeasured "
+            "difference."
         )
-    total = Scenario(
-        description,
-        fit.draws,
-        placement.population,
-        request.quantity,
-        request.seed,
-        regions=placement.regions,
-        study=placement.study,
-    ).with_components(delta_components(description, placement, request))
-    if request.baseline is not None:
-        total = replace(
-            total,
-            anchor=Anchor.of(
-                request.baseline, description, request.quantity, len(fit.draws), request.seed
-            ),
+    if (
+        description.only_scale
+        and description.link.name != "identity"
+        and description.reference.modifiers
+    ):
+        cautions.append(
+            "Published ratios do not say how the baseline differs between subgroups, so it is "
+            "taken to be the "
+            "same in all of them. If it is not, give each subgroup's arms to PublishedArms."
         )
-    statistical = replace(
-        total, delta=tuple(drawn for drawn in total.delta if drawn.component.statistical)
-    )
     check = None
-    if request.pilot is not None:
-        from bayestransport.effects.pilot import update
-
-        total, statistical, check, raised = update(total, statistical, request.pilot)
+    if scenarios is None:
+        scenarios, check, raised = _scenarios(fit, placement.within or placement, request)
         cautions += raised
-    means = _all_means(total, statistical, placement, request)
+    if placement.within is not None:
+        scenarios = {
+            name: _narrowed(whole, name, placement, request) for name, whole in scenarios.items()
+        }
+    means = _all_means(scenarios["total"], scenarios["statistical"], placement, request)
     trial = Scenario(description, fit.draws, placement.trial, request.quantity, request.seed)
     means["trial"] = trial.standardize().means[0, :, 0]
-    scenarios = {"total": total, "statistical": statistical}
     return Result(
         fit, request, placement, scenarios, means, tuple(map(warn, cautions)), check, target
     )
+
+
+def _scenarios(
+    fit: Fit, placement: Placement, request: Request
+) -> tuple[dict[str, Scenario], Any, Sequence[str]]:
+    """The scenario behind each interval, and a pilot's check and warnings."""
+    description, quantity, seed = fit.description, request.quantity, request.seed
+    total = Scenario(description, fit.draws, placement.population, quantity, seed)
+    total = replace(total, regions=placement.regions, study=placement.study)
+    total = total.with_components(delta_components(description, placement, request))
+    if request.baseline is not None:
+        total = replace(
+            total, anchor=Anchor.of(request.baseline, description, quantity, len(fit.draws), seed)
+        )
+    statistical = replace(total, delta=tuple(d for d in total.delta if d.component.statistical))
+    if request.pilot is None:
+        return {"total": total, "statistical": statistical}, None, ()
+    from bayestransport.effects.pilot import update
+
+    total, statistical, check, raised = update(total, statistical, request.pilot)
+    return {"total": total, "statistical": statistical}, check, raised
+
+
+def _narrowed(whole: Scenario, interval: str, placement: Placement, request: Request) -> Scenario:
+    """A whole target's scenario for one profile in it, which may be unsupported where the whole is
+    not."""
+    have = {drawn.component.name for drawn in whole.delta}
+    wanted = delta_components(whole.description, placement, request)
+    more = [
+        c
+        for c in wanted
+        if c.where == UNSUPPORTED and c.name not in have and (c.statistical or interval == "total")
+    ]
+    return replace(
+        whole,
+        population=placement.population,
+        regions=placement.regions,
+        weights=None,
+        within=whole,
+    ).with_components(more)
 
 
 def delta_components(
@@ -188,7 +228,7 @@ def delta_components(
     if placement.study is not None:  # a study differs from itself only as the user says
         found = [stated_component(statement, description) for statement in request.stated]
     elif request.unmeasured is not None:
-        known = request.baseline is not None or request.has_pilot
+        known = request.observes_baseline or description.only_scale is not None
         found = components(
             description, request.stated or None, sites=request.sites, baseline_is_known=known
         )
@@ -266,7 +306,8 @@ def _all_means(
         plain = statistical.standardize(None, groups).means[0]
     means |= {"statistical": plain[:, 0], "supported statistical": plain[:, 1]}
     means["supported total"] = done.means[position["total"], :, 1]
-    _require_possible(means, total, request)
+    if total.description.only_scale is None or request.observes_baseline:
+        _require_possible(means, total, request)
     return means
 
 

@@ -135,6 +135,9 @@ class Approximation:
         )
         return np.repeat(sds, [block.size for block in self.predictor.blocks], axis=1)
 
+    def sd_at(self, settings: Floats) -> Floats:
+        return self.prior_sd(self.unknowns.constrain(settings)[0], len(settings))
+
     def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
         columns = [values["sigma"][:, rows.arm[0]] ** -2.0 for rows in self.by_arm]
         return np.column_stack(columns + [np.ones(settings)] * bool(self.others))
@@ -202,11 +205,23 @@ class Approximation:
     def mean(self, noise: Floats | None = None) -> Floats:
         """The coefficients at the mode of the unknowns: their mean, or a draw per column of
         `noise`."""
-        return (
-            self._solve(self.setting[None], None if noise is None else noise[None])
-            .coefficients[0]
-            .T
+        solution = self._solve(self.setting[None], None if noise is None else noise[None])
+        return np.asarray(solution.coefficients[0].T)
+
+    def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
+        """The approximate log density of each draw given its setting, up to a term
+        in the setting."""
+        values, _ = self.unknowns.constrain(settings)
+        steps, weights = coefficients - self.centre, self._weights(values, len(settings))
+        total = (
+            -(((coefficients - self.prior_mean) / self.prior_sd(values, len(settings))) ** 2).sum(
+                axis=1
+            )
+            / 2
         )
+        for weight, piece in zip(weights.T, self.pieces, strict=True):
+            total += weight * piece.at(steps)
+        return np.asarray(total)
 
     def covariance_times(self, vectors: Floats) -> Floats:
         """Rows multiplied by the coefficients' covariance at the mode of the unknowns."""
@@ -242,7 +257,7 @@ class Approximation:
         """Newton's method on the coefficients, halving a step that overshoots."""
         if not self.inexact:
             return self.expand(self.mean())
-        sd = self.prior_sd(self.unknowns.constrain(self.setting[None])[0], 1)[0]
+        sd = self.sd_at(self.setting[None])[0]
         given = {name: value[0] for name, value in self._given(self.plugged_setting[None]).items()}
 
         def height(point: Floats) -> float:

@@ -15,7 +15,7 @@ from xarray.core import indexing
 from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.draws import Draws
-from bayestransport.inference.pointwise import Pointwise
+from bayestransport.inference.pointwise import Pointwise, SurvivalPointwise
 from bayestransport.inference.variables import name_coefficients
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
@@ -75,7 +75,9 @@ def fit_tree(description: Description, draws: Draws, model: Model | None, seed: 
         }
         groups["sample_stats"] = xr.Dataset(statistics, coords=sample_coords(draws))
     if model is not None:
-        groups |= _personal_groups(Pointwise(model), draws, seed)
+        groups |= _personal_groups(
+            (Pointwise if description.timeline is None else SurvivalPointwise)(model), draws, seed
+        )
     return xr.DataTree.from_dict(groups)
 
 

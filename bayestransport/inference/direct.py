@@ -11,6 +11,7 @@ from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.draws import Draws
 from bayestransport.inference.proposal import Proposal
 from bayestransport.inference.reweighting import Weights
+from bayestransport.inference.skewness import Stretch
 from bayestransport.model.model import Model
 
 MAX_SCALES = 16
@@ -18,8 +19,8 @@ MAX_SCALES = 16
 LEAST_EVENTS = 10
 # The weights' effective size must reach this share of the draws asked for.
 _LEAST_EFFICIENCY = 0.25
-# At this many SDs, the posterior may exceed the approximation by at most this many log units.
-_TAIL, _TAIL_EXCESS = 3.5, 2.0
+# A tail that was not stretched may exceed the approximation by at most this many log units.
+_TAIL_EXCESS = 1.5
 # Operations on factorizations, above which several draws share one setting of the scales.
 _BUDGET = 6e10
 _MOST_NUMBERS = 50_000_000
@@ -50,11 +51,11 @@ def sample(
     """Draw from the posterior, or raise `Unsuitable` where a check fails."""
     wanted = draws * chains
     count = max(wanted, 1000)
-    if approximation.inexact:
-        count *= _recentre(approximation, count, rng)
-    settings, log_weights, coefficients = _propose(approximation, count, rng)
-    if approximation.inexact:
-        log_weights += _exact_over_quadratic(approximation, coefficients)
+    stretch, times = _recentre(approximation, count, rng) if approximation.inexact else (None, 1)
+    settings, log_weights, coefficients = _propose(approximation, count * times, rng)
+    if stretch is not None:
+        coefficients, corrections = stretch.weigh(coefficients, settings)
+        log_weights += corrections
     weights = Weights.from_logs(log_weights)
     if not weights.is_reliable(_LEAST_EFFICIENCY * max(wanted, 1000)):
         raise Unsuitable(
@@ -90,52 +91,25 @@ def _propose(
     )
 
 
-def _exact_over_quadratic(approximation: Approximation, coefficients: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        logs = sum(part.evaluate(coefficients, {}) for part in approximation.inexact)
-    steps = coefficients - approximation.centre
-    for quadratic in approximation.approximated:
-        logs = (
-            logs
-            - steps @ quadratic.gradient
-            + np.einsum("ij,ji->i", steps, quadratic.information @ steps.T) / 2
-        )
-    return np.asarray(logs)
+def _recentre(
+    approximation: Approximation, count: int, rng: np.random.Generator
+) -> tuple[Stretch, int]:
+    """Fit the quadratic over the posterior's whole width, not just at its mode, and mend its tails.
 
-
-def _recentre(approximation: Approximation, count: int, rng: np.random.Generator) -> int:
-    """Fit the quadratic over the posterior's whole width, not just at its mode, and check it.
-
-    Returns how many times `count` proposals that quadratic will need.
+    Also returns how many times `count` proposals that will need.
     """
     size = approximation.arrow.size
     noise = rng.standard_normal((size, 32))
     for _ in range(3):
         approximation.expand(approximation.mean(np.hstack([noise, -noise])))
     pilot = approximation.mean(rng.standard_normal((size, 256)))
-    logs = _exact_over_quadratic(approximation, pilot)
-    _require_light_tails(approximation, pilot)
+    stretch, excess = Stretch.search(approximation, pilot)
+    if excess > _TAIL_EXCESS:
+        raise Unsuitable("many of its groups are sparse, which gives the posterior long tails")
+    _, logs = stretch.weigh(pilot, np.tile(approximation.setting, (len(pilot), 1)))
     efficiency = Weights.from_logs(logs).ess / len(logs)
     if efficiency < 0.03:
         raise Unsuitable("its likelihood is far from quadratic")
-    return int(
+    return stretch, int(
         np.clip(np.ceil(0.7 / efficiency), 1, max(1, min(6, _MOST_NUMBERS // (count * size))))
     )
-
-
-def _require_light_tails(approximation: Approximation, pilot: Floats) -> None:
-    """Look along the least determined predictions for a tail that the proposals would never reach.
-
-    Weights cannot reveal one: with no draw in it, they look even.
-    """
-    mean, size = approximation.mean()[0], approximation.arrow.size
-    for part in approximation.inexact:
-        design = part.watched()
-        design = design.take(slice(None, None, max(1, len(design.dense) // 20_000)))
-        loosest = np.argsort(design.predict(pilot[:64] - mean).std(axis=0))[-48:]
-        rows = np.array([design.take([row]).transposed_times(np.ones(1), size) for row in loosest])
-        steps = approximation.covariance_times(rows)
-        steps *= _TAIL / np.sqrt(np.maximum((steps * rows).sum(axis=1, keepdims=True), 1e-300))
-        excess = _exact_over_quadratic(approximation, np.vstack([mean, mean + steps, mean - steps]))
-        if np.nanmax(excess[1:] - excess[0]) > _TAIL_EXCESS:
-            raise Unsuitable("some of its groups are sparse, which gives the posterior a long tail")

@@ -69,8 +69,7 @@ def plan_stages(approximation: Approximation) -> tuple[list[Stage], Integers]:
     )
 
     unit = predictor.per_coefficient([block.sd for block in predictor.blocks])[order]
-    values, _ = approximation.unknowns.constrain(approximation.setting[None])
-    precision = (unit / approximation.prior_sd(values, 1)[0, order]) ** 2
+    precision = (unit / approximation.sd_at(approximation.setting[None])[0, order]) ** 2
     mode = (approximation.centre - approximation.prior_mean)[order] / unit
     rescale = sparse.diags_array(unit)
     information = (

@@ -8,6 +8,7 @@ from bayestransport.arrays import NUMPY, Floats
 from bayestransport.inference.draws import Draws
 from bayestransport.model.likelihood import Rows, individual_rows
 from bayestransport.model.model import Model
+from bayestransport.model.survival import SurvivalRows, survival_rows
 
 # Past this, a table of counts is not spread out into people.
 _MOST_PEOPLE = 10_000_000
@@ -49,3 +50,33 @@ class Pointwise:
         rows, given = self.rows, self.rows.by_row(draws.nuisances(self.model.description))
         mean = rows.link.inverse(NUMPY, rows.eta(draws.coefficients))
         return np.asarray(rows.family.scipy(stats, mean, given).rvs(mean.shape, random_state=rng))
+
+
+class SurvivalPointwise(Pointwise):
+    """The same for censored times. Predicted times are not censored."""
+
+    @cached_property
+    def times(self) -> SurvivalRows:
+        d, people = self.model.description, self.model.participants
+        assert d.timeline is not None
+        return survival_rows(people, np.arange(len(people)), d.predictor, d.timeline).take(self.row)
+
+    def observed(self) -> dict[str, Floats]:
+        return super().observed() | {
+            "constant_data": self.model.participants.event[self.row].astype(int)
+        }
+
+    def log_likelihood(self, draws: Draws) -> Floats:
+        return np.asarray(self.times.each(NUMPY, draws.coefficients))
+
+    def predict(self, draws: Draws, rng: np.random.Generator) -> Floats:
+        timeline = self.model.description.timeline
+        assert timeline is not None
+        eta, intervals = self.times.design.predict(draws.coefficients), len(timeline.starts)
+        hazards = np.exp(self.times.times.shape.predict(draws.coefficients))
+        first = self.times.times.position // intervals * intervals
+        left, time = rng.exponential(size=eta.shape) * np.exp(-eta), np.zeros(eta.shape)
+        for interval, length in enumerate(timeline.spent(np.inf)):
+            spent = np.clip(left / hazards[:, first + interval], 0, length)
+            time, left = time + spent, left - spent * hazards[:, first + interval]
+        return time

@@ -6,15 +6,14 @@ its own profile through the mode; a multivariate Student-t on the scores then ta
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
 from bayestransport.arrays import Floats
+from bayestransport.inference.quantile_map import QuantileMap
 from bayestransport.inference.reweighting import Weights
 
 _FREEDOM = 10
-_KNOTS = np.linspace(-3.0, 3.0, 25)
 _ROUNDS = 2
 # How far from the mode a log scale may go: e^-20 is zero, and e^9 is past any proper posterior.
 _REACH = (-20.0, 9.0)
@@ -22,10 +21,8 @@ _REACH = (-20.0, 9.0)
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """`quantiles` holds each unknown's value at the normal scores `_KNOTS`."""
-
     mode: Floats
-    quantiles: Floats
+    quantiles: QuantileMap
     location: Floats
     factor: Floats
 
@@ -38,7 +35,7 @@ class Proposal:
         rng: np.random.Generator,
     ) -> "Proposal":
         size = len(mode)
-        quantiles = np.array(
+        quantiles = QuantileMap.of(
             [_profile(density, mode, j, curvature[j, j] ** -0.5) for j in range(size)]
         )
         root = np.sqrt(np.diag(curvature))
@@ -63,25 +60,18 @@ class Proposal:
         )
         scores = self.location + white @ self.factor.T
         log_density = -(_FREEDOM + size) / 2 * np.log1p((white**2).sum(axis=1) / _FREEDOM)
-        piece, unknown = (
-            np.clip(np.searchsorted(_KNOTS, scores) - 1, 0, len(_KNOTS) - 2),
-            np.arange(size),
-        )
-        slopes = (np.diff(self.quantiles) / np.diff(_KNOTS))[unknown, piece]
-        settings = self.quantiles[unknown, piece] + slopes * (scores - _KNOTS[piece])
+        settings, slopes = self.quantiles(scores)
         inside = np.clip(settings, self.mode + _REACH[0], self.mode + _REACH[1])
         log_density = np.where((inside == settings).all(axis=1), log_density, np.inf)
         return scores, inside, log_density - np.log(slopes).sum(axis=1)
 
 
-def _profile(density: Callable[[Floats], Floats], mode: Floats, unknown: int, sd: float) -> Floats:
-    """One unknown's quantiles with the others held at the mode."""
+def _profile(
+    density: Callable[[Floats], Floats], mode: Floats, unknown: int, sd: float
+) -> tuple[Floats, Floats]:
+    """A grid for one unknown, and the log density on it with the others held at the mode."""
     left, right = (np.arcsinh(np.clip(reach, -40 * sd, 40 * sd) / sd) for reach in _REACH)
     grid = mode[unknown] + sd * np.sinh(np.linspace(left, right, 49))
     settings = np.tile(mode, (len(grid), 1))
     settings[:, unknown] = grid
-    logs = np.nan_to_num(density(settings), nan=-np.inf)
-    fine = np.interp(np.linspace(0, len(grid) - 1, 1000), np.arange(len(grid)), grid)
-    mass = np.exp(np.interp(fine, grid, np.maximum(logs - logs.max(), -60))) * np.gradient(fine)
-    below = (np.cumsum(mass) - mass / 2) / mass.sum()
-    return np.asarray(np.interp([NormalDist().cdf(knot) for knot in _KNOTS], below, fine))
+    return grid, density(settings)

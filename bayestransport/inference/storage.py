@@ -124,7 +124,13 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             [_encode(name, arrays), _encode_column(column, arrays)]
             for name, column in value.items()
         ]
-        return {"is": "table", "rows": len(value), "index": levels, "columns": columns}
+        return {
+            "is": "table",
+            "rows": len(value),
+            "index": levels,
+            "columns": columns,
+            "attrs": _encode(value.attrs, arrays),
+        }
     if hasattr(value, "tocsr"):
         matrix = value.tocsr()
         parts = _encode([matrix.data, matrix.indices, matrix.indptr], arrays)
@@ -199,6 +205,7 @@ def _decode(node: Any, packed: dict[str, np.ndarray]) -> Any:
             matrix.check_format(full_check=True)
             return matrix
     table = pd.DataFrame(dict(part["columns"]), index=pd.RangeIndex(part["rows"]))
+    table.attrs = part["attrs"]
     if part["index"]:
         names, levels = zip(*part["index"], strict=True)
         index = pd.MultiIndex.from_arrays(levels, names=names)

@@ -18,7 +18,7 @@ _DIMS = {
     "cluster_effect": "cluster",
     "allocation": "arm",
 }
-_BY_ARM = ("treatment_effect", "modifier", "cell_effect", "study_effect")
+_BY_ARM = ("treatment_effect", "modifier", "cell_effect", "study_effect", "arm_hazard_shape")
 
 
 @dataclass(frozen=True, eq=False)

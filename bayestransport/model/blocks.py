@@ -32,13 +32,15 @@ def _is_centred_normal(prior: Prior) -> bool:
 class BlockBuilder:
     """Collects blocks and scales, giving each the prior that was stated or else its default.
 
-    `classes` gives each arm's position among the groups of arms that share modifiers.
+    `classes` gives each arm's position among the groups of arms that share modifiers. Published
+    effects alone have no baseline, which is then taken to be the same for everyone.
     """
 
     priors: Priors
     yardstick: Yardstick
     arms: tuple[Label, ...]
     classes: Sequence[int]
+    has_baseline: bool = True
     blocks: list[Block] = field(default_factory=list)
     scales: list[Parameter] = field(default_factory=list)
     # The names under which a prior could have been stated, and those that took effect.
@@ -63,8 +65,10 @@ class BlockBuilder:
     def _coding(self, prior: Prior | None, classes: Sequence[int]) -> Floats:
         size = max(classes) + 1
         if prior is None or _is_centred_normal(prior):
-            return exchangeable_coding(size)[list(classes)]
-        return (np.eye(size)[:, 1:] - 1 / size)[list(classes)]
+            coding = exchangeable_coding(size)[list(classes)]
+        else:
+            coding = (np.eye(size)[:, 1:] - 1 / size)[list(classes)]
+        return coding if self.has_baseline else coding - coding[0]
 
     def _add_fixed(
         self, block: dict[str, Any], stated: Prior | None, default: Prior, shrink: float = 1.0
@@ -99,7 +103,8 @@ class BlockBuilder:
         """The control arm's intercept, and each arm's effect against it."""
         width = self.yardstick.width
         block = {"kind": "intercept", "source": "", "labels": ("",), "coding": self._no_arm}
-        default = Prior("Normal", mu=self.yardstick.centre, sigma=width("intercept"))
+        sigma = width("intercept" if self.has_baseline else "prognostic")
+        default = Prior("Normal", mu=self.yardstick.centre, sigma=sigma)
         self._add_fixed(block, self._stated(None, "intercept"), default)
         if len(self.arms) > 1:
             stated = self._stated(None, "effect")
@@ -110,8 +115,9 @@ class BlockBuilder:
     def add_term(self, term: Term, *, modifies: bool, pooled: bool) -> None:
         """A term's prognostic slopes and, if it `modifies`, its slopes on the effect."""
         modifies = modifies and max(self.classes) > 0
-        stated = self._stated(None if modifies else term.name, "prognostic")
-        self._add_slopes(term, "prognostic", stated, self._no_arm)
+        if self.has_baseline:
+            stated = self._stated(None if modifies else term.name, "prognostic")
+            self._add_slopes(term, "prognostic", stated, self._no_arm)
         if not modifies:
             return
         # A stated prior always takes effect, so one for slopes switches pooling off.
@@ -154,14 +160,15 @@ class BlockBuilder:
         scale = self._half_normal(
             f"sd_baseline_{suffix}", f"SD of the baseline over {what}", "cell_sd"
         )
-        self._add_pooled(block | {"coding": self._no_arm}, scale, None)
+        if self.has_baseline:
+            self._add_pooled(block | {"coding": self._no_arm}, scale, None)
         if modifies and max(self.classes) > 0:
             default = "cell_effect_sd" if crossed else "level_sd"
             scale = self._half_normal(f"sd_{suffix}", f"SD of the effect over {what}", default)
             block |= {"kind": "cell_effect", "coding": self._coding(None, self.classes)}
             self._add_pooled(block, scale, "subgroup_sd")
 
-    def add_studies(self, studies: tuple[Label, ...], allocation: Floats) -> None:
+    def add_studies(self, studies: tuple[Label, ...], allocation_varies: bool) -> None:
         """Each study's own intercept and effect.
 
         The intercepts are pooled around a regression on the study's allocation, which takes up
@@ -169,7 +176,7 @@ class BlockBuilder:
         """
         width = self.yardstick.width
         block: dict[str, Any]
-        if np.abs(allocation).max(initial=0) > 1e-9:
+        if allocation_varies and self.has_baseline:
             block = {
                 "kind": "allocation",
                 "source": "",
@@ -178,18 +185,44 @@ class BlockBuilder:
             }
             self._add_fixed(block, None, Prior("Normal", sigma=width("allocation")))
         block = {"kind": "study_intercept", "source": "", "labels": studies, "indexed": True}
-        prior = Prior("HalfStudentT", nu=3, sigma=width("baseline_sd"))
-        scale = Parameter("baseline_sd", "SD of the baseline over studies", prior)
-        self._add_pooled(block | {"coding": self._no_arm}, scale, "baseline_sd")
+        scale = self._half_normal("baseline_sd", "SD of the baseline over studies", "baseline_sd")
+        if self.has_baseline:
+            self._add_pooled(block | {"coding": self._no_arm}, scale, "baseline_sd")
         if len(self.arms) > 1:
             scale = self._half_normal("study_sd", "SD of the effect over studies", "study_sd")
-            block |= {"kind": "study_effect", "coding": exchangeable_coding(len(self.arms))}
+            block |= {"kind": "study_effect", "coding": self._coding(None, range(len(self.arms)))}
             self._add_pooled(block, scale, "study_sd")
 
     def add_clusters(self, clusters: tuple[Label, ...]) -> None:
         block = {"kind": "cluster_effect", "source": "", "labels": clusters, "indexed": True}
         scale = self._half_normal("cluster_sd", "SD of the baseline over clusters", "cluster_sd")
         self._add_pooled(block | {"coding": self._no_arm}, scale, "cluster_sd")
+
+    def add_hazard(self, shapes: int, studies: tuple[Label, ...], *, by_arm: bool) -> None:
+        """The log hazard's shape over time, and each study's and arm's departure from it."""
+        labels = tuple(range(1, shapes + 1))
+        # Many studies depart only in the smoothest few shapes, which hold most of the variance.
+        own = tuple(
+            f"{study}: {shape}"
+            for study in studies
+            for shape in labels[: max(2, 48 // len(studies))]
+        )
+        parts = [
+            ("", True, labels, self._no_arm, "the log hazard"),
+            ("study_", len(studies) > 1, own, self._no_arm, "a study's own log hazard"),
+            ("arm_", by_arm, labels, exchangeable_coding(len(self.arms)), "the log hazard ratio"),
+        ]
+        for prefix, is_wanted, names, coding, what in parts:
+            if is_wanted and shapes:
+                name = f"{prefix}hazard_sd"
+                scale = self._half_normal(name, f"SD of the drift in {what} over follow-up", name)
+                block = {
+                    "kind": f"{prefix}hazard_shape",
+                    "source": "",
+                    "labels": names,
+                    "coding": coding,
+                }
+                self._add_pooled(block | {"indexed": True}, scale, None)
 
     def resolve(self, nuisance: Nuisance) -> Parameter:
         """A family's own parameter, with the prior that was stated for it or its default."""

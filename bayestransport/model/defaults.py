@@ -20,14 +20,17 @@ _WIDTHS = {
     "cell_sd": (0.5, 1.0),
     "cell_effect_sd": (0.25, 0.5),
     "study_sd": (0.25, 0.5),
-    "baseline_sd": (0.5, 1.0),
+    "baseline_sd": (0.75, 0.75),
     "cluster_sd": (0.5, 1.0),
+    "hazard_sd": (0.0, 2.0),
+    "study_hazard_sd": (0.0, 1.0),
+    "arm_hazard_sd": (0.0, 2.0),
     "delta_effect": (0.1, 0.2),
     "delta_baseline": (0.25, 0.5),
     "delta_unsupported": (0.5, 1.0),
 }
 # These must reach differences between arms and studies, which the within-arm SD leaves out.
-_ON_TOTAL_SD = ("intercept", "effect", "allocation")
+_ON_TOTAL_SD = ("intercept", "effect", "allocation", "baseline_sd")
 
 # The SD of the part of the default delta that is proportional to the effect.
 PROPORTIONAL_DELTA = 0.35
@@ -48,13 +51,22 @@ class Yardstick:
     total_sd: float
 
     @classmethod
-    def measure(cls, rows: Participants, link: str) -> "Yardstick":
+    def measure(cls, rows: Participants, link: str, *, is_survival: bool) -> "Yardstick":
         y, count = rows.outcome, rows.count
+        # A published mean hides its people's spread, which its standard error gives back.
+        record, _ = distinct(rows.study, rows.record)
+        hidden = count @ (rows.se**2 * np.bincount(record, count)[record]) / count.sum()
         groupings = (distinct(rows.study, rows.arm)[0], rows.arm, np.zeros_like(rows.arm))
-        sds = [_pooled_sd(y, count, group) for group in groupings]
+        sds = [float(np.sqrt(_pooled_sd(y, count, group) ** 2 + hidden)) for group in groupings]
         within = next((sd for sd in sds if sd > 1e-9 * sds[-1]), 1.0)
-        mean = np.asarray(count @ y / (count @ rows.exposure))
-        return cls(link, float(LINKS[link].forward(mean)), within, sds[-1] or 1.0)
+        total, base = (
+            (count @ rows.event, count @ y) if is_survival else (count @ y, count @ rows.exposure)
+        )
+        if link != "identity":  # half an event keeps the centre finite
+            total = min(total or 0.5, np.inf if link == "log" else base - 0.5)
+        return cls(
+            link, float(LINKS[link].forward(np.asarray(total / base))), within, sds[-1] or 1.0
+        )
 
     def width(self, what: str) -> float:
         """The scale of a default, on the link scale."""

@@ -10,6 +10,7 @@ from bayestransport.families import find_family
 from bayestransport.families.base import Family
 from bayestransport.families.links import LINKS, Link
 from bayestransport.model.defaults import Yardstick
+from bayestransport.model.hazard import Timeline
 from bayestransport.model.predictor import Parameter, Predictor
 from bayestransport.stored import stored
 
@@ -38,6 +39,10 @@ class Description:
         The covariates that every source has.
     dropped
         People left out for blanks, by arm.
+    roles
+        The leading source's column for each of its arguments.
+    only_scale
+        For published effects alone, which say nothing of the arms' own means: their scale.
     """
 
     name: str
@@ -57,6 +62,9 @@ class Description:
     dropped: dict[str, int]
     warnings: tuple[str, ...]
     digest: str
+    roles: dict[str, str]
+    timeline: Timeline | None
+    only_scale: str | None
 
     @property
     def family(self) -> Family:

@@ -26,6 +26,12 @@ class Quadratic:
     gradient: Floats
     information: Any  # sparse
 
+    def at(self, steps: Floats) -> Floats:
+        """Its value at each row of `steps`."""
+        return np.asarray(
+            steps @ self.gradient - np.einsum("ij,ji->i", steps, self.information @ steps.T) / 2
+        )
+
     def __add__(self, other: "Quadratic") -> "Quadratic":
         return Quadratic(self.gradient + other.gradient, self.information + other.information)
 
@@ -55,17 +61,40 @@ class Likelihood(ABC):
     def watched(self) -> Design:
         """Linear combinations of the coefficients on which the likelihood depends."""
 
+    @property
+    def footprint(self) -> int:
+        """Numbers worked through for one draw."""
+        return len(self.watched().dense)
+
     def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
         """`kernel` for many draws, in bounded memory."""
-        step = CHUNK // max(1, len(self.watched().dense))
-        parts = list(slices(len(coefficients), step))
+        parts = list(slices(len(coefficients), CHUNK // self.footprint))
         return np.concatenate(
-            in_threads(lambda part: self.kernel(NUMPY, coefficients[part], given), parts)
+            in_threads(lambda s: self.kernel(NUMPY, coefficients[s], given), parts)
         )
 
 
+class RowByRow(Likelihood):
+    """A likelihood that is a sum over the rows of its design."""
+
+    @abstractmethod
+    def take(self, rows: Any) -> Self:
+        """The likelihood of some rows."""
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        # Square tiles read each row and each coefficient from memory the fewest times.
+        draws = min(len(coefficients), 128)
+
+        def tile(rows: slice) -> Floats:
+            part = self.take(rows)
+            some = slices(len(coefficients), draws)
+            return np.concatenate([part.kernel(NUMPY, coefficients[s], given) for s in some])
+
+        return np.asarray(sum(in_threads(tile, list(slices(self.footprint, CHUNK // 2 // draws)))))
+
+
 @dataclass(frozen=True, eq=False)
-class Rows(Likelihood):
+class Rows(RowByRow):
     """Rows that each add `weight` times the family's kernel."""
 
     family: Family
@@ -100,17 +129,6 @@ class Rows(Likelihood):
             ops, self.link, self.eta(coefficients), self.y, self.by_row(given)
         )
         return each @ self.weight if ops is NUMPY else (each * self.weight).sum(axis=-1)
-
-    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
-        # Square tiles read each row and each coefficient from memory the fewest times.
-        draws = min(len(coefficients), 128)
-
-        def tile(rows: slice) -> Floats:
-            part = self.take(rows)
-            some = slices(len(coefficients), draws)
-            return np.concatenate([part.kernel(NUMPY, coefficients[s], given) for s in some])
-
-        return np.asarray(sum(in_threads(tile, list(slices(len(self.y), CHUNK // 2 // draws)))))
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
         score, curvature = np.empty((2, len(self.y)))

@@ -15,6 +15,8 @@ from bayestransport.model.terms import Grouping, Term
 from bayestransport.stored import stored
 
 STUDY_KINDS = ("study_intercept", "study_effect")
+# These vary with time, not with covariates: see hazard.py.
+HAZARD_KINDS = ("hazard_shape", "study_hazard_shape", "arm_hazard_shape")
 
 
 @stored("parameter")
@@ -87,6 +89,8 @@ class Design(NamedTuple):
     def predict(self, coefficients: Tensor) -> Tensor:
         """The linear predictor, with rows on the last axis. Serves NumPy and PyTensor."""
         eta = coefficients[..., : self.width] @ self.dense.T
+        if self.lookups > 4:
+            return eta + (coefficients[..., self.index] * self.value).sum(axis=-2)
         for k in range(self.lookups):
             eta = eta + coefficients[..., self.index[k]] * self.value[k]
         return eta
@@ -103,6 +107,12 @@ class Design(NamedTuple):
         rows = np.tile(np.arange(len(self.dense)), self.lookups)
         entries = (self.value.ravel(), (rows, self.index.ravel() - self.width))
         return sparse.csr_array(entries, shape=(len(self.dense), size - self.width))
+
+    def matrix(self, size: int) -> Any:
+        """All of it as a sparse matrix."""
+        from scipy import sparse
+
+        return sparse.hstack([sparse.csr_array(self.dense), self.sparse(size)], format="csr")
 
     def transposed_times(self, vector: Floats, size: int) -> Floats:
         """X'v."""
@@ -203,6 +213,8 @@ class Predictor:
         return Design(dense, *lookups, self.width, len(index))
 
     def _source(self, block: Block, features: Mapping[str, Any], study: Any, cluster: Any) -> Any:
+        if block.kind in HAZARD_KINDS:
+            return None
         if block.kind == "allocation":
             return None if study is None else np.atleast_2d(self.allocation[study])
         if block.kind in STUDY_KINDS:

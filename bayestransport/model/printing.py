@@ -9,6 +9,8 @@ from bayestransport.model.predictor import Block
 
 _BASELINE = {
     "intercept": "intercept",
+    "hazard_shape": "shape(t)",
+    "study_hazard_shape": "study shape(t)",
     "study_intercept": "study",
     "cluster_effect": "cluster",
     "prognostic": "prognostic(x)",
@@ -19,6 +21,7 @@ _EFFECT = {
     "study_effect": "study effect",
     "modifier": "modifiers(x)",
     "cell_effect": "cell effect(x)",
+    "arm_hazard_shape": "arm shape(t)",
 }
 _MEANINGS = {
     "intercept": "control arm, at the trial's average covariates",
@@ -29,6 +32,9 @@ _MEANINGS = {
     "cluster_effect": "each cluster's own baseline",
     "cell": "each cell's own baseline",
     "cell_effect": "each cell's own effect",
+    "hazard_shape": "a random walk in the log hazard",
+    "study_hazard_shape": "each study's departure from it",
+    "arm_hazard_shape": "each arm's departure from it",
 }
 
 
@@ -36,7 +42,7 @@ def equation(description: Description) -> str:
     kinds = {block.kind for block in description.predictor.blocks}
     baseline = " + ".join(text for kind, text in _BASELINE.items() if kind in kinds)
     effect = " + ".join(text for kind, text in _EFFECT.items() if kind in kinds)
-    mean = f"mean({description.outcome})"
+    mean = f"{'mean' if description.timeline is None else 'hazard'}({description.outcome})"
     left = mean if description.link.name == "identity" else f"{description.link.name}({mean})"
     return f"{left} = {baseline}" + (f" + {description.treatment} * ({effect})" if effect else "")
 
@@ -67,9 +73,11 @@ def overview(description: Description) -> list[str]:
     """The lines above the table of priors."""
     predictor, sizes = description.predictor, description.reference.counts.sum(axis=0)
     people = f"{sizes.sum():,.0f} people"
+    is_counted = description.only_scale is None or "n" in description.roles
+    people = people if is_counted else "published effects"
     if len(predictor.studies) > 1:
         people += f" in {len(predictor.studies):,} studies"
-    if description.treatment is not None:
+    if description.treatment is not None and is_counted:
         arms = [f"{arm}: {size:,.0f}" for arm, size in zip(predictor.arms, sizes, strict=True)]
         people += f" (control {'; '.join(arms)})"
     modifiers = [block.source for block in predictor.of_kind("modifier", "cell_effect")]

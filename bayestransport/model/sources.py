@@ -1,137 +1,166 @@
-"""Several sources of evidence as one table, under common labels."""
+"""Several sources of evidence under common labels, and what they can compare."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.data.columns import conform, describe_covariate, find_column
-from bayestransport.data.labels import UNSEEN, encode, find_label
+from bayestransport.arrays import Floats
+from bayestransport.data.labels import UNSEEN, find_label, label_key, match_label
 from bayestransport.data.participants import Participants, distinct
-from bayestransport.data.reference import Covariate, Label, Reference
-from bayestransport.data.trial import Trial, drop_blanks
+from bayestransport.data.published_arms import PublishedArms
+from bayestransport.data.published_effects import PublishedEffects
+from bayestransport.data.reference import Label
+from bayestransport.data.source import Source
+from bayestransport.data.trial import Trial
 from bayestransport.errors import BayesTransportError, listing
+from bayestransport.families import find_family
 
-type Evidence = Trial | Sequence[Trial]
+type Evidence = Source | Sequence[Source]
+
+_ARRAYS = (
+    "row",
+    "arm",
+    "study",
+    "cluster",
+    "outcome",
+    "count",
+    "exposure",
+    "event",
+    "se",
+    "record",
+)
 
 
-def as_sources(evidence: Evidence) -> tuple[Trial, ...]:
-    """The sources, which must describe one kind of outcome."""
-    sources = tuple(evidence) if isinstance(evidence, list | tuple) else (evidence,)
-    if not sources or not all(isinstance(source, Trial) for source in sources):
+def as_sources(evidence: Evidence) -> tuple[Source, ...]:
+    """The sources, which must describe one kind of outcome, with no two studies under one label."""
+    sources: Any = tuple(evidence) if isinstance(evidence, list | tuple) else (evidence,)
+    if not sources or not all(isinstance(source, Source) for source in sources):
         raise BayesTransportError(
-            f"evidence must be a Trial or a list of them, not {type(evidence).__name__}. "
-            "Wrap a table as Trial(data, outcome=..., treatment=...)."
+            "evidence must be a Trial, PublishedArms, PublishedEffects or a list of them, not "
+            f"{type(evidence).__name__}. Wrap a table as Trial(data, outcome=..., treatment=...)."
         )
     for what in ("family", "better"):
         if len(values := {getattr(source, what) for source in sources} - {None}) > 1:
             raise BayesTransportError(
-                f"The sources disagree on {what}=: {listing(sorted(values))}. "
+                f"The sources disagree on {what}: {listing(sorted(values))}. "
                 "Give them all the same."
             )
     if len({source.treatment is None for source in sources}) > 1:
         raise BayesTransportError("Only some sources have a treatment. Give one to all or to none.")
-    return sources
+    if len(set(map(id, sources))) < len(sources):
+        raise BayesTransportError(
+            "evidence lists one source twice, which would count its people twice. Remove one."
+        )
+    named = [source for source in sources if getattr(source, "names_arms", True)]
+    taken: set[str] = set()
+    result = []
+    for position, source in enumerate(sources):
+        studies = tuple(
+            f"{s} ({position + 1})" if label_key(s) in taken else s for s in source.studies
+        )
+        taken |= set(map(label_key, studies))
+        # Effects that name no arms are those of the two arms that the other sources have.
+        arms = (
+            named[0].arms
+            if source not in named and named and len(named[0].arms) == 2
+            else source.arms
+        )
+        rows = replace(source.participants, studies=studies, arms=arms)
+        result.append(
+            source if (studies, arms) == (source.studies, source.arms) else source.with_rows(rows)
+        )
+    return tuple(result)
 
 
-@dataclass(frozen=True, eq=False)
-class Pooled:
-    """All sources' complete rows, with the model's columns conformed."""
-
-    people: Participants
-    covariates: tuple[Covariate, ...]
-    dropped: dict[str, int]
-    warnings: tuple[str, ...]
+def leading(sources: Sequence[Source]) -> Source:
+    """The source whose names the model takes: the first with people's own rows, if there is one."""
+    return next((source for source in sources if isinstance(source, Trial)), sources[0])
 
 
-def pool(
-    sources: Sequence[Trial],
-    columns: Sequence[str],
-    categorical: Iterable[str],
-    *,
-    quiet: bool = False,
-) -> Pooled:
-    """Join the sources and drop rows with blanks in `columns`; `quiet` does so
-    without a warning."""
-    frames = [_columns_of(source, columns) for source in sources]
-    joined = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
-    covariates = [describe_covariate(joined[c], categorical=c in set(categorical)) for c in columns]
-    parts, dropped, warnings = [], dict[str, int](), list[str]()
-    for source, frame in zip(sources, frames, strict=True):
-        frame = conform(frame, covariates, argument=source.name) if columns else frame
-        rows = replace(source.participants, covariates=frame)
-        if quiet:
-            parts.append(rows.take(frame.notna().all(axis=1).to_numpy()))
-            continue
-        blanks = {column: frame[column].isna().to_numpy() for column in columns}
-        rows, lost, raised = drop_blanks(rows, blanks, source.missing, source.name)
-        for arm, n in (*source.dropped.items(), *lost.items()):
-            dropped[arm] = dropped.get(arm, 0) + n
-        parts.append(rows)
-        warnings += [*source.warnings, *raised]
-    people = _without_unused_labels(_stacked(parts))
-    used = {
-        c: people.covariates[c].cat.remove_unused_categories()
-        for c in columns
-        if _is_factor(people, c)
-    }
-    people = replace(people, covariates=people.covariates.assign(**used))
-    covariates = [
-        replace(c, levels=tuple(used[c.name].cat.categories.tolist())) if c.name in used else c
-        for c in covariates
+def has_only_effects(sources: Sequence[Source]) -> bool:
+    return all(isinstance(source, PublishedEffects) for source in sources)
+
+
+def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str]:
+    """The model's family and link."""
+    effects = [source for source in sources if isinstance(source, PublishedEffects)]
+    if len(effects) == len(sources):
+        if len(links := {source.link for source in effects} | {link or effects[0].link}) > 1:
+            raise BayesTransportError(
+                f"Effects alone cannot be converted between links ({listing(sorted(links))}). "
+                "Give them all on one scale and leave link= out, or add arms or rows."
+            )
+        return effects[0].implied_family, effects[0].link
+    name = next((source.family for source in sources if source.family), "gaussian")
+    family = find_family(name)
+    if link is not None and link not in family.links:
+        raise BayesTransportError(
+            f"link={link!r} does not suit family={name!r}. Choose from: {listing(family.links)}."
+        )
+    link = link or family.links[0]
+    for source in sources:
+        if isinstance(source, PublishedEffects):
+            _require_convertible(source, name, link)
+        elif source.family is None and name in ("binomial", "survival"):
+            raise BayesTransportError(
+                f"{source.name!r} gives means, which do not suit family={name!r}. "
+                "Give events= and n=, or time= and event=."
+            )
+    return name, link
+
+
+def _require_convertible(source: PublishedEffects, family: str, link: str) -> None:
+    is_hazard = "hazard" in source.scale
+    marginal_hazard = family == "survival" and (source.marginal or not is_hazard)
+    suits = {"identity": True, "log": link != "identity", "logit": family == "binomial"}[
+        source.link
     ]
-    return Pooled(people, tuple(covariates), dropped, tuple(warnings))
+    if (
+        marginal_hazard
+        or not suits
+        or (not source.marginal and source.link != link)
+        or (is_hazard and link != "log")
+    ):
+        raise BayesTransportError(
+            f"{source.name!r} has effects on scale={source.scale!r}, which cannot inform a "
+            f"{family} model with a "
+            f"{link} link. Give its arms to PublishedArms, or adjusted effects on the link's own "
+            "scale with marginal=False."
+        )
 
 
-def _is_factor(people: Participants, column: str) -> bool:
-    return isinstance(people.covariates[column].dtype, pd.CategoricalDtype)
-
-
-def _columns_of(source: Trial, columns: Sequence[str]) -> pd.DataFrame:
-    argument = f"a term, in {source.name!r},"
-    found = [find_column(source.columns, column, argument=argument) for column in columns]
-    return source.data[found].set_axis(list(columns), axis=1)
-
-
-def _stacked(parts: Sequence[Participants]) -> Participants:
-    if len(parts) == 1:
-        return parts[0]
+def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Participants:
+    """The sources' rows as one table. The control is that of the first source to name one."""
+    named = [s for s in sources if not isinstance(s, PublishedArms) or s.names_control]
+    if not named:
+        raise BayesTransportError(
+            f"control= is needed, because the arms are {listing(sources[0].arms)}. "
+            "Name the comparator's label."
+        )
     arms: list[Label] = []
+    for label in (label for source in (named[0], *sources) for label in source.arms):
+        arms += [label] * (match_label(label, arms) == UNSEEN)
     studies: list[Label] = []
     clusters: list[Label] = []
     relabelled = []
     for position, part in enumerate(parts):
-        known = encode(pd.Series(part.arms, dtype=object), tuple(arms))
-        arms += [arm for arm, code in zip(part.arms, known, strict=True) if code == UNSEEN]
-        relabelled.append(
-            replace(
-                part,
-                arm=encode(pd.Series(part.arms, dtype=object), tuple(arms))[part.arm],
-                study=part.study + len(studies),
-                cluster=part.cluster + len(clusters) if part.clusters else np.full(len(part), -1),
-            )
+        arm = np.array([match_label(label, arms) for label in part.arms])[part.arm]
+        cluster = part.cluster + len(clusters) if part.clusters else np.full(len(part), -1)
+        relabelled.append(replace(part, arm=arm, study=part.study + len(studies), cluster=cluster))
+        studies += part.studies
+        clusters += (
+            part.clusters if len(parts) == 1 else [f"{position + 1}: {c}" for c in part.clusters]
         )
-        studies += [s if s not in studies else f"{s} ({position + 1})" for s in part.studies]
-        clusters += [f"{position + 1}: {label}" for label in part.clusters]
-    names = ("row", "arm", "study", "cluster", "outcome", "count", "exposure", "event")
     arrays: dict[str, Any] = {
-        n: np.concatenate([getattr(part, n) for part in relabelled]) for n in names
+        n: np.concatenate([getattr(part, n) for part in relabelled]) for n in _ARRAYS
     }
+    arrays["study"], first = distinct(study := arrays["study"])
     frame = pd.concat([part.covariates for part in parts], ignore_index=True)
-    return Participants(
-        frame, **arrays, arms=tuple(arms), studies=tuple(studies), clusters=tuple(clusters)
-    )
-
-
-def _without_unused_labels(people: Participants) -> Participants:
-    study, first = distinct(people.study)
-    people = replace(
-        people, study=study, studies=tuple(people.studies[s] for s in people.study[first])
-    )
-    return people
+    used = tuple(studies[code] for code in study[first])
+    return Participants(frame, **arrays, arms=tuple(arms), studies=used, clusters=tuple(clusters))
 
 
 def arm_sizes(people: Participants) -> Floats:
@@ -160,7 +189,11 @@ def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
 
 def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:
     """Number the classes of arms that share modifiers, with the control's first."""
-    groups = list(groups.values() if isinstance(groups, Mapping) else groups)
+    groups = (
+        [groups]
+        if isinstance(groups, str)
+        else list(groups.values() if isinstance(groups, Mapping) else groups or ())
+    )
     if not all(isinstance(group, list | tuple | set | frozenset) for group in groups):
         groups = [groups]
     leader, seen = list(range(len(arms))), set[int]()
@@ -175,14 +208,3 @@ def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:
         for member in members:
             leader[member] = min(members)
     return [sorted(set(leader)).index(first) for first in leader]
-
-
-def summarize(pooled: Pooled) -> tuple[Reference, Integers]:
-    """The distinct covariate patterns with their counts by arm, and each row's pattern."""
-    people, frame = pooled.people, pooled.people.covariates
-    keys = [frame[c].cat.codes if _is_factor(people, c) else frame[c] for c in frame]
-    pattern, first = distinct(np.zeros(len(people), dtype=int), *(key.to_numpy() for key in keys))
-    arms = len(people.arms)
-    counts = np.bincount(pattern * arms + people.arm, people.count, len(first) * arms)
-    patterns = frame.iloc[first].reset_index(drop=True)
-    return Reference(pooled.covariates, patterns, counts.reshape(-1, arms), people.arms), pattern

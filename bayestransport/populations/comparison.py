@@ -33,15 +33,15 @@ def groups_of(reference: Reference) -> tuple[Group, ...]:
     arms = []
     for arm, counts in zip(reference.arms, reference.counts.T, strict=False):
         if counts.sum() > 0:
-            arms.append(Group(f"trial arm '{arm}'", _resolved(counts)))
-    whole = Group("the trial", _resolved(reference.counts.sum(axis=1)))
+            arms.append(Group(f"trial arm '{arm}'", _resolved(counts, reference.published)))
+    whole = Group("the trial", _resolved(reference.counts.sum(axis=1), reference.published))
     return (whole, *arms) if len(arms) > 1 else (whole,)
 
 
-def _resolved(counts: Floats) -> Floats:
+def _resolved(counts: Floats, published: NDArray[np.bool_] | None) -> Floats:
     """Summary points trace out a distribution no more finely than as many people would."""
-    fractional = np.abs(counts - np.round(counts)) > 1e-9
-    if not fractional.any():
+    fractional = np.abs(counts - np.round(counts)) > 1e-9 if published is None else published
+    if not counts[fractional].any():
         return counts
     shrink = min(1.0, effective_size(counts[fractional]) / counts[fractional].sum())
     return np.where(fractional, counts * shrink, counts)

@@ -1,0 +1,151 @@
+"""Standardized survival curves, and the median time that they imply."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayestransport.arrays import Floats
+from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.result import Result
+from bayestransport.effects.scenario import Scenario
+from bayestransport.effects.survival import SurvivalAt, UpToTime
+from bayestransport.errors import BayesTransportError, require_choice
+
+_INTERVALS = ("statistical", "total")
+
+
+def survival_curves(
+    result: Result,
+    *,
+    times: ArrayLike | None = None,
+    population: str = "target",
+    probability: float = 0.95,
+) -> pd.DataFrame:
+    """Each arm's chance of being free of the event over time, with both bands.
+
+    Parameters
+    ----------
+    times
+        By default 101 from 0 to the result's own time.
+    population
+        "target", "supported" or "trial".
+
+    Returns
+    -------
+    A row per `arm`, `uncertainty` and `time`, with `mean`, `sd`, `lower` and `upper`.
+    """
+    require_probability(probability)
+    quantity = _quantity(result)
+    grid = (
+        np.linspace(0, quantity.time, 101)
+        if times is None
+        else np.atleast_1d(np.asarray(times, dtype=float))
+    )
+    if grid.ndim != 1 or not len(grid) or not (grid >= 0).all() or not grid.any():
+        raise BayesTransportError(f"times={times!r} must be times of 0 or more, not all 0.")
+    SurvivalAt(float(grid.max()), extrapolate=quantity.extrapolate).check(result.description)
+    # A few times are evaluated as they are. Between the many, cumulative hazards are interpolated.
+    knots = _knots(result, float(grid.max()))
+    knots = knots if len(grid) > len(knots) else np.unique([0.0, *grid])
+    spread = np.array([np.interp(grid, knots, unit) for unit in np.eye(len(knots))])
+    rows = {}
+    for interval, hazards in _cumulative_hazards(result, knots, population).items():
+        for position, arm in enumerate(result.description.arms):
+            for time, survival in zip(
+                grid, np.exp(-spread.T @ hazards[..., position]), strict=True
+            ):
+                rows[arm, interval, time] = summarize_draws(survival, probability)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty", "time"])
+
+
+def median_survival(
+    result: Result, *, population: str = "target", probability: float = 0.95
+) -> pd.DataFrame:
+    """The time by which half have had the event, in each arm and against control.
+
+    A median is read from each draw's standardized curve, and never past follow-up. `reached` is
+    the probability that the curve falls to a half by then; a figure beyond it is blank.
+    """
+    require_probability(probability)
+    _quantity(result)
+    description = result.description
+    assert description.timeline is not None
+    knots, arms = _knots(result, float(description.timeline.follow_up.min())), description.arms
+    rows = {}
+    for interval, hazards in _cumulative_hazards(result, knots, population).items():
+        after = np.clip((hazards < np.log(2)).sum(axis=0), 1, len(knots) - 1)
+        low, high = (np.take_along_axis(hazards, k[None], 0)[0] for k in (after - 1, after))
+        within = knots[after - 1] + np.diff(knots)[after - 1] * (np.log(2) - low) / np.maximum(
+            high - low, 1e-300
+        )
+        medians = np.where(hazards[-1] >= np.log(2), within, np.inf)
+        for position, arm in enumerate(arms):
+            own = medians[:, position]
+            rows[str(arm), interval] = _quantiles(own, own, probability)
+        for position, arm in enumerate(arms[1:], 1):
+            # Where a median is not reached, all that is known is that it lies past follow-up.
+            capped = np.minimum(medians, knots[-1])
+            least, most = capped[:, position] - medians[:, 0], medians[:, position] - capped[:, 0]
+            rows[f"{arm} vs {arms[0]}", interval] = _quantiles(least, most, probability)
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty"])
+    whom = description.name if population == "trial" else result.name
+    return annotated(
+        table, f"Median {description.outcome} in {whom}, {100 * probability:g}% intervals"
+    )
+
+
+def _quantiles(least: Floats, most: Floats, probability: float) -> dict[str, float]:
+    """Quantiles of draws known only to lie between two bounds: blank where the
+    bounds leave doubt."""
+    levels = [0.5, (1 - probability) / 2, (1 + probability) / 2]
+    low, high = (np.quantile(values, levels, method="inverted_cdf") for values in (least, most))
+    known = np.where(np.isfinite(low) & (low == high), low, np.nan)
+    reached = float(np.mean(np.isfinite(least) & np.isfinite(most)))
+    return dict(zip(("median", "lower", "upper"), known, strict=True)) | {"reached": reached}
+
+
+def _quantity(result: Result) -> UpToTime:
+    if not isinstance(quantity := result.request.quantity, UpToTime):
+        raise BayesTransportError(
+            f"This result is of the {result.label}, and curves need a time to an event. "
+            "Give the Trial event=, and transport with quantity=SurvivalAt(t)."
+        )
+    baseline = result.request.baseline
+    if (baseline and baseline.carry) or any(s.scale == "outcome" for s in result.request.stated):
+        raise BayesTransportError(
+            "carry= and components with scale='outcome' say what happens at one time only, so they "
+            "give no "
+            "curve. State them on the link scale."
+        )
+    return quantity
+
+
+def _knots(result: Result, end: float) -> Floats:
+    """Where the hazard steps, and enough other times for straight lines between them."""
+    assert result.description.timeline is not None
+    starts = result.description.timeline.starts
+    return np.unique([*starts[starts < end], *np.linspace(0, end, 9)])
+
+
+def _cumulative_hazards(result: Result, knots: Floats, population: str) -> dict[str, Floats]:
+    """For each interval, minus the log of standardized survival, as knots by draws by arms."""
+    require_choice("population", population, ("target", "supported", "trial"))
+    result.arm_means(population)
+    narrowed = population == "supported" or (population == "target" and result.is_restricted)
+    groups = result.placement.supported[None] if narrowed else None
+    scenarios = {name: result.scenarios[name] for name in _INTERVALS}
+    if population == "trial":
+        trial = Scenario(
+            result.description, result.fit.draws, result.placement.trial, result.request.quantity, 0
+        )
+        scenarios = {"statistical": trial}
+    hazards = {}
+    for name, scenario in scenarios.items():
+        survival = [
+            replace(scenario, quantity=SurvivalAt(t)).standardize(None, groups).means[0, :, 0]
+            for t in knots[1:]
+        ]
+        hazards[name] = -np.log(np.clip([np.ones_like(survival[0]), *survival], 1e-300, 1))
+    return hazards

@@ -1,0 +1,210 @@
+"""All the evidence as one table of conformed covariates.
+
+A published record becomes a few weighted points, made by the same code as a summarised target's.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.arrays import Floats, Integers
+from bayestransport.data.columns import conform, describe_covariate, find_column, match_column
+from bayestransport.data.participants import Participants, distinct
+from bayestransport.data.published import Published
+from bayestransport.data.reference import Covariate, Reference
+from bayestransport.data.source import Source, place_of
+from bayestransport.data.trial import Trial, drop_blanks
+from bayestransport.errors import BayesTransportError, listing
+from bayestransport.model.sources import stacked
+
+# Points per published arm, and per arm of reconstructed times, whose every patient sums over them.
+_POINTS, _SURVIVAL_POINTS = 128, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """Complete rows and published points, their distinct patterns, and each row's source and
+    pattern."""
+
+    people: Participants
+    source: Integers
+    reference: Reference
+    pattern: Integers
+    dropped: dict[str, int]
+    warnings: tuple[str, ...]
+
+
+def pool(
+    sources: Sequence[Source],
+    columns: Sequence[str],
+    categorical: Collection[str],
+    *,
+    quiet: bool = False,
+) -> Pooled:
+    """Join the sources on `columns`.
+
+    Rows with blanks are dropped: if `quiet`, without a warning.
+    """
+    trials = [source for source in sources if isinstance(source, Trial)]
+    parts, dropped = dict[Source, Participants](), dict[str, int]()
+    warnings = [warning for source in sources for warning in source.warnings]
+    frames = [_columns_of(trial, columns) for trial in trials]
+    for trial, frame in zip(trials, _conformed(frames, None, categorical), strict=True):
+        rows = replace(trial.participants, covariates=frame)
+        if quiet:
+            parts[trial] = rows.take(frame.notna().all(axis=1).to_numpy())
+            continue
+        blanks = {column: frame[column].isna().to_numpy() for column in columns}
+        parts[trial], lost, raised = drop_blanks(rows, blanks, trial.missing, trial.name)
+        for arm, people in (*trial.dropped.items(), *lost.items()):
+            dropped[arm] = dropped.get(arm, 0) + people
+        warnings += raised
+    if published := [source for source in sources if isinstance(source, Published)]:
+        known = (
+            summarize(stacked(trials, [parts[trial] for trial in trials]))[0] if trials else None
+        )
+        points = [_points(source, columns, known) for source in published]
+        frames = _conformed([p.covariates for p in points], known and known.covariates, categorical)
+        levels = {c: frames[0][c].dtype for c in columns if frames[0][c].dtype == "category"}
+        parts = {
+            trial: replace(rows, covariates=rows.covariates.astype(levels))
+            for trial, rows in parts.items()
+        }
+        parts |= {
+            s: replace(p, covariates=f) for s, p, f in zip(published, points, frames, strict=True)
+        }
+    people = stacked(sources, [parts[source] for source in sources])
+    used = {
+        c: people.covariates[c].cat.remove_unused_categories()
+        for c in people.covariates.select_dtypes("category")
+    }
+    people = replace(people, covariates=people.covariates.assign(**used))
+    position = np.repeat(np.arange(len(sources)), [len(parts[source]) for source in sources])
+    return Pooled(people, position, *summarize(people), dropped, tuple(warnings))
+
+
+def _columns_of(trial: Trial, columns: Sequence[str]) -> pd.DataFrame:
+    found = [
+        find_column(trial.columns, c, argument=f"In {trial.name!r}, the term") for c in columns
+    ]
+    return trial.data[found].set_axis(list(columns), axis=1)
+
+
+def _conformed(
+    frames: Sequence[pd.DataFrame],
+    covariates: Sequence[Covariate] | None,
+    categorical: Collection[str],
+) -> list[pd.DataFrame]:
+    """The frames with the same types and levels: those of `covariates`, or else their own."""
+    if not frames:
+        return []
+    joined = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+    covariates = covariates or [
+        describe_covariate(joined[c], categorical=c in categorical) for c in joined
+    ]
+    joined = conform(joined, covariates, argument="data")
+    ends = np.cumsum([len(frame) for frame in frames])
+    return [
+        joined.iloc[end - len(frame) : end].reset_index(drop=True)
+        for frame, end in zip(frames, ends, strict=True)
+    ]
+
+
+def summarize(people: Participants) -> tuple[Reference, Integers]:
+    """The distinct covariate patterns with their counts by arm, and each row's pattern."""
+    frame, arms = people.covariates, len(people.arms)
+    levels = {c: tuple(frame[c].cat.categories.tolist()) for c in frame.select_dtypes("category")}
+    keys = [(frame[c].cat.codes if c in levels else frame[c]).to_numpy() for c in frame]
+    pattern, first = distinct(np.zeros(len(people), dtype=int), *keys)
+    counts = np.bincount(pattern * arms + people.arm, people.count, len(first) * arms).reshape(
+        -1, arms
+    )
+    covariates = tuple(Covariate(column, levels.get(column)) for column in frame)
+    published = np.bincount(pattern, people.record < 0) == 0
+    patterns = frame.iloc[first].reset_index(drop=True)
+    return Reference(
+        covariates, patterns, counts, people.arms, published=published if published.any() else None
+    ), pattern
+
+
+def _points(source: Published, columns: Sequence[str], trial: Reference | None) -> Participants:
+    """Each record repeated over its points, with its people shared between them."""
+    records = source.participants
+    summaries = _with_study_level(source.summaries, trial)
+    size = _SURVIVAL_POINTS if source.family == "survival" else _POINTS
+    own = {
+        column: name
+        for column in columns
+        if (name := match_column(records.covariates.columns, column))
+    }
+    made: dict[str, tuple[pd.DataFrame, Floats]] = {}
+    frames, weights = [], []
+    for position, record in enumerate(records.record):
+        values = {c: records.covariates[name].iloc[position] for c, name in own.items()}
+        fixed = {column: value for column, value in values.items() if pd.notna(value)}
+        wanted = [column for column in columns if column not in fixed]
+        if (key := repr((summaries[record], wanted))) not in made:
+            where = f"In {place_of(records, position)}, summaries"
+            made[key] = _integration_points(summaries[record], wanted, trial, size, where)
+        frames.append(made[key][0].assign(**fixed)[list(columns)])
+        weights.append(made[key][1])
+    rows = records.take(np.repeat(np.arange(len(records)), [len(frame) for frame in frames]))
+    return replace(
+        rows,
+        covariates=pd.concat(frames, ignore_index=True),
+        count=rows.count * np.concatenate(weights),
+    )
+
+
+def _with_study_level(
+    summaries: Sequence[Mapping[str, Any]], trial: Reference | None
+) -> list[dict[str, Any]]:
+    """Without a trial to lend a spread, a lone mean that cannot be a proportion is everyone's
+    value."""
+    result = [
+        {key: value for key, value in summary.items() if value is not None} for summary in summaries
+    ]
+    for key in summaries[0] if trial is None else ():
+        stated = [summary for summary in result if key in summary]
+        is_measurement = any(
+            not isinstance(s[key], Mapping | str) and not 0 <= s[key] <= 1 for s in stated
+        )
+        for summary in stated:
+            value = (
+                {"mean": summary[key]}
+                if is_measurement and not isinstance(summary[key], Mapping)
+                else summary[key]
+            )
+            summary[key] = (
+                {"sd": 0, **value}
+                if isinstance(value, Mapping) and set(value) == {"mean"}
+                else value
+            )
+    return result
+
+
+def _integration_points(
+    summaries: Mapping[str, Any],
+    columns: Sequence[str],
+    trial: Reference | None,
+    size: int,
+    where: str,
+) -> tuple[pd.DataFrame, Floats]:
+    from bayestransport.populations.summaries import Summaries, summarised_columns, summary_points
+
+    if not columns:
+        return pd.DataFrame(index=range(1)), np.ones(1)
+    parsed = Summaries.parse(summaries, argument=where) if summaries else None
+    covered = () if parsed is None else summarised_columns(parsed, columns)
+    if parsed is None or len(covered) < len(columns):
+        raise BayesTransportError(
+            f"{where} omit {listing(column for column in columns if column not in covered)}, which "
+            "the model uses. "
+            "Add its mean and SD or its shares, or leave it out of the model."
+        )
+    points = summary_points(parsed, trial, columns=columns, size=size)
+    kept = points.weights > 0
+    return points.points[kept], points.weights[kept]

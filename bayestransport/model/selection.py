@@ -1,0 +1,173 @@
+"""What the diagram decides about a model: its terms, and the columns kept for fill-ins."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayestransport.data.columns import match_column
+from bayestransport.data.participants import distinct
+from bayestransport.data.reference import Reference
+from bayestransport.data.source import Source
+from bayestransport.data.trial import Trial
+from bayestransport.errors import BayesTransportError
+from bayestransport.model.formula import Formula, parse_formula
+from bayestransport.model.pooling import Pooled, pool
+from bayestransport.model.sources import has_only_effects, leading
+
+if TYPE_CHECKING:
+    from bayestransport.graph.diagram import SelectionDiagram
+
+# The diagram's categorical columns are crossed while cells average this many people per arm...
+_PEOPLE_PER_CELL = 5
+# ...and this share of people are in cells that hold every arm.
+_SHARE_IN_FULL_CELLS = 0.99
+
+
+@dataclass(frozen=True)
+class Question:
+    """The treatment and outcome under the diagram's names, and the covariates that
+    were measured."""
+
+    diagram: "SelectionDiagram | None"
+    treatment: str | None
+    outcome: str
+    measured: tuple[str, ...]
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], diagram: Any) -> "Question":
+        first = leading(sources)
+        # Published evidence that omits a column is an error later, not a reason to do without it.
+        alike = [source for source in sources if isinstance(source, Trial)] or [first]
+        measured = tuple(
+            c for c in first.columns if all(match_column(s.columns, c) for s in alike[1:])
+        )
+        if diagram is None:
+            return cls(None, first.treatment, first.outcome, measured)
+        from bayestransport.graph.diagram import SelectionDiagram
+
+        diagram = diagram if isinstance(diagram, SelectionDiagram) else SelectionDiagram(diagram)
+        treatment, outcome = first.treatment, first.outcome
+        if not isinstance(first, Trial):  # a paper's table has no column for either
+            graph = diagram.to_networkx()
+            spare = [
+                n
+                for n in diagram.nodes
+                if n not in {*measured, *diagram.selection, *diagram.latent}
+            ]
+            treatment = _node(
+                treatment,
+                [n for n in spare if graph.out_degree(n) and not graph.in_degree(n)],
+                diagram,
+            )
+            outcome = _node(
+                outcome,
+                [n for n in spare if graph.in_degree(n) and not graph.out_degree(n)],
+                diagram,
+            )
+        return cls(diagram, treatment, outcome, measured)
+
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"treatment": self.treatment, "outcome": self.outcome, "measured": self.measured}
+
+
+def _node(name: Any, candidates: Sequence[str], diagram: "SelectionDiagram") -> Any:
+    return candidates[0] if name not in diagram.nodes and len(candidates) == 1 else name
+
+
+def settle_terms(
+    sources: Sequence[Source], question: Question, terms: Mapping[str, Iterable[str]]
+) -> tuple[Formula, Pooled]:
+    """The formula, named by the user or else chosen, and the rows that it can use."""
+    formula = parse_formula(sources, **terms)
+    observational = any(source.observational for source in sources)
+    chosen: Sequence[str] = ()
+    if question.diagram is not None:
+        from bayestransport.graph.rules import check_terms, choose_terms
+
+        if formula.terms:
+            check_terms(
+                question.diagram, formula.columns, **question.names, observational=observational
+            )
+        else:
+            chosen = choose_terms(question.diagram, **question.names, observational=observational)
+    elif observational:
+        raise BayesTransportError(
+            "An observational source needs diagram=, to check that the terms close its back doors. "
+            "Draw the causes of treatment as arrows into it."
+        )
+    elif has_only_effects(sources) and not formula.terms:
+        chosen = sources[0].columns
+    if chosen:
+        formula = parse_formula(sources, chosen, (), ())
+    pooled = pool(sources, formula.columns, [*formula.subgroups, *_indicators(sources, chosen)])
+    if chosen:
+        formula = replace(formula, subgroups=_crossable(pooled.reference))
+    reference = replace(
+        pooled.reference, cells=formula.subgroups, modifiers=formula.modifier_columns
+    )
+    return formula, replace(pooled, reference=reference)
+
+
+def _indicators(sources: Sequence[Source], columns: Iterable[str]) -> list[str]:
+    """The columns that hold only 0 and 1, which are then labels like any others."""
+
+    def is_indicator(trial: Trial, column: str) -> bool:
+        values = trial.data[match_column(trial.columns, column)].dropna()
+        return bool(values.dtype.kind in "iuf" and values.isin((0, 1)).all())
+
+    trials = [source for source in sources if isinstance(source, Trial)]
+    return [
+        column
+        for column in columns
+        if trials and all(is_indicator(trial, column) for trial in trials)
+    ]
+
+
+def _crossable(reference: Reference) -> tuple[str, ...]:
+    """As many categorical columns as the data can fill the cells of, those with few
+    levels first."""
+    factors = [c for c in reference.covariates if len(c.levels or ()) > 1]
+    people = reference.counts.sum()
+    chosen: list[str] = []
+    for factor in sorted(factors, key=lambda c: (len(c.levels or ()), c.name)):
+        cell, first = distinct(
+            *(reference.patterns[c].cat.codes.to_numpy() for c in (*chosen, factor.name))
+        )
+        counts = np.array([np.bincount(cell, arm) for arm in reference.counts.T])
+        roomy = people >= _PEOPLE_PER_CELL * len(first) * len(reference.arms)
+        if not chosen or (
+            roomy and counts[:, counts.all(axis=0)].sum() >= _SHARE_IN_FULL_CELLS * people
+        ):
+            chosen.append(factor.name)
+    return tuple(sorted(chosen))
+
+
+def fill_in_donors(
+    sources: Sequence[Source], question: Question, reference: Reference
+) -> Reference | None:
+    """The trials' patterns in the model's columns and in the diagram's other covariates, if it has
+    any."""
+    trials = [source for source in sources if isinstance(source, Trial)]
+    if question.diagram is None or not trials:
+        return None
+    from bayestransport.graph.rules import helper_columns
+
+    helpers = set(helper_columns(question.diagram, **question.names)) - set(reference.columns)
+    if not helpers:
+        return None
+    own = {c.name: c for c in reference.covariates if c.levels is not None}
+    columns = sorted({*helpers, *reference.columns})
+    donors = pool(trials, columns, [*own, *_indicators(trials, helpers)], quiet=True).reference
+    # Levels keep the model's positions even where no complete row has them.
+    patterns = donors.patterns.assign(
+        **{
+            n: donors.patterns[n].cat.set_categories(reference.patterns[n].cat.categories)
+            for n in own
+        }
+    )
+    return replace(
+        donors, covariates=tuple(own.get(c.name, c) for c in donors.covariates), patterns=patterns
+    )

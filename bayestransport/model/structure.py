@@ -1,0 +1,88 @@
+"""From a formula and the evidence to the linear predictor."""
+
+import numpy as np
+
+from bayestransport.errors import BayesTransportError
+from bayestransport.model.blocks import BlockBuilder
+from bayestransport.model.defaults import DENSE_LEVELS, POOLED_LEVELS
+from bayestransport.model.formula import Formula
+from bayestransport.model.hazard import Timeline
+from bayestransport.model.pooling import Pooled
+from bayestransport.model.predictor import Predictor
+from bayestransport.model.sources import arm_sizes
+from bayestransport.model.terms import (
+    MAX_COLUMNS,
+    MAX_GROUPS,
+    Grouping,
+    learn_terms,
+    too_many_columns,
+)
+
+# Distinct rows times dense coefficients: 8 GB of design.
+MAX_DESIGN = 1_000_000_000
+
+
+def build_predictor(
+    builder: BlockBuilder,
+    formula: Formula,
+    pooled: Pooled,
+    timeline: Timeline | None,
+    proportional: bool,
+) -> Predictor:
+    people, reference, patterns = pooled.people, pooled.reference, pooled.reference.patterns
+    for what, labels in (("study", people.studies), ("cluster", people.clusters)):
+        if len(labels) > MAX_GROUPS:
+            raise BayesTransportError(
+                f"{what}= has {len(labels):,} values, past the limit of {MAX_GROUPS:,}. "
+                "Check that it names groups of people and not an identifier."
+            )
+    levels = {c.name: len(c.levels or ()) for c in reference.covariates}
+    wide = [
+        term for term in formula.terms if len(term) == 1 and levels.get(term[0], 0) > DENSE_LEVELS
+    ]
+    narrow = [term for term in formula.terms if term not in wide]
+    _require_size(len(narrow), len(patterns))
+    terms = learn_terms(narrow, patterns, reference.counts.sum(axis=1))
+    crossed = tuple(column for column in formula.subgroups if levels[column] > 1)
+    grouped = [*wide, crossed] if len(crossed) > 1 else wide
+    groupings = {columns: Grouping.learn(columns, patterns) for columns in grouped}
+    sizes = arm_sizes(people)
+    allocation = sizes / sizes.sum(axis=1, keepdims=True)
+    allocation -= allocation.mean(axis=0)
+
+    builder.add_arms()
+    for written, term in terms.items():
+        is_pooled = bool(term.levels) and (
+            len(term.levels or ()) >= POOLED_LEVELS or written == crossed
+        )
+        builder.add_term(term, modifies=written in formula.modifiers, pooled=is_pooled)
+    for columns, grouping in groupings.items():
+        builder.add_grouping(grouping, modifies=len(columns) > 1 or columns in formula.modifiers)
+    if len(people.studies) > 1:
+        builder.add_studies(people.studies, bool(np.abs(allocation).max() > 1e-9))
+    if people.clusters:
+        builder.add_clusters(people.clusters)
+    if timeline is not None:
+        builder.add_hazard(timeline.basis.shape[1], people.studies, by_arm=not proportional)
+    predictor = Predictor(
+        people.arms,
+        people.studies,
+        {term.name: term for term in terms.values()},
+        {grouping.name: grouping for grouping in groupings.values()},
+        tuple(sorted(builder.blocks, key=lambda block: block.indexed)),
+        tuple(builder.scales),
+        allocation,
+    )
+    _require_size(predictor.width, len(patterns))
+    return predictor
+
+
+def _require_size(width: int, patterns: int) -> None:
+    if width > MAX_COLUMNS:
+        raise too_many_columns("The model", width)
+    if width * patterns > MAX_DESIGN:
+        raise BayesTransportError(
+            f"The model has {width:,} coefficients on {patterns:,} distinct rows. "
+            "The limit for their "
+            f"product is {MAX_DESIGN:,}: use fewer terms, or round continuous covariates."
+        )
