@@ -1,0 +1,172 @@
+"""`explain_shift`: what accounts for the gap between the trial's effect and the target's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.revisiting import as_fitted, covered, signs_of
+from bayestransport.analysis.thresholds import require_result
+from bayestransport.arrays import Floats
+from bayestransport.data.expressions import columns_in
+from bayestransport.data.reference import Label
+from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.result import Result
+from bayestransport.effects.scenario import Scenario
+from bayestransport.effects.tables import estimates, what_is_estimated
+from bayestransport.populations.participation import standardize
+from bayestransport.populations.patterns import stack
+
+JOINT = "covariates in combination"
+_MOST_LEVELS = 300
+
+type Part = tuple[str, str]
+
+
+def explain_shift(
+    result: Result,
+    *,
+    scale: str = "difference",
+    arm: Label | None = None,
+    versus: Label | None = None,
+    probability: float = 0.95,
+) -> pd.DataFrame:
+    """Split the gap between the trial's effect and the target's into parts that add up to it.
+
+    A covariate's part is the change in its distribution times its bearing on the outcome, averaged
+    over the two populations (a symmetric Kitagawa-Oaxaca-Blinder split). No order of the covariates
+    enters, and one that is distributed alike in both gets nothing. Ratios are split in logs.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by `contrast` and `source`, with `mean`, `sd`, `lower`, `upper` and `kind`
+        ("covariate", "target" or "delta"). The rows sum to the gap in every draw; without "delta"
+        they sum to the statistical gap.
+    """
+    require_result(result)
+    require_probability(probability)
+    scale = f"log_{chosen.name}" if (chosen := Scale.named(scale)).is_ratio else scale
+    rows, notes = {}, []
+    named = estimates(result, scale, arm, versus)
+    for contrast, parts in shift_draws(result, scale, arm, versus).items():
+        for (kind, source), values in parts.items():
+            found = summarize_draws(values, probability)
+            if source == "pilot":  # its draws are not paired with the trial's
+                found = {"mean": found["mean"]}
+            rows[contrast, source] = dict.fromkeys(("mean", "sd", "lower", "upper"), np.nan) | found
+            rows[contrast, source]["kind"] = kind  # type: ignore[assignment]
+        start, end = (named[contrast](result.means[key]).mean() for key in ("trial", "total"))
+        notes.append(f"{contrast}: {start:.4g} in the trial, {end:.4g} in the target.")
+    index = pd.MultiIndex.from_tuples(rows, names=["contrast", "source"])
+    heading = (
+        f"{what_is_estimated(result, scale)}: what moves it from {result.description.name} to "
+        f"{result.name}, {100 * probability:g}% intervals"
+    )
+    return annotated(pd.DataFrame(list(rows.values()), index=index), heading, notes)
+
+
+def shift_draws(
+    result: Result, scale: str, arm: Label | None = None, versus: Label | None = None
+) -> dict[str, dict[Part, Floats]]:
+    """By contrast, the draws of each part. `scale` is a difference or a log ratio."""
+    signs, link = signs_of(result, scale, arm, versus), Scale.named(scale).link
+    total = result.scenarios["total"]
+    trial = replace(as_fitted(result, result.placement.trial), draws=total.draws)
+    start, end, changes = _by_covariate(result, trial, replace(trial, population=total.population))
+    found = {}
+    for contrast, own in signs.items():
+        arms, sign = list(own), np.array(list(own.values()))
+        before, after = start[:, arms], end[:, arms]
+        # Each arm's parts are carried onto the scale by the slope of the chord between its means.
+        with np.errstate(all="ignore"):
+            chord = (link.forward(after) - link.forward(before)) / (after - before)
+        tangent = 1 / link.slope(link.forward(before), before)
+        chord = np.where(np.isclose(before, after, rtol=1e-8, atol=0), tangent, chord)
+        parts = {name: (change[:, arms] * chord) @ sign for name, change in changes.items()}
+        ranked = sorted(parts, key=lambda name: (name == JOINT, -abs(parts[name].mean())))
+        found[contrast] = {("covariate", name): parts[name] for name in ranked}
+    steps = _later_steps(result, end)
+    if result.request.has_pilot:
+        steps = {("target", "pilot"): (result.means["trial"], start)} | steps
+    for contrast, estimate in estimates(result, scale, arm, versus).items():
+        found[contrast] |= {part: estimate(b) - estimate(a) for part, (a, b) in steps.items()}
+    return found
+
+
+def _later_steps(result: Result, means: Floats) -> dict[Part, tuple[Floats, Floats]]:
+    """Arm means before and after each thing that the target adds to its covariates."""
+    total, inside, steps = result.scenarios["total"], covered(result)[None], {}
+    stated = [shift for shift in total.shifts if shift.component.statistical]
+    for source, applies, shifts in (
+        ("the study's own outcomes", total.study is not None, []),
+        ("effect where unsupported", bool(stated), stated),
+    ):
+        if applies:
+            after = replace(total, anchor=None).standardize([shifts], inside).means[0, :, 0]
+            steps["target", source], means = (means, after), after
+    if total.anchor is not None:
+        steps["target", "baseline"] = means, result.means["without delta"]
+    return steps | {("delta", "delta"): (result.means["without delta"], result.means["total"])}
+
+
+def _by_covariate(
+    result: Result, trial: Scenario, target: Scenario
+) -> tuple[Floats, Floats, dict[str, Floats]]:
+    """Arm means in both populations, and each covariate's part of their difference.
+
+    In each draw, the points' means are regressed within population on features of single
+    covariates. Every moment that this needs is an average over a weighted group of points.
+    """
+    size = len(trial.population.points)
+    inside = [np.ones(size), covered(result)]
+    shares = [s.population.shares.mean * m for s, m in zip((trial, target), inside, strict=True)]
+    shares = [share / share.sum() for share in shares]
+    points = stack([s.population.points for s in (trial, target)])
+    owners, features = _features(result, points, np.concatenate(shares) / 2)
+    features -= features.min(axis=0) - 1  # a group's weights must be positive
+    spread, together, means, mixes = 0.0, 0.0, [], []
+    for scenario, own, mask, share in zip(
+        (trial, target), (features[:size], features[size:]), inside, shares, strict=True
+    ):
+        done = scenario.standardize(None, np.vstack([mask, own.T * mask]))
+        centre, at_mean = share @ own, done.at_mean_shares[0]
+        spread = spread + ((own - centre).T * share) @ (own - centre)
+        together = together + centre[:, None] * (at_mean[:, 1:] - at_mean[:, :1])
+        whole = done.shares[:, :1]
+        mixes.append(
+            np.where(whole > 0, done.shares[:, 1:] / np.where(whole > 0, whole, 1), centre)
+        )
+        means.append(done.means[0, :, 0])
+    slopes = np.linalg.pinv(spread, rcond=1e-9, hermitian=True) @ together
+    moved = slopes * (mixes[1] - mixes[0])[..., None]
+    changes = {
+        name: moved[:, owners == name].sum(axis=1) for name in dict.fromkeys(owners.tolist())
+    }
+    rest = means[1] - means[0] - moved.sum(axis=1)
+    if len(changes) == 1:
+        changes = dict.fromkeys(changes, means[1] - means[0])
+    elif np.abs(rest).max() > 1e-9 * np.abs(means[0]).max():
+        changes[JOINT] = rest
+    return means[0], means[1], changes
+
+
+def _features(result: Result, points: pd.DataFrame, shares: Floats) -> tuple[np.ndarray, Floats]:
+    """Levels, values and squares, and the model's own terms of one column, with each's owner."""
+    columns, found = result.description.reference.columns, []
+    for name in columns:
+        if isinstance(points[name].dtype, pd.CategoricalDtype):
+            codes = points[name].cat.codes.to_numpy()
+            common = np.argsort(-np.bincount(codes, shares), kind="stable")[:_MOST_LEVELS]
+            found.append((name, codes[:, None] == common))
+        else:
+            centred = points[name].to_numpy() - shares @ points[name].to_numpy()
+            found.append((name, np.column_stack([centred, centred**2])))
+    for text, term in result.description.predictor.terms.items():
+        used = {c for factor in term.factors for c in columns_in(factor.text, columns)}
+        if len(used) == 1 and text not in columns:
+            found.append((used.pop(), term.columns(points)))
+    features = np.hstack([np.empty((len(points), 0)), *(values for _, values in found)])
+    standardize(features, shares)
+    return np.array([name for name, values in found for _ in values.T]), features

@@ -1,0 +1,65 @@
+"""Going back to a result's target and arms, for the questions that need more than its means."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from bayestransport.arrays import Floats
+from bayestransport.data.reference import Label
+from bayestransport.effects.placement import place
+from bayestransport.effects.result import Result
+from bayestransport.effects.scenario import Scenario
+from bayestransport.effects.tables import estimates
+from bayestransport.errors import BayesTransportError, BayesTransportWarning
+from bayestransport.populations.population import Population
+from bayestransport.populations.target import Target
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Do again what has warned once already."""
+    with warnings.catch_warnings(action="ignore", category=BayesTransportWarning):
+        yield
+
+
+def own_target(result: Result, target: Target | None) -> Target | None:
+    """The result's target, or the one passed for a loaded result once it proves the same."""
+    if target is None or target is result.target:
+        return result.target
+    if isinstance(target, Target):
+        with quietly():
+            placed = place(result.fit, target, result.request)
+        if placed.population.digest == result.placement.population.digest:
+            return target
+    raise BayesTransportError(
+        "target= is not the Target that this result was made for. Pass the same one, or call "
+        "transport(result.fit, target) for a new result."
+    )
+
+
+def covered(result: Result) -> Floats:
+    """1 at the target's points that the result is about."""
+    return np.asarray(result.placement.supported | (not result.is_restricted), dtype=float)
+
+
+def as_fitted(result: Result, population: Population) -> Scenario:
+    """The trial's own model in a population: no delta, baseline or pilot."""
+    request = result.request
+    return Scenario(
+        result.description, result.fit.draws, population, request.quantity, request.seed
+    )
+
+
+def signs_of(
+    result: Result, scale: str, arm: Label | None, versus: Label | None
+) -> dict[str, dict[int, float]]:
+    """Each contrast by name, as the sign with which each of its arms enters."""
+    named = estimates(result, scale, arm, versus)
+    for estimate in named.values():
+        estimate(result.means["statistical"])  # refuses a scale that does not suit
+    if len(result.description.arms) == 1:
+        return {name: {0: 1.0} for name in named}
+    treated, control = result.compared(arm, versus)
+    return {name: {own: 1.0, control: -1.0} for name, own in zip(named, treated, strict=True)}
