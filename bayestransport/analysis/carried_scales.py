@@ -1,12 +1,12 @@
 """The same observed baseline, with each scale in turn taken to carry over."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from bayestransport.analysis.response import quantiles
+from bayestransport.analysis.revisiting import quietly
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
@@ -15,7 +15,7 @@ from bayestransport.effects.assumptions import CARRIED_SCALES
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.effects.transporting import rerun
-from bayestransport.errors import BayesTransportError, BayesTransportWarning
+from bayestransport.errors import BayesTransportError
 
 _INTERVALS = ["statistical_lower", "statistical_upper", "total_lower", "total_upper"]
 
@@ -50,13 +50,15 @@ def baseline_scales(
         name: name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"
     }
     links = [Scale.named(name).link.name for name in carried]
-    if description.link.name not in links or description.family_name == "survival":
+    if description.timeline is not None:
+        carried["hazard_ratio"] = None
+    elif description.link.name not in links:
         carried[description.link.units] = None
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     notes = []
     for name, carry in carried.items():
         try:
-            with warnings.catch_warnings(action="ignore", category=BayesTransportWarning):
+            with quietly():
                 means = rerun(result, baseline=replace(baseline, carry=carry)).means
             for position, (contrast, estimate) in zip(treated, contrasts.items(), strict=True):
                 effects = [estimate(means[key]) for key in ("statistical", "total")]

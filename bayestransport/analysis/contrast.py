@@ -47,7 +47,7 @@ class Contrast:
         estimate(result.means["statistical"])  # refuses a scale that the means do not suit
         is_plain = result.description.treatment is None
         treated, control = ([0], None) if is_plain else result.compared(arm, versus)
-        return cls(result, name, Scale.named(scale), treated[0], control, threshold, probability)
+        return cls(result, name, result._scale(scale), treated[0], control, threshold, probability)
 
     @property
     def heading(self) -> str:
@@ -58,6 +58,8 @@ class Contrast:
     def bounds(self) -> tuple[float, float]:
         """The means for which the contrast exists."""
         lower, upper = self.result.request.quantity.bounds(self.result.description)
+        if not self.result.knows_means and self.scale.link.name == "log":
+            upper = np.inf  # the means only stand in for their ratio
         return (lower if self.scale.link.name == "identity" else max(lower, 0.0)), upper
 
     def of(self, means: Floats) -> Floats:

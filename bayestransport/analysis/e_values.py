@@ -132,13 +132,19 @@ def _bound(
             lambda _, gap: float((span + gap) / (span - gap)) if gap < span else math.inf,
             f"{needs}, and the effect varied over it by {span:g}. A weaker one could not.",
         )
+    moved = "risk of the event" if contrast.scale.link.name == "cloglog" else result.label
     meaning = (
-        f"{needs}, and changed each arm's {result.label} by this factor. "
-        "One weaker in both could not."
+        f"{needs}, and changed each arm's {moved} by this factor. One weaker in both could not."
     )
+    if not result.knows_means and contrast.scale.link.name == "logit":
+        return (
+            lambda _, gap: _from_bias(math.exp(_in_logs(contrast, side, gap) / 4)),
+            f"{meaning} This is approximate: with no baseline, the risk ratio is taken as the root "
+            "of the odds ratio. Give transport a baseline= for the exact bound.",
+        )
     if contrast.bounds[0] >= 0:
         return lambda which, _: _by_arm_bound(contrast, side, which), meaning
-    if not isinstance(result.request.quantity, Mean):
+    if not isinstance(result.request.quantity, Mean) or result.description.only_scale:
         raise BayesTransportError(
             f"The {result.label} can be negative and has no SD to convert by. Give effect_range=."
         )
@@ -151,14 +157,23 @@ def _bound(
     )
 
 
+def _in_logs(contrast: Contrast, side: int, gap: float) -> float:
+    """A distance from the threshold, on the log scale."""
+    return abs(math.log1p(side * gap / contrast.threshold)) if contrast.scale.is_ratio else gap
+
+
 def _by_arm_bound(contrast: Contrast, side: int, which: int) -> float:
     """Move each arm's mean towards the threshold by one factor, until a quantile meets it."""
     means = contrast.result.means["statistical"]
+    if of_hazards := contrast.scale.link.name == "cloglog":
+        means = 1 - means  # from survival to risk, which rises with the hazard
     signs = np.where(np.arange(means.shape[1]) == contrast.treated, -side, side)
 
     def gap(log_bias: float) -> float:
         moved = np.minimum(means * np.exp(signs * log_bias), contrast.bounds[1])
-        found = quantiles(contrast.of(moved), contrast.probability)[which]
+        found = quantiles(contrast.of(1 - moved if of_hazards else moved), contrast.probability)[
+            which
+        ]
         return float(side * (found - contrast.threshold))
 
     if gap(_LARGEST_LOG_BIAS) > 0:

@@ -38,7 +38,7 @@ _SENSITIVE = 0.05
 def power_scaling(
     result: Result,
     *,
-    scale: str = "difference",
+    scale: str | None = None,
     arm: Label | None = None,
     versus: Label | None = None,
     evidence: Evidence | None = None,
@@ -56,6 +56,7 @@ def power_scaling(
             "Give it the result without pilot=, or use prior_sensitivity."
         )
     model, draws = result.fit.require_model(evidence, "power_scaling"), result.fit.draws
+    scale = scale or result.natural_scale
     contrasts = estimates(result, scale, arm, versus)
     import xarray as xr
     from arviz_stats import psense
@@ -130,19 +131,21 @@ def prior_predictive(
         )
     require_probability(probability)
     description, seed = model.description, settle_seed(seed)
+    if description.only_scale:
+        raise BayesTransportError(
+            "Published effects have no outcome to predict. Print the model to see its priors."
+        )
     unset = dict.fromkeys(("unmeasured", "unsupported", "baseline", "pilot"))
     request = Request.checked(description, quantity=quantity, sites=1, seed=seed, **unset)
     request.quantity.check(description)
     rng = np.random.default_rng([seed, 7])
     draws = draw_prior(description, _DRAWS, rng)
     counts = description.reference.counts.sum(axis=1)
-    chosen, times = np.unique(
-        rng.choice(len(counts), _PEOPLE, p=counts / counts.sum()), return_counts=True
-    )
-    if len(counts) <= _PEOPLE:
-        chosen, times = np.arange(len(counts)), counts
+    if len(counts) > _PEOPLE:
+        counts = rng.multinomial(_PEOPLE, counts / counts.sum()).astype(float)
+    chosen = np.flatnonzero(counts)
     people = description.reference.patterns.iloc[chosen].reset_index(drop=True)
-    trial = Population(people, ExactShares(times / times.sum()), np.zeros_like(chosen))
+    trial = Population(people, ExactShares(counts[chosen] / counts.sum()), np.zeros_like(chosen))
     scenarios = {"trial": Scenario(description, draws, trial, request.quantity, seed)}
     if target is not None:
         placed = place(Fit(description, draws, Diagnostics("prior", _DRAWS), seed), target, request)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from bayestransport.analysis.revisiting import covered
 from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.effects.arm_means import Shift
 from bayestransport.effects.delta import Component
@@ -29,15 +30,11 @@ class Response:
 
     def exact(self, values: Floats) -> Floats:
         """Means as values by draws by arms."""
-        scenario, supported = (
-            self.result.scenarios[self.uncertainty],
-            self.result.placement.supported,
-        )
+        scenario = self.result.scenarios[self.uncertainty]
         if new := [value for value in dict.fromkeys(values.tolist()) if value not in self._known]:
             ones = np.ones((len(scenario.draws), 1)) * self.component.changes
             variants = [[*scenario.shifts, Shift(self.component, value * ones)] for value in new]
-            groups = supported[None] if self.result.is_restricted else None
-            means = scenario.standardize(variants, groups).means[:, :, 0]
+            means = scenario.standardize(variants, covered(self.result)[None]).means[:, :, 0]
             self._known.update(zip(new, means, strict=True))
         return np.array([self._known[value] for value in values.tolist()])
 
@@ -58,8 +55,9 @@ class Response:
     def _interpolant(self, nodes: Floats, means: Floats) -> Means:
         """A polynomial for each draw and arm, on a scale where the means are nearly straight."""
         lower, upper = self.result.request.quantity.bounds(self.result.description)
-        is_curved = self.component.scale == "link" and lower < means.min() and means.max() < upper
-        is_curved = is_curved and lower > -np.inf
+        is_curved = (
+            self.component.scale == "link" and -np.inf < lower < means.min() <= means.max() < upper
+        )
         straight = means
         if is_curved:
             straight = np.log((means - lower) / (upper - means if upper < np.inf else 1))
@@ -91,7 +89,7 @@ def quantiles(effects: Floats, probability: float) -> Floats:
         ordered[..., np.floor(ranks).astype(int)],
         ordered[..., np.ceil(ranks).astype(int)],
     )
-    return np.moveaxis(below + (above - below) * (ranks % 1), -1, 0)
+    return np.asarray(np.moveaxis(below + (above - below) * (ranks % 1), -1, 0))
 
 
 def bisect(gap: Callable[[float], float], near: float, far: float) -> float:

@@ -2,7 +2,6 @@
 
 import sys
 import time
-import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import Executor, as_completed
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -18,6 +18,7 @@ from bayestransport import __version__
 from bayestransport.analysis import alternatives
 from bayestransport.analysis.alternatives import AS_GIVEN
 from bayestransport.analysis.checkpoint import Checkpoint, content_key
+from bayestransport.analysis.revisiting import own_target, quietly
 from bayestransport.analysis.study import Outcome, Study
 from bayestransport.analysis.thresholds import direction, require_result, require_threshold
 from bayestransport.data.reference import Label
@@ -26,8 +27,7 @@ from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
-from bayestransport.effects.transporting import rerun
-from bayestransport.errors import BayesTransportError, BayesTransportWarning, listing, warn
+from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.files import PathLike
 from bayestransport.model.priors import Priors, is_number
 from bayestransport.model.sources import Evidence
@@ -50,7 +50,7 @@ def prior_sensitivity(
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
     target: Target | None = None,
-    scale: str = "difference",
+    scale: str | None = None,
     arm: Label | None = None,
     versus: Label | None = None,
     probability: float = 0.95,
@@ -70,7 +70,7 @@ def prior_sensitivity(
         Alternatives to the result's `unmeasured=`: a mapping of names to them, or a list or array.
         Components that apply together go in a list of their own.
     threshold
-        On `scale`. By default no effect.
+        On `scale`, which is by default the difference. By default no effect.
     evidence, target
         The data again, where a loaded result needs them.
     executor
@@ -87,6 +87,7 @@ def prior_sensitivity(
     """
     require_result(result)
     require_probability(probability)
+    scale = scale or result.natural_scale
     for estimate in estimates(result, scale, arm, versus).values():
         estimate(result.means["total"])
     if threshold is not None:
@@ -108,12 +109,13 @@ def prior_sensitivity(
         side = direction(result)
     finished = _INTERRUPTED.setdefault(result, {})
     with (
-        warnings.catch_warnings(action="ignore", category=BayesTransportWarning),
+        quietly(),
         threadpool_limits(1, user_api="blas"),
     ):
-        base = result if target is None else rerun(result, target=target)
         # Workers need neither the model's cached arrays nor the tree for ArviZ.
-        base = replace(base, fit=replace(base.fit, model=None))
+        base = replace(
+            result, fit=replace(result.fit, model=None), target=own_target(result, target)
+        )
         study = Study(base, evidence, threshold, side, scale, arm, versus, probability)
         outcomes = _run(study, scenarios, Checkpoint(checkpoint, finished), executor, progress)
     _INTERRUPTED.pop(result, None)
@@ -135,7 +137,8 @@ def _scenarios(result: Result, priors: Any, unmeasured: Any) -> Scenarios:
         pairs = [(m, d) for m in models for d in deltas]
     for delta in deltas.values():
         if not is_number(delta):
-            arguments = result.request.arguments() | {"unmeasured": delta, "sites": 1}
+            arguments: dict[str, Any] = result.request.arguments()
+            arguments.update(unmeasured=delta, sites=1)
             Request.checked(result.description, **arguments)
     return {(m, d): (models[m], deltas[d]) for m, d in pairs}
 
@@ -234,9 +237,9 @@ def _table(
             passes = part["probability"].astype("Float64") > 0.5
             part.insert(part.columns.get_loc("method"), "flips", passes != passes.iloc[0])
         if any(is_number(delta) for _, delta in scenarios.values()):
-            part["delta"] = [
-                float(d) if is_number(d) else float("nan") for _, d in scenarios.values()
-            ]  # type: ignore[arg-type]
+            part["delta"] = np.array(
+                [d if is_number(d) else np.nan for _, d in scenarios.values()], float
+            )
         if is_crossed:
             part[["priors", "unmeasured"]] = list(scenarios)
         parts[contrast] = part

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -76,14 +76,14 @@ class Study:
         assert self.evidence is not None
         updated = old.description.arguments["priors"].updated(priors)
         model = Model.rebuild(old.description, self.evidence, priors=updated)
-        idle = [text for text in model.description.warnings if text not in old.warnings]
         weights = _weights(result, model)
         if isinstance(weights, str):
             method = {"method": "refitted", "why": weights}
             return rerun(result, fit=_refit(model, old)), every, method
         kept = weights.resample(len(every), np.random.default_rng([old.seed, 6]))
-        checks = {"ess": weights.ess, "pareto_k": weights.pareto_k}
-        return replace(result, cautions=tuple(idle)), kept, {"method": "reweighted"} | checks
+        idle = " ".join(text for text in model.description.warnings if text not in old.warnings)
+        checks = {"ess": weights.ess, "pareto_k": weights.pareto_k, "warning": idle}
+        return result, kept, {"method": "reweighted"} | checks
 
     def _grid(
         self, result: Result, numbers: dict[str, Any], kept: Integers, method: dict[str, Any]
@@ -107,7 +107,8 @@ class Study:
         self, result: Result, totals: Floats, kept: Integers, method: dict[str, Any]
     ) -> list[Outcome]:
         """An outcome for each of `totals`, which is deltas by draws by arms."""
-        new = " ".join(text for text in result.warnings if text not in self.result.warnings)
+        new = [text for text in result.warnings if text not in self.result.warnings]
+        method = method | {"warning": " ".join([method.get("warning", ""), *new]).strip()}
         found: list[Any] = [{} for _ in totals]
         for name, estimate in estimates(result, self.scale, self.arm, self.versus).items():
             statistical = quantiles(estimate(result.means["statistical"])[kept], self.probability)
@@ -123,7 +124,7 @@ class Study:
             if self.threshold is not None:
                 columns["probability"] = (self.side * (effects - self.threshold) > 0).mean(axis=1)
             for rows, values in zip(found, np.array([*columns.values()]).T.tolist(), strict=True):
-                rows[name] = dict(zip(columns, values, strict=True)) | method | {"warning": new}
+                rows[name] = dict(zip(columns, values, strict=True)) | method
         return found
 
 

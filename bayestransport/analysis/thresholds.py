@@ -3,15 +3,14 @@
 import math
 from numbers import Real
 
-from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError, require_choice
 
 
-def require_result(result: object) -> None:
+def require_result(result: object, argument: str = "result") -> None:
     if not isinstance(result, Result):
         raise BayesTransportError(
-            f"result must be a Result, not {type(result).__name__}. "
+            f"{argument} must be a Result, not {type(result).__name__}. "
             "Pass what transport(fit, target) returns."
         )
 
@@ -19,7 +18,7 @@ def require_result(result: object) -> None:
 def require_threshold(result: Result, threshold: object, scale: str = "difference") -> float:
     """The threshold as a float, if an effect on `scale` could lie on either side of it."""
     require_result(result)
-    chosen = Scale.named(scale)
+    chosen = result._scale(scale)
     lower, upper = result.request.quantity.bounds(result.description)
     chosen.require_suits((lower, upper), result.label)
     if isinstance(threshold, bool) or not isinstance(threshold, Real):

@@ -97,6 +97,8 @@ class TippingPoint:
         `gaps` are in its prevalence, target minus trial, and `interactions` in outcome units. The
         index is (`gap`, `interaction`), and the columns are those of `curve`.
         """
+        if not self.contrast.result.knows_means:
+            self.contrast.result.require_published_scale("difference")
         size = abs(self.delta_in_outcome_units) if self.reachable else 0.0
         size = max(size, float(self.contrast.result.means["statistical"].std(axis=0).max()))
         gaps = _axis("gaps", np.linspace(0, 0.5, 41) if gaps is None else gaps, 1)
@@ -132,7 +134,7 @@ class TippingPoint:
         if not math.isfinite(delta):
             return f"{subject} the threshold at no delta, however large: it is unreachable."
         link = self.contrast.result.description.link
-        same = math.isclose(delta, moved, rel_tol=1e-6, abs_tol=1e-9)
+        same = math.isnan(moved) or math.isclose(delta, moved, rel_tol=1e-6, abs_tol=1e-9)
         also = "" if same else f", which is {moved:+.3g} in {self.contrast.result.label}"
         return f"{subject} the threshold at delta = {delta:+.3g} in {link.units}{also}."
 
@@ -169,7 +171,7 @@ def tipping_point(
     difference = replace(contrast, scale=Scale.named("difference"))
     moved = [
         float(np.median(difference.of(means(np.array([delta])))) - np.median(difference.of(start)))
-        if math.isfinite(delta)
+        if math.isfinite(delta) and result.is_published_scale("difference") | result.knows_means
         else math.nan
         for delta in deltas
     ]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog
 
@@ -89,3 +90,11 @@ def test_a_plain_outcome_has_one_arm_to_move():
     assert bt.e_value(result, threshold=0.1).estimate == pytest.approx(2 + 3**0.5, abs=0.002)
     with pytest.raises(bt.BayesTransportError, match="threshold="):
         bt.e_value(result)
+
+
+@pytest.mark.parametrize(("scale", "ratio"), [("risk_ratio", 4), ("odds_ratio", 2)])
+def test_published_ratios_without_a_baseline(scale, ratio):
+    table = pd.DataFrame({"estimate": [np.log(4)], "se": [0.001]})
+    effects = bt.PublishedEffects(table, estimate="estimate", se="se", scale=f"log_{scale}")
+    result = bt.transport(bt.fit(bt.Model(effects), seed=1), groups())
+    assert bt.e_value(result, scale=scale).estimate == pytest.approx(formula(ratio), abs=0.002)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logit
 
@@ -97,3 +98,23 @@ def test_preparation_moved_ridge_further_than_it_takes_to_tip():
     tipping = bt.tipping_point(bt.transport(harbor_fit(), ridge()), threshold=5)
     row = tipping.benchmarks.loc["prep"]
     assert row[["mean", "delta", "multiple"]].tolist() == pytest.approx([4, 4, 0.65], abs=0.03)
+
+
+def test_survival_tips_at_the_log_hazard_ratio():
+    rng, arm = np.random.default_rng(0), np.arange(800) % 2
+    times = rng.exponential(np.exp(0.5 * arm))
+    rows = pd.DataFrame({"arm": arm, "t": np.minimum(times, 3), "died": times < 3})
+    fit = bt.fit(bt.Model(bt.Trial(rows, outcome="t", event="died", treatment="arm")), seed=1)
+    result = bt.transport(fit, groups(), quantity=bt.SurvivalAt(1))
+    logs = result.effect("log_hazard_ratio", uncertainty="statistical")
+    assert bt.tipping_point(result, threshold=0).delta == pytest.approx(-np.median(logs), abs=1e-3)
+    # With no effect the risks are equal too, so the bound is that of their ratio.
+    risks = 1 - result.arm_means(uncertainty="statistical")
+    ratio = np.median(risks[:, 0] / risks[:, 1])
+    strength = bt.e_value(result, scale="hazard_ratio").estimate
+    assert strength == pytest.approx(ratio**0.5 + (ratio - 1) ** 0.5, abs=1e-3)
+
+
+def test_a_baseline_on_the_treated_arm_limits_the_reach():
+    result = bt.transport(risk_fit(), groups(), baseline=bt.Baseline(mean=0.1, arm=1))
+    assert not bt.tipping_point(result, threshold=0.2).reachable
