@@ -2,10 +2,12 @@ from .analysis.carried_scales import baseline_scales as baseline_scales
 from .analysis.comparing import compare as compare
 from .analysis.curves import median_survival as median_survival
 from .analysis.curves import survival_curves as survival_curves
+from .analysis.decisions import decide as decide
 from .analysis.e_values import e_value as e_value
 from .analysis.explaining import explain_shift as explain_shift
 from .analysis.held_out import leave_one_study_out as leave_one_study_out
 from .analysis.individuals import individual_effect as individual_effect
+from .analysis.information import value_of_information as value_of_information
 from .analysis.prior_checks import power_scaling as power_scaling
 from .analysis.prior_checks import prior_predictive as prior_predictive
 from .analysis.sensitivity import prior_sensitivity as prior_sensitivity
@@ -18,6 +20,7 @@ from .data.published_effects import PublishedEffects as PublishedEffects
 from .data.trial import Trial as Trial
 from .effects.assumptions import Baseline as Baseline
 from .effects.assumptions import Unmeasured as Unmeasured
+from .effects.joint import to_pymc as to_pymc
 from .effects.loading import load as load
 from .effects.result import Result as Result
 from .effects.survival import RestrictedMean as RestrictedMean

@@ -1,0 +1,276 @@
+"""`to_pymc`: trial, target mix, delta and the transported effect as one PyMC model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayestransport.arrays import NUMPY, Tensor
+from bayestransport.effects.arm_means import Shift, point_means, shifted
+from bayestransport.effects.assumptions import at_scores
+from bayestransport.effects.delta import Component
+from bayestransport.effects.pilot import baseline_components
+from bayestransport.effects.pilot_likelihood import Pilot
+from bayestransport.effects.pilot_reading import read_pilot
+from bayestransport.effects.pilot_sampling import OpenLinear, leading_scores
+from bayestransport.effects.placement import Placement, make_probe, place
+from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.effects.request import Delta, Request
+from bayestransport.effects.scenario import Scenario
+from bayestransport.effects.transporting import delta_components, judge_support
+from bayestransport.errors import BayesTransportError, warn
+from bayestransport.inference.approximation import Approximation
+from bayestransport.inference.diagnostics import Diagnostics
+from bayestransport.inference.draws import Draws
+from bayestransport.inference.fitting import Fit
+from bayestransport.inference.pointwise import Pointwise
+from bayestransport.inference.pymc_model import PYTENSOR, Blueprint, Variable
+from bayestransport.inference.variables import name_coefficients
+from bayestransport.model.model import Model
+from bayestransport.model.priors import Prior
+from bayestransport.populations.shares import ExactShares
+from bayestransport.populations.target import Target
+
+# Past this, the people's likelihood is stated on collapsed rows.
+_MOST_OBSERVED = 20_000
+# NUTS needs a Dirichlet with few points, none of them nearly empty.
+_MOST_DIRICHLET, _LEAST_CONCENTRATION = 500, 0.5
+_SCORES = np.linspace(-8, 8, 1601)
+_FORWARD: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda mean: mean,
+    "log": pt.log,
+    "logit": pm.math.logit,
+    "probit": pm.math.probit,
+    "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
+}
+
+
+def to_pymc(
+    model: Model,
+    target: Target | None = None,
+    *,
+    unmeasured: Delta = "default",
+    unsupported: str | Prior | float | None = None,
+    pilot: Any = None,
+    quantity: Quantity | None = None,
+    sites: int = 1,
+) -> pm.Model:
+    """The joint model, to sample with `pm.sample` or to extend.
+
+    Its variables have the names and dims of `Result.idata`, and beside them `shares`, `point_mean`
+    and `point_effect`. Without a target it is the trial's model alone. The other arguments are
+    those of `transport`.
+    """
+    if not isinstance(model, Model) or not isinstance(target, Target | None):
+        raise BayesTransportError(
+            f"to_pymc takes a Model and a Target, not {type(model).__name__} and "
+            f"{type(target).__name__}. For a fit, pass fit.model."
+        )
+    description = model.description
+    options = {"unsupported": unsupported, "pilot": pilot, "quantity": quantity, "sites": sites}
+    request = Request.checked(description, unmeasured=unmeasured, baseline=None, seed=0, **options)  # type: ignore[arg-type]
+    is_plain = unsupported is None and pilot is None and quantity is None and sites == 1
+    if target is None and not (is_plain and request.unmeasured in ("default", None)):
+        raise BayesTransportError("These arguments describe a target, and target= is missing.")
+    approximation = Approximation(model)
+    with pm.Model(coords=_labels(model)) as joint:
+        posterior = _add_trial(model, Blueprint.of(model, approximation))
+        if target is not None:
+            _add_target(posterior, _rough_fit(model, approximation), target, request)
+    return joint
+
+
+def _labels(model: Model) -> dict[str, list[Any]]:
+    predictor = model.description.predictor
+    return name_coefficients(NUMPY, predictor, np.zeros(predictor.size)).coords
+
+
+def _rough_fit(model: Model, approximation: Approximation) -> Fit:
+    """Draws that are good enough to choose a large target's points by."""
+    size, draws = model.description.predictor.size, 256
+    coefficients = approximation.mean(np.random.default_rng(0).standard_normal((size, draws)))
+    modes = approximation.unknowns.constrain(np.tile(approximation.setting, (draws, 1)))[0]
+    modes |= approximation.plugged.constrain(np.tile(approximation.plugged_setting, (draws, 1)))[0]
+    rough = Draws(1, coefficients, modes)
+    return Fit(model.description, rough, Diagnostics("direct", draws), 0, model)
+
+
+def _add_trial(model: Model, blueprint: Blueprint) -> Posterior:
+    description = model.description
+    coefficients, values = blueprint.add_priors(labelled=True)
+    named = name_coefficients(PYTENSOR, description.predictor, coefficients)
+    for name, value in named.values.items():
+        pm.Deterministic(name, value, dims=named.dims[name])
+    given, parts, people = blueprint.given(values), blueprint.likelihoods, Pointwise(model)
+    if 0 < people.size <= _MOST_OBSERVED and description.timeline is None:
+        rows, parts, joint = people.rows, parts[1:], pm.modelcontext(None)
+        mean = rows.link.inverse(PYTENSOR, rows.eta(coefficients))
+        distribution, parameters = rows.family.pymc(mean, rows.by_row(given))
+        joint.add_coord("person", np.arange(people.size))
+        # The outcome keeps its name unless the model needs it.
+        name = description.outcome.replace("/", " over ").replace(":", "_")
+        taken = {*joint.named_vars, *joint.coords, "chain", "draw", "point", "shares", "delta"}
+        name += "_" * (name in taken or name.startswith(("target_", "trial_", "point_", "pilot")))
+        observed = people.observed()["observed_data"]
+        getattr(pm, distribution)(name, **parameters, observed=observed, dims="person")
+    if parts:
+        pm.Potential(
+            "likelihood", sum(part.kernel(PYTENSOR, coefficients, given) for part in parts)
+        )
+    return Posterior(PYTENSOR, description, coefficients, values)
+
+
+def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
+    description, quantity = trial.description, request.quantity
+    cautions = list(quantity.check(description))
+    if type(quantity).corrector is not Quantity.corrector:
+        raise BayesTransportError(
+            f"quantity={type(quantity).__name__} runs Python code, which PyMC cannot sample. "
+            "Use transport."
+        )
+    placement = place(fit, target, request)
+    population, posterior = placement.population, replace(trial, study=placement.study)
+    scenario = Scenario(
+        description,
+        fit.draws,
+        population,
+        quantity,
+        0,
+        (),
+        placement.regions,
+        study=placement.study,
+    ).with_components(delta_components(description, placement, request))
+    pilot = None if request.pilot is None else read_pilot(request.pilot, scenario)
+    components = [drawn.component for drawn in scenario.delta]
+    components += baseline_components(scenario, pilot) if pilot else []
+    cautions += [*judge_support(placement, request), *(pilot.warnings if pilot else ())]
+    if placement.open_path:
+        cautions.append(f"The diagram does not license this transport. {placement.open_path}")
+    for caution in cautions:
+        warn(caution)
+    pm.modelcontext(None).add_coord("point", _point_labels(population.points))
+    shares, shifts = (
+        _add_shares(fit, placement, quantity),
+        _add_delta(components, posterior, placement),
+    )
+    etas = _add_etas(posterior, population.points, "target")
+    if pilot is not None:
+        own = etas if pilot.point is None else _add_etas(posterior, pilot.points, "pilot")
+        _add_pilot(pilot, posterior, own, shifts, shares)
+    if request.unsupported == "restrict":
+        shares = shares * placement.supported / (shares * placement.supported).sum()
+    means = _arm_means(posterior, quantity, etas, shifts)
+    _name("point_{}", means, posterior, request, "point")
+    _name("target_{}", means @ shares, posterior, request)
+    shared = [shift for shift in shifts if shift.component.statistical]
+    # With a pilot, leaving delta out of these draws is not the posterior that assumes none.
+    if pilot is None or len(shared) == len(shifts):
+        plain = _arm_means(posterior, quantity, etas, shared) @ shares
+        _name("target_{}_statistical", plain, posterior, request)
+    own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, "trial"), [])
+    _name("trial_{}", own @ placement.trial.shares.mean, trial, request)
+
+
+def _arm_means(
+    posterior: Posterior, quantity: Quantity, etas: list[Tensor], shifts: list[Shift]
+) -> Tensor:
+    """Arms by points."""
+    moved = enumerate(shifted(etas, shifts))
+    return pt.stack([point_means(posterior, quantity, eta, arm, shifts) for arm, eta in moved])
+
+
+def _name(pattern: str, means: Tensor, posterior: Posterior, request: Request, *dims: str) -> None:
+    """Name arm means and their differences. Published effects alone give only their own scale."""
+    description = posterior.description
+    if description.only_scale is None or (request.has_pilot and pattern != "trial_{}"):
+        pm.Deterministic(pattern.format("mean"), means, dims=("arm", *dims))
+        effect = means[1:] - means[:1]
+    else:
+        linked = _FORWARD[description.link.name](means)
+        effect = linked[1:] - linked[:1]
+        effect = effect if description.link.name == "identity" else pt.exp(effect)
+    if len(description.arms) > 1:
+        pm.Deterministic(pattern.format("effect"), effect, dims=("contrast", *dims))
+
+
+def _point_labels(points: pd.DataFrame) -> list[Any]:
+    """The points' levels where they tell the points apart, and otherwise their positions."""
+    labels = [", ".join(map(str, row)) for row in points.itertuples(index=False)]
+    is_table = all(isinstance(dtype, pd.CategoricalDtype) for dtype in points.dtypes)
+    return labels if is_table and len(set(labels)) == len(points) else list(range(len(points)))
+
+
+def _add_shares(fit: Fit, placement: Placement, quantity: Quantity) -> Tensor:
+    shares, points = placement.population.shares, placement.population.points
+    if isinstance(shares, ExactShares) or len(points) == 1:
+        return pm.Deterministic("shares", pt.as_tensor(shares.mean), dims="point")
+    alpha = getattr(shares, "concentration", None)
+    if alpha is not None and len(alpha) <= _MOST_DIRICHLET and alpha.min() >= _LEAST_CONCENTRATION:
+        return pm.Dirichlet("shares", alpha, dims="point")
+    # The normal limit, in the directions along which shares move any arm's mean or any region.
+    drawn = shares.draw(np.random.default_rng(0), 8000) - shares.mean
+    probed = make_probe(fit, quantity, placement.study)(points, slice(0, 32))
+    probed = np.concatenate([probed, probed[..., 1:] - probed[..., :1]], axis=-1)
+    probed = probed.reshape(len(points), -1)
+    masks = np.column_stack(list(placement.regions.values()))
+    totals = drawn @ np.hstack([probed, masks, *(probed * mask[:, None] for mask in masks.T)])
+    scores = leading_scores(totals / np.maximum(totals.std(axis=0), 1e-9), 1e-3)
+    loadings = scores.T @ drawn / len(drawn)
+    moved = pm.Normal("shares_score", shape=len(loadings)) @ loadings if len(loadings) else 0
+    return pm.Deterministic("shares", pt.as_tensor(shares.mean) + moved, dims="point")
+
+
+def _quantile(prior: Prior | float, scores: Tensor) -> Tensor:
+    """`at_scores` in PyTensor. Few quantile functions have a gradient there, so it interpolates."""
+    if not isinstance(prior, Prior):
+        return pt.full_like(scores, prior)
+    if prior.name == "Normal":
+        return prior.at_scores(scores)
+    table = pt.as_tensor(at_scores(prior, _SCORES))
+    position = (scores - _SCORES[0]) / (_SCORES[1] - _SCORES[0])
+    below = pt.clip(pt.floor(position), 0, len(_SCORES) - 2).astype("int64")
+    return table[below] + (position - below) * (table[below + 1] - table[below])
+
+
+def _add_delta(
+    components: list[Component], posterior: Posterior, placement: Placement
+) -> list[Shift]:
+    shifts = []
+    for position, component in enumerate(components):
+        scores = pm.Normal(f"delta_score_{position}", shape=component.size)
+        values = component.values(scores, posterior, _quantile)
+        shifts.append(Shift(component, values, placement.regions.get(component.where or "")))
+    if shifts:
+        pm.modelcontext(None).add_coord("component", [c.name for c in components])
+        values = [shift.values + float(shift.component.scale == "factor") for shift in shifts]
+        pm.Deterministic("delta", pt.stack(values, axis=-1), dims=("arm", "component"))
+    return shifts
+
+
+def _add_etas(posterior: Posterior, points: pd.DataFrame, whose: str) -> list[Tensor]:
+    """Each arm's linear predictor, with a new variable for levels and cells that the
+    trial lacks."""
+    linear = OpenLinear(posterior.description.predictor, points, posterior.study)
+    scores = [
+        pm.Normal(f"{whose}_new_score_{position}", shape=shape)
+        for position, shape in enumerate(linear.shapes)
+    ]
+    return linear.at(posterior, scores)
+
+
+def _add_pilot(
+    pilot: Pilot, posterior: Posterior, etas: list[Tensor], shifts: list[Shift], shares: Tensor
+) -> None:
+    values = {
+        p.name: Variable.of(p.name, p.prior, len(pilot.arms) if p.by_arm else 1).create(
+            labelled=False
+        )
+        for p in pilot.parameters
+    }
+    scores = pm.Normal("pilot_cluster_score", shape=pilot.clusters) if pilot.clusters else None
+    eta = pilot.predict(posterior, etas, shifts, shares, _FORWARD[pilot.link.name])
+    pm.Potential("pilot", pilot.kernel(PYTENSOR, pilot.within(eta, values, scores), values))
