@@ -8,6 +8,8 @@ from .analysis.explaining import explain_shift as explain_shift
 from .analysis.held_out import leave_one_study_out as leave_one_study_out
 from .analysis.individuals import individual_effect as individual_effect
 from .analysis.information import value_of_information as value_of_information
+from .analysis.prediction.performance import PredictionRisk as PredictionRisk
+from .analysis.prediction.risk import prediction_risk as prediction_risk
 from .analysis.prior_checks import power_scaling as power_scaling
 from .analysis.prior_checks import prior_predictive as prior_predictive
 from .analysis.sensitivity import prior_sensitivity as prior_sensitivity
@@ -20,6 +22,8 @@ from .data.published_effects import PublishedEffects as PublishedEffects
 from .data.trial import Trial as Trial
 from .effects.assumptions import Baseline as Baseline
 from .effects.assumptions import Unmeasured as Unmeasured
+from .effects.expected import Expected as Expected
+from .effects.expected import Layer as Layer
 from .effects.joint import to_pymc as to_pymc
 from .effects.loading import load as load
 from .effects.result import Result as Result

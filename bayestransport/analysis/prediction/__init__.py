@@ -1,0 +1,1 @@
+"""Carrying a prediction model to a new population."""

@@ -1,0 +1,107 @@
+"""What delta adds: outcomes shift on the link scale while the predictions stay as they are."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.prediction.carrying import DRAWS, Carrier, some_rows
+from bayestransport.analysis.prediction.cases import Cases
+from bayestransport.arrays import NUMPY, Floats
+from bayestransport.data.expressions import condition
+from bayestransport.data.trial import Trial
+from bayestransport.effects.bootstrap import Regression
+from bayestransport.effects.delta import UNSUPPORTED, Component
+from bayestransport.effects.features import Features
+from bayestransport.effects.quantities import Posterior
+from bayestransport.errors import BayesTransportError
+from bayestransport.families.links import LINKS
+from bayestransport.model.description import Description
+from bayestransport.model.model import Model
+
+_NODES = 33
+
+
+def describe(cases: Cases) -> Description:
+    """A plain outcome with this family and SD, from which the core makes delta."""
+    y = np.array([0.0, 1.0])
+    if cases.family == "gaussian":
+        y *= np.sqrt(2 * np.cov(cases.y, aweights=cases.count, ddof=0)) or 1e-12
+    rows = pd.DataFrame({"outcome": y})
+    return Model(Trial(rows, outcome="outcome", treatment=None, family=cases.family)).description
+
+
+def added_by_delta(
+    carrier: Carrier,
+    features: Features,
+    description: Description,
+    delta: Sequence[Component],
+    regions: Sequence[dict[str, bool]],
+    seed: int,
+) -> Floats:
+    """Draws by regions by statistics. Each region says which conditions hold in it."""
+    posterior = Posterior(NUMPY, description, np.empty((DRAWS, 0)), {})
+    shifts = [c.values(c.draw_scores(DRAWS, seed), posterior)[:, 0] for c in delta]
+    for component in delta:
+        if component.scale == "outcome" and description.link.name != "identity":
+            raise BayesTransportError(
+                f"{component.name!r} has scale='outcome', which does not say whose outcomes "
+                "change. "
+                f"State it in {description.link.units}, with scale='link'."
+            )
+    cases = carrier.cases
+    added = np.zeros((DRAWS, len(regions), carrier.coefficients.shape[2]))
+    for position, holds in enumerate(regions):
+        own = [s for s, c in zip(shifts, delta, strict=True) if c.where is None or holds[c.where]]
+        if not own:
+            continue
+        inside = np.ones(len(cases.y), dtype=bool)
+        for text in holds.keys() - {UNSUPPORTED}:
+            inside &= (
+                condition(text, cases.frame, argument="where", check_labels=False) == holds[text]
+            )
+        mass = cases.count * carrier.weight * (inside if inside.any() else 1)
+        shift = np.sum(own, axis=0)
+        nodes = np.unique(np.linspace(shift.min(), shift.max(), _NODES))
+        curve = np.array(list(map(_change(carrier, features, mass, seed), nodes)))
+        added[:, position] = np.array([np.interp(shift, nodes, column) for column in curve.T]).T
+    return added
+
+
+def _change(
+    carrier: Carrier, features: Features, mass: Floats, seed: int
+) -> Callable[[float], Floats]:
+    """The change in the statistics' means, as a function of the shift."""
+    rows, shares = some_rows(mass, np.random.default_rng([seed, 9]))
+    cases, scorer = carrier.cases.take(rows), carrier.scorer
+    y, p = cases.y, cases.p
+    before = shares @ scorer(y, p)
+    if cases.family == "gaussian":
+        return lambda shift: shares @ scorer(y + shift, p) - before
+    regression = Regression(
+        features, cases.frame, shares * mass.astype(bool).sum(), np.ones(len(y))
+    )
+    mean = np.maximum(features.of(cases.frame) @ regression.solve(y[:, None])[:, 0], 1e-6)
+    if cases.family == "binomial":
+        risk, inner = np.minimum(mean, 1 - 1e-6), np.clip(p, 1e-15, 1 - 1e-15)
+        inner = p if scorer.loss.name != "log" else inner
+        odds, event = LINKS["logit"].forward(risk), scorer(1.0, inner) - scorer(0.0, inner)
+        return lambda shift: (shares * (NUMPY.sigmoid(odds + shift) - risk)) @ event
+    events = y * cases.exposure
+    whole = np.round(events).astype(np.int64)
+    if not np.allclose(events, whole):
+        return lambda shift: shares @ scorer(y * np.exp(shift), p) - before
+    # Counts gain and lose whole events, so that their variance follows their mean.
+    again = np.repeat(np.arange(len(y)), np.ceil(shares * 2**16).astype(np.int64))
+    weight, exposure = (
+        (shares / np.maximum(np.bincount(again, minlength=len(y)), 1))[again],
+        cases.exposure[again],
+    )
+
+    def change(shift: float) -> Floats:
+        rng = np.random.default_rng([seed, 10])
+        kept = rng.binomial(whole[again], min(np.exp(shift), 1))
+        gained = rng.poisson(mean[again] * exposure * max(np.expm1(min(shift, 20)), 0))
+        return np.asarray(weight @ scorer((kept + gained) / exposure, p[again]) - before)
+
+    return change

@@ -1,0 +1,298 @@
+"""`prediction_risk`: will a prediction model still be good enough in the target?"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.prediction import comparison
+from bayestransport.analysis.prediction.carrying import score, surprise
+from bayestransport.analysis.prediction.cases import Cases, Layout
+from bayestransport.analysis.prediction.drift import describe
+from bayestransport.analysis.prediction.losses import Loss
+from bayestransport.analysis.prediction.performance import PILOT, Measures, PredictionRisk
+from bayestransport.analysis.prediction.predictor import Predictor
+from bayestransport.analysis.prediction.setting import as_target, judge
+from bayestransport.analysis.prediction.study import Study
+from bayestransport.arrays import Floats
+from bayestransport.data.columns import conform, describe_covariate, find_column
+from bayestransport.data.labels import encode, levels_of
+from bayestransport.data.tables import TableLike, open_table, read_table
+from bayestransport.effects.request import Delta, Request
+from bayestransport.effects.transporting import delta_components
+from bayestransport.errors import BayesTransportError, listing, warn
+from bayestransport.inference.fitting import settle_seed
+from bayestransport.model.description import Description
+from bayestransport.model.formula import as_names
+from bayestransport.populations.target import Target
+
+_MOST_PERIODS = 500
+_SPLIT = ("prediction", "observed", "loss")
+
+
+def prediction_risk(
+    source: TableLike,
+    target: Target | TableLike,
+    *,
+    outcome: str | None,
+    prediction: Any,
+    by: str | Iterable[str],
+    loss: Any = "squared",
+    pilot: TableLike | None = None,
+    period: str | None = None,
+    count: str | None = None,
+    exposure: str | None = None,
+    mean_loss: str | None = None,
+    inputs: Sequence[str] | None = None,
+    threshold: float = 0.5,
+    unmeasured: Delta = "default",
+    unsupported: str | None = None,
+    seed: int | None = None,
+) -> PredictionRisk:
+    """Carry a prediction model's performance to a target whose outcomes are not known.
+
+    The statistical estimates assume that people alike in `by` have like outcomes in both places.
+
+    Parameters
+    ----------
+    source
+        Validation rows that the model was not trained on, or a table with a row per group.
+    target
+        A `Target`, a table of cases, or a table of groups with a column "n", "count" or "share".
+    outcome
+        The column of outcomes; by group, the rate or number of events. None if there is none.
+    prediction
+        A column, or a fitted object with `predict_proba` or `predict`.
+    by
+        The categorical or continuous columns whose distribution differs.
+    loss
+        "squared", "absolute", "log", "misclassification", "poisson", or a function of the outcome
+        and the prediction.
+    pilot, period
+        Outcomes from the target, laid out like the source, and their column of periods.
+    count
+        How many cases a row stands for.
+    exposure
+        The time at risk behind a count. Predictions are then rates, and averages are over exposure.
+    mean_loss
+        In a table by group, the column of mean squared errors.
+    inputs
+        The columns that a fitted object takes, in order, if it does not know their names.
+    threshold
+        The probability from which "misclassification" predicts an event.
+    unmeasured, unsupported
+        As in `transport`. Delta shifts the outcomes on the link scale, and not the predictions.
+    """
+    table = open_table(source, argument="source")
+    frame = table.read()
+    roles = {"outcome": outcome, "count": count, "exposure": exposure, "mean_loss": mean_loss}
+    layout = _layout(frame, roles, prediction, inputs, by, Loss.of(loss, threshold))
+    cases = layout.read(frame, "source")
+    description = describe(cases)
+    request = Request.checked(
+        description,
+        unmeasured=unmeasured,
+        unsupported=unsupported,
+        baseline=None,
+        pilot=None,
+        quantity=None,
+        sites=1,
+        seed=settle_seed(seed),
+    )
+    if period is not None and pilot is None:
+        raise BayesTransportError(f"period={period!r} names a column of the pilot. Give pilot=.")
+    study = Study.of(layout, cases, as_target(target, layout), request)
+    risk = _performance(study, description, request, table.name or "source")
+    if pilot is not None:
+        risk = _with_pilot(risk, study, read_table(pilot, argument="pilot"), period)
+    if layout.outcome is None:
+        risk = _without_outcomes(risk, layout)
+    return risk
+
+
+def _layout(
+    frame: pd.DataFrame,
+    roles: dict[str, str | None],
+    prediction: Any,
+    inputs: Sequence[str] | None,
+    by: str | Iterable[str],
+    loss: Loss,
+) -> Layout:
+    found = {
+        role: None if name is None else find_column(frame.columns, name, argument=role)
+        for role, name in roles.items()
+    }
+    names = [find_column(frame.columns, name, argument="by") for name in as_names(by, "by")]
+    if not names or found["outcome"] in names:
+        raise BayesTransportError(
+            f"by={by!r} must name the covariates that differ between the populations, and never "
+            "the outcome."
+        )
+    if found["mean_loss"] is not None and (loss.name != "squared" or found["count"] is None):
+        raise BayesTransportError(
+            "mean_loss= holds each group's mean squared error, so it needs loss='squared' and "
+            "count=. For another loss, give a row per case."
+        )
+    others = [name for name in frame.columns if name not in found.values() or name in names]
+    if inputs is not None or hasattr(prediction, "feature_names_in_"):
+        others = [name for name in frame.columns if name != found["outcome"]]
+    covariates = tuple(describe_covariate(frame[name]) for name in dict.fromkeys(names))
+    return Layout(covariates, Predictor.of(prediction, inputs, others, names), loss, **found)
+
+
+def _performance(
+    study: Study, description: Description, request: Request, name: str
+) -> PredictionRisk:
+    placement, carrier, layout = study.placement, study.source, study.layout
+    cases, population = carrier.cases, placement.population
+    cautions = [*judge(placement, request), *study.check_predictions()]
+    is_restricted = request.unsupported == "restrict" and not placement.supported.all()
+    parts = {} if is_restricted else {"target": np.ones(len(placement.supported))}
+    if placement.supported.any():
+        parts["supported"] = placement.supported * 1.0
+    scorer = score(cases, layout.loss, cases.exposure)
+    own = carrier.bootstrap.means(
+        scorer(cases.y, cases.p), cases.exposure, None, surprise(cases, scorer)
+    )
+    estimates, shares = {"source": scorer.measures(own[:, 0], cases.family)}, {"source": np.nan}
+    delta = delta_components(description, placement, request)
+    added = study.with_delta(description, delta, parts)
+    for part, mask in parts.items():
+        means = study.means(carrier, mask)
+        for key, values in (
+            (f"{part}, statistical", means),
+            (f"{part}, total", means + added[part]),
+        ):
+            estimates[key] = carrier.scorer.measures(values, cases.family)
+            shares[key] = float(population.shares.mean @ mask)
+    whole = next(iter(parts))
+    steps = [estimates[key] for key in ("source", f"{whole}, statistical", f"{whole}, total")]
+    stated = "; ".join(f"{c.name}: {c.statement(description)}, {c.origin}" for c in delta)
+    notes = [
+        f"The loss is {layout.loss.label}; the gap is observed less predicted. Statistical rows "
+        f"assume that only the mix of {listing(c.name for c in layout.by)} differs.",
+        *[f"Total rows add delta to the outcomes ({stated})."] * bool(delta),
+        *[f"The model was given {listing(layout.predictor.inputs)}."]
+        * (layout.predictor.model is not None),
+        *cases.notes,
+        *(note for note in population.notes if note not in population.warnings),
+    ]
+    return PredictionRisk(
+        f"{name} to {population.name}{' (supported part only)' * is_restricted}",
+        estimates,
+        shares,
+        _change("target", *steps),
+        {
+            "source": comparison.calibration(cases, carrier.bootstrap, cases.exposure),
+            "target": comparison.calibration(cases, carrier.bootstrap, carrier.weight),
+        },
+        (),
+        placement.support,
+        is_restricted,
+        request.seed,
+        tuple(notes),
+        (*population.warnings, *map(warn, cautions)),
+    )
+
+
+def _change(
+    period: str, source: Measures, mixed: Measures, seen: Measures
+) -> dict[tuple[str, str], Measures]:
+    ends = {"mix": (source, mixed), "within groups": (mixed, seen), "total": (source, seen)}
+    return {(period, part): {m: b[m] - a[m] for m in _SPLIT} for part, (a, b) in ends.items()}
+
+
+def _with_pilot(
+    risk: PredictionRisk, study: Study, table: pd.DataFrame, period: str | None
+) -> PredictionRisk:
+    source, changes = risk.estimates["source"], {}
+    periods = _periods(study, table, period)
+    rng = np.random.default_rng([study.seed, 7])
+    for label, cases in periods.items() if period is not None else ():
+        seen, mixed = comparison.at_own_mix(study.source, cases, rng)
+        changes |= _change(label, source, _named(mixed), _named(seen))
+    label, latest = list(periods.items())[-1]
+    carrier, part = study.carry_pilot(latest)
+    estimate = carrier.scorer.measures(study.means(carrier, part), latest.family)
+    expected = _named(study.means(study.source, part))
+    share = float(study.placement.population.shares.mean @ part)
+    notes = [note for cases in periods.values() for note in cases.notes]
+    notes += [f"The pilot's rows are for its last period, {label}."] * (period is not None)
+    if share < 0.995:
+        notes.append(f"The pilot and the source both cover only {share:.1%} of the target.")
+    gaps = {m: estimate[m] - expected[m] for m in _SPLIT[1:] if study.layout.outcome is not None}
+    cautions = [
+        f"The pilot contradicts the source: at the same mix, {measure!r} is "
+        f"{estimate[measure].mean():.4g} and not {expected[measure].mean():.4g}. More than the mix "
+        "differs, so prefer the pilot's rows to the statistical ones."
+        for measure, gap in gaps.items()
+        if abs(gap.mean()) > 3 * gap.std() + 1e-9 * abs(expected[measure].mean())
+    ]
+    curve = comparison.calibration(latest, carrier.bootstrap, carrier.weight)
+    return replace(
+        risk,
+        estimates=risk.estimates | {PILOT: estimate},
+        shares=risk.shares | {PILOT: share},
+        changes=changes | _change("target", source, expected, estimate),
+        curves=risk.curves | {"pilot": curve},
+        pilot_groups=tuple(comparison.by_group(carrier, study.layout.by)),
+        notes=tuple(dict.fromkeys([*risk.notes, *notes])),
+        warnings=(*risk.warnings, *map(warn, cautions[:1])),
+    )
+
+
+def _named(means: Floats) -> Measures:
+    return dict(zip(_SPLIT, means.T[:3], strict=True))
+
+
+def _periods(study: Study, table: pd.DataFrame, period: str | None) -> dict[str, Cases]:
+    """The pilot's cases that the source covers, by period in order."""
+    layout, parts = study.layout, {"pilot": table}
+    if layout.outcome is None:
+        raise BayesTransportError("pilot= needs outcome=, the column of its outcomes.")
+    if period is not None:
+        column = table[find_column(table.columns, period, argument="period")]
+        labels = levels_of(column)
+        if len(labels) > _MOST_PERIODS or (codes := encode(column, labels)).min() < 0:
+            raise BayesTransportError(
+                f"period={period!r} must have no blanks and at most {_MOST_PERIODS} values. "
+                "Give each row its month, quarter or year."
+            )
+        parts = {str(labels[k]): rows for k, rows in table.groupby(codes)}
+    frame, points = conform(table, layout.by, argument="pilot"), study.placement.population.points
+    for name in (covariate.name for covariate in layout.by if covariate.levels):
+        if strays := set(frame[name].cat.categories) - set(points[name].cat.categories):
+            raise BayesTransportError(
+                f"pilot has {listing(sorted(strays, key=str))} in {name!r}, which neither the "
+                "source "
+                f"nor the target has. Use their labels: {listing(points[name].cat.categories)}."
+            )
+    borrows = study.is_set_by_group and not layout.predictor.can_read(list(table.columns))
+    periods = {}
+    for label, rows in parts.items():
+        cases = layout.read(rows, "pilot", study.source.cases, study.predict if borrows else None)
+        covered = study.rule.reasons(cases.frame) == 0
+        if not covered.any():
+            raise BayesTransportError(
+                f"The source has nobody like the cases in {label!r}. Check their values of by=."
+            )
+        if (left := 1 - np.average(covered, weights=cases.count)) >= 0.01:
+            note = (
+                f"{left:.0%} of the cases in {label!r} are unlike the source's, and are left out."
+            )
+            cases = replace(cases, notes=(*cases.notes, note))
+        periods[label] = cases.take(covered)
+    return periods
+
+
+def _without_outcomes(risk: PredictionRisk, layout: Layout) -> PredictionRisk:
+    """Only the measures that the source's columns can give."""
+    known = ("prediction",) if layout.mean_loss is None else ("prediction", "loss", "root loss")
+
+    def kept(found: dict[Any, Measures]) -> dict[Any, Measures]:
+        return {key: {m: own[m] for m in known if m in own} for key, own in found.items()}
+
+    notes = risk.notes if layout.mean_loss else tuple(n for n in risk.notes[1:] if "delta" not in n)
+    return replace(risk, estimates=kept(risk.estimates), changes=kept(risk.changes), notes=notes)

@@ -1,0 +1,101 @@
+"""The target of a prediction model: read, given its own predictions, and judged for support."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.prediction.cases import COUNT_NAMES, Cases, Layout
+from bayestransport.analysis.prediction.predictor import require_range
+from bayestransport.data.columns import match_column
+from bayestransport.data.tables import open_table
+from bayestransport.effects.placement import Placement
+from bayestransport.effects.request import Request
+from bayestransport.effects.transporting import judge_support
+from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.populations.cells import Cells
+from bayestransport.populations.rows import Rows
+from bayestransport.populations.target import Target
+
+_MOST_GROUPS = 10_000
+
+
+def as_target(target: Any, layout: Layout) -> Target:
+    """A plain table is one of groups if it has their counts or shares, and otherwise of cases."""
+    by = [covariate.name for covariate in layout.by]
+    if not isinstance(target, Target):
+        target = _from_table(target, layout, by)
+    if absent := [name for name in by if not target.has(name)]:
+        raise BayesTransportError(
+            f"The target lacks {listing(absent)}, which by= names. "
+            f"{suggestion(absent[0], target.columns)}"
+        )
+    assert isinstance(target, Target)
+    return target
+
+
+def _from_table(data: Any, layout: Layout, by: list[str]) -> Target:
+    table = open_table(data, argument="target")
+    spare = [name for name in table.columns if name not in (*by, *layout.predictor.inputs)]
+    exposure = match_column(table.columns, layout.exposure)
+    groups = table.read(by) if table.rows <= _MOST_GROUPS else None
+    is_grouped = groups is not None and groups.shape[1] == len(by) and not groups.duplicated().any()
+    names = (layout.count, *COUNT_NAMES) if is_grouped else (layout.count,)
+    if count := next((found for name in names if (found := match_column(spare, name))), None):
+        if exposure is not None:
+            return Target.from_rows(data, weights=count, exposure=exposure)
+        return Target.from_counts(data, count=count)
+    if is_grouped and (share := match_column(spare, "share")):
+        return Target.from_shares(data, share=share)
+    if is_grouped and table.rows > 1 and all(c.levels for c in layout.by):
+        raise BayesTransportError(
+            "target has one row for each group, and no column 'n', 'count' or 'share'. Give "
+            "Target.from_counts(table, count=) or Target.from_shares(table, share=)."
+        )
+    return Target.from_rows(data, exposure=exposure)
+
+
+def with_predictions(target: Target, layout: Layout, source: Cases) -> tuple[Target, bool]:
+    """The target with a column of its own predictions, and whether it could have one."""
+    predictor, held = layout.predictor, target.source
+    if not isinstance(held, Rows | Cells) or not predictor.can_read(target.columns):
+        return target, False
+    if isinstance(held, Cells):
+        frame = held.frame
+    else:
+        design = held.design.columns if held.design else ()
+        roles = filter(None, (held.weights, held.exposure, held.flag, *held.tested, *design))
+        frame = held.table.read([*(c.name for c in layout.by), *predictor.inputs, *roles])
+    values = predictor(frame, "the target")
+    require_range(values, source.family, "the target")
+    if predictor.model is None:
+        return target, True
+    frame = frame.assign(**{predictor.column: values})
+    if isinstance(held, Cells):
+        return replace(target, source=replace(held, frame=frame)), True
+    return replace(target, source=replace(held, table=open_table(frame, argument="target"))), True
+
+
+def is_set_by_group(layout: Layout, source: Cases) -> bool:
+    """Whether everyone with the same values of `by` has the same prediction."""
+    by = [covariate.name for covariate in layout.by]
+    if any(c.levels is None and source.frame[c.name].nunique() > 40 for c in layout.by):
+        return False
+    groups = pd.Series(source.p).groupby([source.frame[name] for name in by], observed=True)
+    return bool(((groups.max() - groups.min()) <= 1e-9 * np.abs(source.p).max()).all())
+
+
+def judge(placement: Placement, request: Request) -> list[str]:
+    """The core's ruling on the unsupported, in the words of a prediction model."""
+    if not placement.supported.any() and request.unsupported is None:
+        request = replace(request, unsupported="restrict")  # It says that nothing is established.
+    try:
+        return [_reworded(text) for text in judge_support(placement, request)]
+    except BayesTransportError as error:
+        raise BayesTransportError(_reworded(str(error))) from None
+
+
+def _reworded(text: str) -> str:
+    text = text.replace(", or a Prior for the effect in that part", "")
+    return text.replace("he trial", "he source")
