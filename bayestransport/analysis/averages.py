@@ -31,6 +31,15 @@ class Average:
     share: Floats
 
 
+def on_link(scale: Scale, means: Floats) -> tuple[Floats, Floats]:
+    """Means on the link where the scale is a difference, and that link's slope at them."""
+    is_survival = scale.link.name == "cloglog"
+    means = 1 - means if is_survival else means
+    with np.errstate(all="ignore"):
+        linked = scale.link.forward(means)
+        return linked, (-1 if is_survival else 1) / scale.link.slope(linked, means)
+
+
 def is_observable(quantity: Quantity) -> bool:
     return isinstance(quantity, Mean | UpToTime)
 
@@ -88,9 +97,9 @@ def average(
             own = own / (people.count @ own)
             centre = (people.count * own) @ values
             mean = np.array([centre + (0.0 if offsets is None else offsets[arm])])
-            linked = scale.link.forward(mean)
+            linked, slope = on_link(scale, mean)
             value += sign * float(linked[0])
-            influence += sign * own * (values - centre) / scale.link.slope(linked, mean)
+            influence += sign * own * (values - centre) * slope
             share += own
         # Arms' sizes are fixed within study, so a study's own level moves both arms together.
         cell = people.study * len(people.arms) + people.arm

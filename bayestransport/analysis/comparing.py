@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.revisiting import quietly
+from bayestransport.analysis.revisiting import quietly, scale_of, signs_of
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
@@ -27,7 +27,7 @@ _EVERY_PAIR = 6
 def compare(
     results: Mapping[str, Result],
     *,
-    scale: str = "difference",
+    scale: str | None = None,
     arm: Label | None = None,
     versus: Label | None = None,
     probability: float = 0.95,
@@ -47,7 +47,11 @@ def compare(
     """
     _check(results)
     require_probability(probability)
-    first, is_ratio = next(iter(results.values())), Scale.named(scale).is_ratio
+    first = next(iter(results.values()))
+    scale = scale_of(min(results.values(), key=lambda result: result.knows_means), scale)
+    is_ratio = Scale.named(scale).is_ratio
+    for result in results.values():
+        signs_of(result, scale, arm, versus)
     named = estimates(first, scale, arm, versus)
     apart = {name: _redrawn(name, results) for name in results}
     pairs = list(combinations(results, 2))

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.revisiting import as_fitted, covered, signs_of
+from bayestransport.analysis.averages import on_link
+from bayestransport.analysis.revisiting import as_fitted, covered, scale_of, signs_of
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import Floats
 from bayestransport.data.expressions import columns_in
@@ -27,7 +28,7 @@ type Part = tuple[str, str]
 def explain_shift(
     result: Result,
     *,
-    scale: str = "difference",
+    scale: str | None = None,
     arm: Label | None = None,
     versus: Label | None = None,
     probability: float = 0.95,
@@ -47,7 +48,8 @@ def explain_shift(
     """
     require_result(result)
     require_probability(probability)
-    scale = f"log_{chosen.name}" if (chosen := Scale.named(scale)).is_ratio else scale
+    scale = scale_of(result, scale, in_trial=True)
+    scale = f"log_{scale}" if Scale.named(scale).is_ratio else scale
     rows, notes = {}, []
     named = estimates(result, scale, arm, versus)
     for contrast, parts in shift_draws(result, scale, arm, versus).items():
@@ -71,18 +73,20 @@ def shift_draws(
     result: Result, scale: str, arm: Label | None = None, versus: Label | None = None
 ) -> dict[str, dict[Part, Floats]]:
     """By contrast, the draws of each part. `scale` is a difference or a log ratio."""
-    signs, link = signs_of(result, scale, arm, versus), Scale.named(scale).link
+    signs, chosen = signs_of(result, scale, arm, versus), Scale.named(scale)
     total = result.scenarios["total"]
     trial = replace(as_fitted(result, result.placement.trial), draws=total.draws)
-    start, end, changes = _by_covariate(result, trial, replace(trial, population=total.population))
+    start, end, changes = _by_covariate(
+        result, trial, replace(trial, population=total.population, weights=total.weights)
+    )
     found = {}
     for contrast, own in signs.items():
         arms, sign = list(own), np.array(list(own.values()))
         before, after = start[:, arms], end[:, arms]
         # Each arm's parts are carried onto the scale by the slope of the chord between its means.
+        linked, tangent = on_link(chosen, before)
         with np.errstate(all="ignore"):
-            chord = (link.forward(after) - link.forward(before)) / (after - before)
-        tangent = 1 / link.slope(link.forward(before), before)
+            chord = (on_link(chosen, after)[0] - linked) / (after - before)
         chord = np.where(np.isclose(before, after, rtol=1e-8, atol=0), tangent, chord)
         parts = {name: (change[:, arms] * chord) @ sign for name, change in changes.items()}
         ranked = sorted(parts, key=lambda name: (name == JOINT, -abs(parts[name].mean())))

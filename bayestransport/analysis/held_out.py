@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.analysis import averages
-from bayestransport.analysis.revisiting import as_fitted, quietly, signs_of
+from bayestransport.analysis.revisiting import as_fitted, quietly, scale_of, signs_of
 from bayestransport.arrays import Floats
 from bayestransport.data.labels import find_label, match_label
 from bayestransport.data.participants import Participants
+from bayestransport.data.published_effects import PublishedEffects
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
@@ -34,7 +35,7 @@ _ENOUGH_CLUSTERS = 10
 def leave_one_study_out(
     fit: Fit,
     *,
-    scale: str = "difference",
+    scale: str | None = None,
     quantity: Quantity | None = None,
     studies: Iterable[Label] | None = None,
     probability: float = 0.95,
@@ -83,6 +84,7 @@ def leave_one_study_out(
         whole = transport(
             fit, Target.from_study(fit, labels[0]), unsupported="extrapolate", quantity=quantity
         )
+        scale = scale_of(whole, scale)
         signs_of(whole, scale, None, None)
     for position in positions:
         try:
@@ -123,8 +125,6 @@ def _predict(fit: Fit, model: Model, position: int, quantity: Quantity | None) -
     label = fit.description.predictor.studies[position]
     rest = [source.without_study(label) for source in model.evidence]
     smaller = Model.rebuild(fit.description, [source for source in rest if source is not None])
-    if len(smaller.description.predictor.studies) != len(fit.description.predictor.studies) - 1:
-        raise BayesTransportError("Its name is not unique. Give each study and source its own.")
     chains = fit.draws.chains
     refit = fitting.fit(
         smaller, seed=fit.seed, draws=len(fit.draws) // chains, chains=chains, progress=False
@@ -137,6 +137,9 @@ def _rows(
     result: Result, model: Model, position: int, scale: Scale, probability: float
 ) -> list[dict[str, Any]]:
     study, known = model.description.predictor.studies[position], result.description.arms
+    for source in model.evidence:
+        if isinstance(source, PublishedEffects) and study in source.studies:
+            return _published_rows(result, source, study, scale, probability)
     people = model.participants.take(model.participants.study == position)
     seen = model.observed_arms()
     if study not in seen.index.get_level_values("study") or (
@@ -155,7 +158,7 @@ def _rows(
             result, people, seen.loc[list(signs)], sign, means["total"].mean(axis=0), scale
         )
         return _judge(
-            {kind: scale.link.forward(m) @ sign for kind, m in means.items()},
+            {kind: averages.on_link(scale, m)[0] @ sign for kind, m in means.items()},
             observed,
             scale,
             probability,
@@ -175,6 +178,28 @@ def _rows(
     ]
 
 
+def _published_rows(
+    result: Result, source: PublishedEffects, study: Label, scale: Scale, probability: float
+) -> list[dict[str, Any]]:
+    records, size = source.participants, len(source.estimates)
+    own = np.flatnonzero(records.study[:size] == source.studies.index(study))
+    pairs = [(source.arms[records.arm[i]], source.arms[records.arm[i + size]]) for i in own]
+    if len(set(pairs)) < len(pairs) or scale.link.name != source.link:
+        raise BayesTransportError(f"It reports no overall effect with scale={scale.name!r}.")
+    rows = []
+    for i, (arm, versus) in zip(own, pairs, strict=True):
+        draws = {
+            kind: result.contrast(result.means[kind], scale.name, arm, versus)[:, 0]
+            for kind in ("total", "statistical")
+        }
+        draws = {
+            kind: np.log(values) if scale.is_ratio else values for kind, values in draws.items()
+        }
+        found = _judge(draws, (source.estimates[i], source.errors[i], np.inf), scale, probability)
+        rows.append({"study": study, "contrast": f"{arm} vs {versus}"} | found)
+    return rows
+
+
 def _observe(
     result: Result,
     people: Participants,
@@ -185,12 +210,11 @@ def _observe(
 ) -> tuple[float, float, float]:
     """A study's own contrast on the scale's link, its standard error and degrees of freedom."""
     description, quantity = result.description, result.request.quantity
-    slopes = sign / scale.link.slope(scale.link.forward(expected), expected)
+    slopes = sign * averages.on_link(scale, expected)[1]
     if not len(people):
-        with np.errstate(all="ignore"):
-            linked = scale.link.forward(mean := seen["mean"].to_numpy())
-            value, freedom = linked @ sign, np.inf
-            se = np.linalg.norm(seen["se"].to_numpy() / scale.link.slope(linked, mean))
+        linked, own = averages.on_link(scale, seen["mean"].to_numpy())
+        with np.errstate(invalid="ignore"):
+            value, se, freedom = linked @ sign, np.linalg.norm(seen["se"].to_numpy() * own), np.inf
     else:
         arms = [match_label(arm, people.arms) for arm in seen.index]
         values = averages.observed_values(people, quantity)

@@ -63,12 +63,12 @@ def individual_effect(
     person = conclude(result.fit, None, result.request, placement, scenarios=whole)
     description = result.description
     is_binary = description.family_name == "binomial" and isinstance(result.request.quantity, Mean)
-    if is_binary and description.treatment is not None:
+    if is_binary and description.treatment is not None and result.knows_means:
         person = replace(person, chances=_chances(person, _seen(result, observed), probability))
     elif observed is not None:
         raise BayesTransportError(
             f"observed={observed!r} bounds the outcome under another arm, which needs a treatment "
-            "and a 0/1 outcome. Leave it out."
+            "and the risks of a 0/1 outcome. Leave it out."
         )
     return replace(person, pilot_check=result.pilot_check)
 

@@ -63,3 +63,11 @@ def signs_of(
         return {name: {0: 1.0} for name in named}
     treated, control = result.compared(arm, versus)
     return {name: {own: 1.0, control: -1.0} for name, own in zip(named, treated, strict=True)}
+
+
+def scale_of(result: Result, scale: str | None, *, in_trial: bool = False) -> str:
+    """The scale's own name, or the result's default. Published effects give the trial only one."""
+    if in_trial and result.description.only_scale:
+        scale = scale or result.description.only_scale
+        result.require_published_scale(scale)
+    return result._scale(scale or result.natural_scale).name

@@ -13,6 +13,7 @@ from bayestransport.analysis.revisiting import (
     as_fitted,
     own_target,
     quietly,
+    scale_of,
     signs_of,
 )
 from bayestransport.analysis.thresholds import require_result
@@ -53,7 +54,7 @@ def effect_by(
     by: str | Iterable[str],
     *,
     bins: Any = None,
-    scale: str = "difference",
+    scale: str | None = None,
     population: str = "target",
     arm: Label | None = None,
     versus: Label | None = None,
@@ -89,6 +90,7 @@ def effect_by(
     require_result(result)
     require_choice("population", population, ("target", "trial"))
     require_probability(probability)
+    scale = scale_of(result, scale, in_trial=population == "trial")
     signs = signs_of(result, scale, arm, versus)
     if not (names := as_names(by, "by")):
         raise BayesTransportError("by= is empty. Name a column.")
@@ -124,7 +126,7 @@ def effect_by(
 
 def _in_target(result: Result, target: Target | None, names: Sequence[str], bins: Any) -> _Groups:
     placement, model = result.placement, result.description.reference.columns
-    points = placement.population.points
+    points, drawn = placement.population.points, result.scenarios["total"].weights
     if target is None and (
         placement.population.error or not all(match_column(model, name) for name in names)
     ):
@@ -156,13 +158,18 @@ def _in_target(result: Result, target: Target | None, names: Sequence[str], bins
 
     if placement.population.error or unfilled or not set(columns) <= set(model):
         assert target is not None
+        if drawn is not None:
+            raise BayesTransportError(
+                "This result's pilot updated the target's mix of the model's columns, and says "
+                f"nothing of how it divides by {listing(columns)}. Give the pilot its covariates."
+            )
         with quietly():
             placement = place(
                 result.fit, target, result.request, Split((*columns, *unfilled), number)
             )
     else:
         placement = replace(placement, groups=number(points))
-    shares = placement.population.shares.mean
+    shares = placement.population.shares.mean if drawn is None else drawn.mean(axis=0)
     numbers = np.unique(placement.groups[shares > 0])
     members = placement.groups == numbers[:, None]
     supported = (members & placement.supported) @ shares / (members @ shares)
