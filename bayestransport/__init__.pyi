@@ -20,6 +20,7 @@ from .analysis.weighting import weighting_check as weighting_check
 from .data.published_arms import PublishedArms as PublishedArms
 from .data.published_effects import PublishedEffects as PublishedEffects
 from .data.trial import Trial as Trial
+from .effects.adherence import Adherence as Adherence
 from .effects.assumptions import Baseline as Baseline
 from .effects.assumptions import Unmeasured as Unmeasured
 from .effects.expected import Expected as Expected

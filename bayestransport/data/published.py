@@ -104,9 +104,9 @@ def summaries_by_row(summaries: Any, frame: pd.DataFrame) -> list[dict[str, Any]
             "{'age': {'mean': 'age_mean', 'sd': 'age_sd'}, 'male': 'share_male'}."
         )
 
-    def values(figure: Any, key: str) -> list[Any]:
+    def values(figure: Any, key: str, is_whole: bool = True) -> list[Any]:
         if isinstance(figure, Mapping):
-            parts = {name: values(part, key) for name, part in figure.items()}
+            parts = {name: values(part, key, False) for name, part in figure.items()}
             return [
                 {n: v[i] for n, v in parts.items() if v[i] is not None} or None
                 for i in range(len(frame))
@@ -116,7 +116,7 @@ def summaries_by_row(summaries: Any, frame: pd.DataFrame) -> list[dict[str, Any]
         ):
             return [figure] * len(frame)
         column = frame[find_column(frame.columns, figure, argument=f"summaries[{key!r}]")]
-        if figure is summaries[key] and column.dropna().astype(str).str.contains(r"^[^\d]*$").all():
+        if is_whole and column.dropna().astype(str).str.contains(r"^[^\d]*$").all():
             return [
                 None if pd.isna(label) else {label: 1.0} for label in column
             ]  # one level for everyone

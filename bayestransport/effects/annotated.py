@@ -13,6 +13,7 @@ from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.printing import paragraphs
 from bayestransport.model.priors import is_number
+from bayestransport.populations.regions import number
 
 _WIDTH = 100
 
@@ -30,13 +31,11 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
         ]
         places = decimals(self["sd"].to_numpy()) if "sd" in together else None
         for column in self.select_dtypes("float"):
-            if column == "share":
+            if column in ("share", "supported", "unsupported"):
                 style = ".1%"
             else:
                 style = f",.{places}f" if column in together and places is not None else ".4g"
-            shown[column] = [
-                "" if math.isnan(value) else format(value, f"z{style}") for value in self[column]
-            ]
+            shown[column] = [_format(value, style) for value in self[column]]
         return shown
 
     def __repr__(self) -> str:
@@ -57,6 +56,12 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
         heading = f"<p><strong>{html.escape(self.attrs.get('heading', ''))}</strong></p>"
         notes = paragraphs(self.attrs.get("notes", []))
         return f"<div>{heading}{self._shown().to_html(max_rows=200)}{notes}</div>"
+
+
+def _format(value: float, style: str) -> str:
+    if math.isnan(value):
+        return ""
+    return number(value) if style == ".4g" else format(value, f"z{style}")
 
 
 def annotated(table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> pd.DataFrame:

@@ -11,12 +11,14 @@ import pandas as pd
 from bayestransport.arrays import NUMPY, Floats, Integers
 from bayestransport.data.expressions import columns_in, condition
 from bayestransport.data.labels import find_label
-from bayestransport.data.reference import Reference
+from bayestransport.data.reference import Label, Reference
+from bayestransport.effects.adherence import Mediated
 from bayestransport.effects.delta import UNSUPPORTED
+from bayestransport.effects.licensing import license_transport
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.scenario import Linear
-from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.errors import BayesTransportError
 from bayestransport.inference.fitting import Fit
 from bayestransport.model.description import Description
 from bayestransport.populations.cells import Cells
@@ -60,6 +62,8 @@ class Placement:
         Why the diagram does not license the analysis, where the user has let it go on.
     within
         The whole target, where this is one profile in it.
+    donor_studies
+        The studies from which absent columns were filled in, if not all.
     """
 
     population: Population
@@ -73,6 +77,7 @@ class Placement:
     open_path: str
     warnings: tuple[str, ...]
     within: "Placement | None" = None
+    donor_studies: tuple[Label, ...] = ()
 
     @property
     def supported(self) -> np.ndarray:
@@ -81,18 +86,16 @@ class Placement:
 
 def place(fit: Fit, target: Target, request: Request, split: Split | None = None) -> Placement:
     description, conditions = fit.description, request.conditions
-    columns = description.reference.columns
-    given, open_path = _licence(description, target, request)
-    is_filled = not set(columns) <= set(given)
-    donors = description.donors if is_filled and description.donors else description.reference
-    study = (
-        None
-        if target.study is None
-        else find_label(target.study, description.predictor.studies, argument="study")
-    )
-    filling: dict[str, Any] = {"given": given if is_filled else (), "columns": columns}
+    reference, columns = description.reference, description.reference.columns
+    plan = license_transport(description, target, request)
+    studies = description.predictor.studies
+    study = None if target.study is None else find_label(target.study, studies, argument="study")
+    filling: dict[str, Any] = {
+        "given": () if set(columns) <= set(plan.given) else plan.given,
+        "columns": columns,
+    }
     rule = learn_support(
-        _by_class(description), *sample_rows(target, donors, **filling), columns=columns
+        _by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
     )
 
     def segment(frame: pd.DataFrame) -> Integers:
@@ -101,91 +104,56 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
             number = 2 * number + condition(text, frame, argument="where", check_labels=False)
         return number * _REASONS + rule.reasons(frame)
 
+    known = dict.fromkeys([*columns, *target.columns])
     wanted = [
-        c
-        for text in conditions
-        for c in columns_in(text, dict.fromkeys([*columns, *target.columns]))
+        *(c for text in conditions for c in columns_in(text, known)),
+        *(split.columns if split else ()),
     ]
-    extra = [
-        c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
-    ]
-    probe = make_probe(fit, request.quantity, study)
+    extra = [column for column in dict.fromkeys(wanted) if column not in columns]
+    probe, mediate = _through_mediators(fit, request, study, in_target=True)
     population = resolve(
-        target, donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
+        target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
     )
+    support = describe_support(
+        reference, population, population.segments % _REASONS, rule, columns=columns
+    )
+    population = mediate(population)
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
     _require_somebody(regions, population.points)
-    support = describe_support(description.reference, population, reasons, rule, columns=columns)
-    trial = resolve(
-        _trial_target(description, target),
-        description.reference,
-        probe=make_probe(fit, request.quantity, None),
-        seed=request.seed,
-    )
-    regions[UNSUPPORTED] = (reasons != SUPPORTED).astype(float)
-    groups = flags >> len(conditions)
+    probe, mediate = _through_mediators(fit, request, None, in_target=False)
     return Placement(
-        population,
-        trial,
-        reasons,
-        regions,
-        groups,
-        support,
-        study,
-        given,
-        open_path,
-        population.warnings,
+        population=population,
+        trial=mediate(
+            resolve(_trial_target(description, target), reference, probe=probe, seed=request.seed)
+        ),
+        reasons=reasons,
+        regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
+        groups=flags >> len(conditions),
+        support=support,
+        study=study,
+        given=plan.given,
+        open_path=plan.open_path,
+        warnings=population.warnings,
+        donor_studies=plan.studies,
     )
 
 
-def _licence(
-    description: Description, target: Target, request: Request
-) -> tuple[tuple[str, ...], str]:
-    """The columns to take from the target, and the diagram's objection if the user
-    overrides one."""
-    known = (description.donors or description.reference).columns
-    held = target.describes(known)
-    if not description.has_diagram:
-        if absent := [column for column in description.reference.columns if column not in held]:
-            raise BayesTransportError(
-                f"The target lacks {listing(absent)}, which the model uses. "
-                f"{suggestion(absent[0], target.columns)} "
-                "Without a diagram every column may differ between populations, so add it to the "
-                "target, "
-                "or give the Model a diagram in which its distribution is shared."
-            )
-        return description.reference.columns, ""
-    from bayestransport.graph.rules import check_transport
-
-    licence = check_transport(
-        description.diagram,
-        treatment=description.treatment,
-        outcome=description.outcome,
-        model_columns=description.reference.columns,
-        target_columns=held,
-        measured=description.measured,
+def _through_mediators(
+    fit: Fit, request: Request, study: int | None, *, in_target: bool
+) -> tuple[Probe, Callable[[Population], Population]]:
+    """The probe, and what splits a population's points over any mediators."""
+    probe = make_probe(fit, request.quantity, study)
+    if fit.description.mediation is None:
+        return probe, lambda population: population
+    mediated = Mediated.of(
+        fit.description, request.adherence if in_target else None, request.seed, random=in_target
     )
-    if licence.admissible or target.study is not None:
-        return licence.given, ""
-    if not request.speaks_for_the_gap:
-        absent = [column for column in known if column not in held]
-        hint = (
-            f" The target lacks {listing(absent)}. {suggestion(absent[0], target.columns)}"
-            if absent
-            else ""
-        )
-        raise BayesTransportError(
-            f"{licence.refusal}{hint} To go on by assuming that the effect on the link scale is "
-            "shared, "
-            "give baseline= or your own unmeasured=."
-        )
-    return licence.given, licence.refusal
+    return mediated.averaging(probe), mediated.split
 
 
 def _by_class(description: Description) -> Reference:
-    """The trial's patterns, with arms that share modifiers taken as one: each covers for the
-    others."""
+    """The trial's patterns, with arms that share modifiers taken as one."""
     reference = description.reference
     groups = description.arguments["same_modifiers"]
     if not groups:
@@ -205,9 +173,8 @@ def _by_class(description: Description) -> Reference:
 def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
     for text, mask in regions.items():
         if not mask.any():
-            condition(
-                text, points, argument="where"
-            )  # names a misspelt label, if that is the cause
+            # This names a misspelt label, if that is the cause.
+            condition(text, points, argument="where")
             raise BayesTransportError(
                 f"where={text!r} holds for nobody in the target. "
                 "Check the condition, or remove the component."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from bayestransport.effects.adherence import Adherence
 from bayestransport.effects.assumptions import Baseline, Unmeasured
 from bayestransport.effects.quantities import Mean, Quantity
 from bayestransport.errors import BayesTransportError, listing, require_choice
@@ -33,6 +34,7 @@ class Request:
     seed: int
     has_pilot: bool = False
     pilot: Any = field(default=None, metadata={"stored": False})
+    adherence: Adherence | None = None
 
     @classmethod
     def checked(
@@ -46,6 +48,7 @@ class Request:
         quantity: Quantity | None,
         sites: int,
         seed: int,
+        adherence: Adherence | None = None,
     ) -> "Request":
         if not isinstance(unsupported, Prior) and not is_number(unsupported):
             require_choice("unsupported", unsupported, ("restrict", "extrapolate", "raise", None))
@@ -68,6 +71,13 @@ class Request:
                 f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t) or "
                 "Expected(function), or leave it out for the mean."
             )
+        if adherence is not None and (
+            description.mediation is None or not isinstance(adherence, Adherence)
+        ):
+            raise BayesTransportError(
+                "adherence= takes an Adherence table, for a Model that names mediators=. "
+                "Give both or neither."
+            )
         require_whole("sites", sites, 1)
         if sites > 1 and (len(description.predictor.studies) == 1 or unmeasured is None):
             raise BayesTransportError(
@@ -85,6 +95,7 @@ class Request:
             seed,
             pilot is not None,
             pilot,
+            adherence,
         )
 
     @property
@@ -106,7 +117,16 @@ class Request:
         return self.baseline is not None or self.has_pilot
 
     def arguments(self) -> dict[str, Any]:
-        names = ("unmeasured", "unsupported", "baseline", "pilot", "quantity", "sites", "seed")
+        names = (
+            "unmeasured",
+            "unsupported",
+            "baseline",
+            "pilot",
+            "quantity",
+            "sites",
+            "seed",
+            "adherence",
+        )
         return {name: getattr(self, name) for name in names}
 
 

@@ -168,7 +168,7 @@ class Result:
     ) -> Floats:
         """Effects from any means whose last axis is arms, with one entry there per arm compared."""
         treated, control = self.compared(arm, versus)
-        chosen = self._scale(scale)
+        chosen = self.scale_named(scale)
         if not self.knows_means:
             self.require_published_scale(scale)
         chosen.require_suits(self.request.quantity.bounds(self.description), self.label)
@@ -179,7 +179,7 @@ class Result:
             )
         return np.asarray(chosen.contrast(NUMPY, means[..., treated], means[..., [control]]))
 
-    def _scale(self, name: str) -> Scale:
+    def scale_named(self, name: str) -> Scale:
         scale = Scale.named(name)
         if scale.link.name != "cloglog" or self.description.timeline is not None:
             return scale
@@ -192,7 +192,8 @@ class Result:
     def is_published_scale(self, scale: str) -> bool:
         """Whether a contrast on this scale follows from the evidence without any baseline."""
         return (
-            self.description.only_scale is None or self._scale(scale).link is self.description.link
+            self.description.only_scale is None
+            or self.scale_named(scale).link is self.description.link
         )
 
     def require_published_scale(self, scale: str) -> None:

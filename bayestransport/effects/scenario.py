@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, in_threads, slices
 from bayestransport.data.labels import encode
 from bayestransport.data.participants import distinct
+from bayestransport.effects.adherence import arm_column
 from bayestransport.effects.anchoring import Anchor, solve
 from bayestransport.effects.arm_means import Shift, point_means, shifted
 from bayestransport.effects.delta import Component
@@ -201,12 +202,14 @@ class Linear:
     def __init__(
         self, predictor: Predictor, points: pd.DataFrame, study: int | None, draws: int, seed: int
     ) -> None:
-        features = predictor.features(points)
+        frames = [_in_arm(points, arm) for arm in range(len(predictor.arms))]
+        features = predictor.features(frames[0])
         self.designs: list[Design] = [
-            predictor.design(features, arm, study) for arm in range(len(predictor.arms))
+            predictor.design(features if frame is points else predictor.features(frame), arm, study)
+            for arm, frame in enumerate(frames)
         ]
         self.newcomers = []
-        for block, group, size in newcomers(predictor, points, features) if draws else ():
+        for block, group, size in newcomers(predictor, frames[0], features) if draws else ():
             rng = np.random.default_rng([seed, 5, zlib.crc32(block.name.encode())])
             scores = rng.standard_normal((draws, group.max() + 1, block.coding.shape[1]))
             self.newcomers.append((block, group, size * scores))
@@ -218,6 +221,13 @@ class Linear:
                 own = (scores[rows] @ coding * posterior.block_sd(block))[..., np.maximum(group, 0)]
                 etas[arm] = etas[arm] + own * (group >= 0)
         return etas
+
+
+def _in_arm(points: pd.DataFrame, arm: int) -> pd.DataFrame:
+    """The points with any mediators at their values in one arm."""
+    suffix = arm_column("", arm)
+    own = {c.removesuffix(suffix): points[c] for c in points if c.endswith(suffix)}
+    return points.assign(**own) if own else points
 
 
 def newcomers(

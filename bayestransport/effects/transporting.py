@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.arrays import Floats
+from bayestransport.effects.adherence import Adherence
 from bayestransport.effects.anchoring import Anchor
 from bayestransport.effects.assumptions import Baseline
 from bayestransport.effects.delta import (
@@ -46,6 +47,7 @@ def transport(
     quantity: Quantity | None = None,
     sites: int = 1,
     seed: int | None = None,
+    adherence: Adherence | None = None,
 ) -> Result:
     """Carry a fitted effect to a target population.
 
@@ -72,6 +74,8 @@ def transport(
         With several studies, the number of new sites that the target spans.
     seed
         By default the fit's own.
+    adherence
+        The target's own distribution of the model's `mediators`, by arm.
     """
     if not isinstance(fit, Fit):
         raise BayesTransportError(
@@ -90,6 +94,7 @@ def transport(
         pilot=pilot,
         quantity=quantity,
         sites=sites,
+        adherence=adherence,
         seed=fit.seed if seed is None else settle_seed(seed),
     )
     return conclude(fit, target, request)
@@ -118,6 +123,7 @@ def rerun(
         and split is None
         and set(request.conditions) <= set(result.placement.regions)
         and request.quantity == old.quantity
+        and request.adherence is old.adherence
         and (request.speaks_for_the_gap or not result.placement.open_path)
         and (fit is result.fit or result.target is None or not result.placement.population.error)
     )

@@ -25,6 +25,16 @@ def unconstrained(values: Floats, prior: Prior) -> Floats:
     return np.asarray(reduce(sub, gaps) if gaps else values)
 
 
+def constrained(free: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """The inverse of `unconstrained`, and its log Jacobian up to a constant."""
+    lower, upper = prior.support
+    if np.isfinite(upper - lower):
+        return lower + (upper - lower) * NUMPY.sigmoid(free), free - 2 * NUMPY.softplus(free)
+    if np.isfinite(lower) or np.isfinite(upper):
+        return (lower + np.exp(free) if np.isfinite(lower) else upper - np.exp(free)), free
+    return free, np.zeros_like(free)
+
+
 @dataclass(frozen=True)
 class Unknowns:
     """Positive parameters laid along one unbounded vector."""
@@ -48,16 +58,8 @@ class Unknowns:
         """The parameters' values, and the log prior density of the settings."""
         values, log_prior = {}, np.zeros(len(settings))
         for parameter, span in zip(self.parameters, self.spans.values(), strict=True):
-            (lower, upper), free = parameter.prior.support, settings[:, span]
-            if np.isfinite(upper):
-                value, jacobian = (
-                    (upper - lower) * NUMPY.sigmoid(free),
-                    free - 2 * NUMPY.softplus(free),
-                )
-            else:
-                value, jacobian = np.exp(free), free
-            values[parameter.name] = lower + value
-            log_prior += (parameter.prior.log_kernel(lower + value) + jacobian).sum(axis=1)
+            values[parameter.name], jacobian = constrained(settings[:, span], parameter.prior)
+            log_prior += (parameter.prior.log_kernel(values[parameter.name]) + jacobian).sum(axis=1)
         return values, log_prior
 
 

@@ -1,39 +1,21 @@
-"""NUTS on the PyMC model, through nutpie. Each structure is compiled once in a process."""
-
-import sys
-from collections.abc import Hashable
-from contextlib import redirect_stdout
-from dataclasses import replace
-from typing import Any
+"""NUTS on the PyMC model, through nutpie."""
 
 import numpy as np
 import nutpie
+from nutpie.compiled_pyfunc import from_pyfunc
+from threadpoolctl import threadpool_limits
 
 from bayestransport.arrays import Floats
-from bayestransport.inference.approximation import Approximation
+from bayestransport.inference.approximation import Approximation, constrained
+from bayestransport.inference.compiling import log_density
 from bayestransport.inference.diagnostics import Diagnostics, check_chains
 from bayestransport.inference.draws import Draws
-from bayestransport.inference.pymc_model import Blueprint, Packed, starting_point
+from bayestransport.inference.pymc_model import Blueprint, starting_point, stated_priors
 from bayestransport.model.model import Model
 
-_MOST_KEPT = 32
-_compiled: dict[Hashable, tuple[Any, dict[str, int]]] = {}
-
-
-def compile_model(blueprint: Blueprint) -> tuple[Any, dict[str, int]]:
-    """nutpie's model holding this blueprint's numbers, and the sizes of its free variables."""
-    packed = Packed.of(blueprint)
-    if packed.structure not in _compiled:
-        model = packed.build(blueprint)
-        sizes = {variable.name: variable.type.shape[0] for variable in model.free_RVs}
-        if len(_compiled) >= _MOST_KEPT:
-            del _compiled[next(iter(_compiled))]
-        _compiled[packed.structure] = nutpie.compile_pymc_model(model), sizes
-    compiled, sizes = _compiled[packed.structure]
-    used = {variable.name for variable in compiled.shared_var_keys}
-    return compiled.with_data(
-        **{name: array for name, array in packed.data.items() if name in used}
-    ), sizes
+_STATISTICS = ("diverging", "energy", "depth", "maxdepth_reached", "n_steps", "step_size")
+# With fewer events than this in an arm, or with any scale, the sampler takes more care.
+_PLENTY_OF_EVENTS = 30
 
 
 def sample(
@@ -45,26 +27,34 @@ def sample(
     progress: bool,
 ) -> tuple[Draws, Diagnostics]:
     blueprint = Blueprint.of(model, approximation)
-    compiled, sizes = compile_model(blueprint)
-    mode = starting_point(model, approximation)
+    density, mode = log_density(blueprint), starting_point(model, approximation)
+    size, scales = sum(density.sizes.values()), {variable.name for variable in blueprint.parameters}
 
     def start(seed: int) -> Floats:
-        # Chains start apart, so that R-hat can tell whether they meet.
-        jitter = np.random.default_rng(seed).uniform
+        # Chains start apart, so that R-hat can tell whether they meet. A coefficient that is not
+        # whitened may be in any units, and stays at its mode.
+        jitter = density.split(np.random.default_rng(seed).uniform(-1, 1, size))
         return np.concatenate(
-            [
-                mode[n] + jitter(-0.3, 0.3, size) * _spread(blueprint, n)
-                if n in mode
-                else jitter(-2, 2, size)
-                for n, size in sizes.items()
-            ]
+            [mode[n] + 0.3 * z * (n in scales) if n in mode else 2 * z for n, z in jitter.items()]
         )
 
+    problem = from_pyfunc(
+        size,
+        lambda: density,
+        lambda *_: lambda point: {"point": point.copy()},
+        [np.dtype(float)],
+        [(size,)],
+        ["point"],
+        make_initial_point_fn=start,
+    )
     predictor = model.description.predictor
-    is_plain = not predictor.scales and not blueprint.special and np.min(model.rarer_outcomes) >= 30
-    with redirect_stdout(sys.stderr if sys.stdout is sys.__stdout__ else sys.stdout):
+    is_plain = (
+        not (predictor.scales or blueprint.special)
+        and model.rarer_outcomes.min() >= _PLENTY_OF_EVENTS
+    )
+    with threadpool_limits(1, user_api="blas"):
         trace = nutpie.sample(
-            replace(compiled, initial_point_func=start),
+            problem,
             draws=draws,
             tune=200 if is_plain else 400,
             chains=chains,
@@ -74,24 +64,18 @@ def sample(
             progress_bar=progress,
         )
     # nutpie answers Ctrl-C by returning the draws made so far.
-    posterior = trace.get("posterior")
-    if (
-        posterior is None
-        or posterior.sizes["draw"] < draws
-        or any(posterior[n].isnull().any() for n in sizes)
-    ):
+    points = trace["posterior"]["point"].to_numpy() if "posterior" in trace else np.zeros(0)
+    if points.shape != (chains, draws, size) or np.isnan(points).any():
         raise KeyboardInterrupt
-    sampled = {name: posterior[name].to_numpy().reshape(chains * draws, -1) for name in sizes}
-    names = ("diverging", "energy", "depth", "maxdepth_reached", "n_steps", "step_size")
+    sampled = density.split(points.reshape(-1, size))
+    sampled |= {
+        name: constrained(sampled[name], prior)[0] for name, prior in stated_priors(model).items()
+    }
+    statistics = {name: trace["sample_stats"][name].to_numpy().ravel() for name in _STATISTICS}
     result = Draws(
         chains,
         blueprint.recover(sampled),
-        {variable.name: sampled[variable.name] for variable in blueprint.parameters},
-        {name: trace["sample_stats"][name].to_numpy().ravel() for name in names},
+        {v.name: sampled[v.name] for v in blueprint.parameters},
+        statistics,
     )
     return result, check_chains(result, predictor.width)
-
-
-def _spread(blueprint: Blueprint, name: str) -> float:
-    """How far to move a starting value: less for a coefficient, which may be in any units."""
-    return 0.0 if any(variable.name == name for variable in blueprint.special) else 1.0

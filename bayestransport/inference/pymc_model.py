@@ -1,8 +1,7 @@
 """The model in PyMC, with its numbers apart from its structure so that a refit need not compile."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
@@ -13,7 +12,6 @@ from bayestransport.inference.approximation import Approximation, unconstrained
 from bayestransport.inference.geometry import Stage, plan_stages
 from bayestransport.model.likelihood import Likelihood
 from bayestransport.model.model import Model
-from bayestransport.model.predictor import Design
 from bayestransport.model.priors import Prior
 
 PYTENSOR = Ops(
@@ -164,6 +162,13 @@ def white_name(stage: Stage) -> str:
     return f"{stage.name}_white"
 
 
+def stated_priors(model: Model) -> dict[str, Prior]:
+    """The prior of each variable that is not whitened."""
+    blocks = model.description.predictor.blocks
+    priors = {parameter.name: parameter.prior for parameter in model.description.parameters}
+    return priors | {f"{b.name}_raw": b.prior for b in blocks if b.prior and not b.is_normal}
+
+
 def starting_point(model: Model, approximation: Approximation) -> dict[str, Floats]:
     """The mode of each variable that is not whitened, on PyMC's unbounded scale."""
     start = {
@@ -182,45 +187,3 @@ def starting_point(model: Model, approximation: Approximation) -> dict[str, Floa
             )
             start[f"{block.name}_raw"] = unconstrained(inside, block.prior)
     return start
-
-
-def map_arrays(node: Any, change: Callable[[np.ndarray], Any]) -> Any:
-    """A copy of nested dataclasses and tuples with every array changed, in a fixed order."""
-    if isinstance(node, np.ndarray):
-        return change(node)
-    if isinstance(node, Design):
-        return Design(*(map_arrays(item, change) for item in node))
-    if isinstance(node, tuple):
-        return tuple(map_arrays(item, change) for item in node)
-    if is_dataclass(node) and not isinstance(node, type):
-        return replace(
-            node, **{f.name: map_arrays(getattr(node, f.name), change) for f in fields(node)}
-        )
-    return node
-
-
-@dataclass(frozen=True, eq=False)
-class Packed:
-    """A blueprint's arrays end to end, because each separate input costs seconds in
-    all to compile."""
-
-    structure: Hashable
-    data: dict[str, np.ndarray]
-
-    @classmethod
-    def of(cls, blueprint: Blueprint) -> "Packed":
-        arrays: list[np.ndarray] = []
-
-        def note(array: np.ndarray) -> str:
-            arrays.append(array)
-            return f"{array.dtype.kind}{array.ndim}"
-
-        structure = repr(map_arrays(blueprint, note))
-        return cls(structure, {f"data_{i}": array for i, array in enumerate(arrays)})
-
-    def build(self, blueprint: Blueprint) -> pm.Model:
-        import pytensor
-
-        shared = iter([pytensor.shared(array, name=name) for name, array in self.data.items()])
-        model: pm.Model = map_arrays(blueprint, lambda _: next(shared)).build()
-        return model

@@ -100,7 +100,7 @@ class BlockBuilder:
         )
 
     def add_arms(self) -> None:
-        """The control arm's intercept, and each arm's effect against it."""
+        """The intercept, and each arm's effect against the control."""
         width = self.yardstick.width
         block = {"kind": "intercept", "source": "", "labels": ("",), "coding": self._no_arm}
         sigma = width("intercept" if self.has_baseline else "prognostic")
@@ -109,7 +109,10 @@ class BlockBuilder:
         if len(self.arms) > 1:
             stated = self._stated(None, "effect")
             coding = self._coding(stated, range(len(self.arms)))
-            block |= {"kind": "treatment_effect", "coding": coding - coding[0]}
+            # A stated intercept is the control's. The default is the average arm's, so that the
+            # choice of control changes nothing.
+            coding = coding if self.priors.intercept is None else coding - coding[0]
+            block |= {"kind": "treatment_effect", "coding": coding}
             self._add_fixed(block, stated, Prior("Normal", sigma=width("effect")))
 
     def add_term(self, term: Term, *, modifies: bool, pooled: bool) -> None:

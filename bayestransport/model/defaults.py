@@ -11,7 +11,7 @@ from bayestransport.stored import stored
 
 # Under the identity link, in outcome SDs; under the others, in log odds or log ratios.
 _WIDTHS = {
-    "intercept": (10.0, 10.0),
+    "intercept": (2.5, 2.5),
     "effect": (5.0, 2.5),
     "allocation": (10.0, 10.0),
     "prognostic": (2.0, 1.5),
@@ -63,7 +63,7 @@ class Yardstick:
             (count @ rows.event, count @ y) if is_survival else (count @ y, count @ rows.exposure)
         )
         if link != "identity":  # half an event keeps the centre finite
-            total = min(total or 0.5, np.inf if link == "log" else base - 0.5)
+            total = np.minimum(total or 0.5, np.inf if link == "log" else base - 0.5)
         return cls(
             link, float(LINKS[link].forward(np.asarray(total / base))), within, sds[-1] or 1.0
         )

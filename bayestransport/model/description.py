@@ -10,7 +10,9 @@ from bayestransport.families import find_family
 from bayestransport.families.base import Family
 from bayestransport.families.links import LINKS, Link
 from bayestransport.model.defaults import Yardstick
+from bayestransport.model.domains import Domain
 from bayestransport.model.hazard import Timeline
+from bayestransport.model.mediation import Mediation
 from bayestransport.model.predictor import Parameter, Predictor
 from bayestransport.stored import stored
 
@@ -43,6 +45,9 @@ class Description:
         The leading source's column for each of its arguments.
     only_scale
         For published effects alone, which say nothing of the arms' own means: their scale.
+    domains, donor_counts
+        Where studies have selection nodes of their own: each one's verdict, and its people by
+        pattern of `donors`, as a sparse matrix.
     """
 
     name: str
@@ -65,6 +70,9 @@ class Description:
     roles: dict[str, str]
     timeline: Timeline | None
     only_scale: str | None
+    mediation: Mediation | None
+    domains: tuple[Domain, ...]
+    donor_counts: Any
 
     @property
     def family(self) -> Family:

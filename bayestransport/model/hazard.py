@@ -54,7 +54,7 @@ class Timeline:
         """Each time's interval. An interval holds its end, and the first holds 0 too."""
         return np.maximum(np.searchsorted(self.starts, time) - 1, 0)
 
-    def spent(self, time: Floats | float) -> Floats:
+    def spent(self, time: Floats | float) -> Tensor:
         """The time spent in each interval, on a new last axis."""
         return np.clip(
             np.asarray(time)[..., None] - self.starts, 0, np.diff(self.starts, append=np.inf)

@@ -70,8 +70,12 @@ class Likelihood(ABC):
         """`kernel` for many draws, in bounded memory."""
         parts = list(slices(len(coefficients), CHUNK // self.footprint))
         return np.concatenate(
-            in_threads(lambda s: self.kernel(NUMPY, coefficients[s], given), parts)
+            in_threads(lambda s: self.kernel(NUMPY, coefficients[s], _of_draws(given, s)), parts)
         )
+
+
+def _of_draws(given: Parameters, draws: slice) -> Parameters:
+    return {name: value[draws] if value.ndim > 1 else value for name, value in given.items()}
 
 
 class RowByRow(Likelihood):
@@ -88,7 +92,9 @@ class RowByRow(Likelihood):
         def tile(rows: slice) -> Floats:
             part = self.take(rows)
             some = slices(len(coefficients), draws)
-            return np.concatenate([part.kernel(NUMPY, coefficients[s], given) for s in some])
+            return np.concatenate(
+                [part.kernel(NUMPY, coefficients[s], _of_draws(given, s)) for s in some]
+            )
 
         return np.asarray(sum(in_threads(tile, list(slices(self.footprint, CHUNK // 2 // draws)))))
 

@@ -1,7 +1,7 @@
 """The model: evidence, terms and priors, put together and checked."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.arrays import Floats
+from bayestransport.data.columns import find_column
 from bayestransport.data.participants import Participants
 from bayestransport.data.published_arms import PublishedArms
 from bayestransport.data.published_effects import PublishedEffects
+from bayestransport.data.reference import Label
 from bayestransport.data.source import Source
 from bayestransport.data.tables import digest
 from bayestransport.errors import BayesTransportError, listing, warn
@@ -20,14 +22,17 @@ from bayestransport.model import published, survival
 from bayestransport.model.blocks import BlockBuilder
 from bayestransport.model.defaults import Yardstick
 from bayestransport.model.description import Description
+from bayestransport.model.domains import judge_domains, sharing_sources
 from bayestransport.model.formula import as_names
 from bayestransport.model.hazard import Timeline
 from bayestransport.model.likelihood import Likelihood, collapsed_rows
+from bayestransport.model.mediation import set_apart
 from bayestransport.model.observed import observed_arms
 from bayestransport.model.pooling import Pooled
 from bayestransport.model.printing import describe, describe_html, prior_table
 from bayestransport.model.priors import Priors
-from bayestransport.model.selection import Question, fill_in_donors, settle_terms
+from bayestransport.model.selection import Question, choose_formula, fill_in_donors, pool_for
+from bayestransport.model.sharing import sharing_rows, sharing_table
 from bayestransport.model.sources import (
     Evidence,
     arm_classes,
@@ -70,6 +75,12 @@ class Model:
         A `Priors`. Print the model to see every prior as resolved.
     proportional
         For a time to an event: False gives each arm's hazard a shape of its own.
+    mediators
+        Columns measured after treatment, such as attendance, whose distribution by arm the target
+        will give as `Adherence`. The diagram must license that.
+    domains
+        Each source's or study's own selection nodes. The outcomes of one that does not share
+        their mechanism with the target are left out.
     """
 
     def __init__(
@@ -84,18 +95,30 @@ class Model:
         link: str | None = None,
         priors: Priors | None = None,
         proportional: bool = True,
+        mediators: str | Iterable[str] = (),
+        domains: Mapping[Label, Iterable[str]] | None = None,
     ) -> None:
-        self.evidence = sources = as_sources(evidence)
+        self.evidence = as_sources(evidence)
         if not isinstance(priors, Priors | None):
             raise BayesTransportError(
                 f"priors={priors!r} is not a Priors. Give Priors(effect=..., ...)."
             )
         named = {"modifiers": modifiers, "prognostic": prognostic, "subgroups": subgroups}
         terms = {argument: as_names(value, argument) for argument, value in named.items()}
+        question = Question.of(self.evidence, diagram)
+        mediators = [
+            find_column(question.measured, n, argument="mediators")
+            for n in as_names(mediators, "mediators")
+        ]
+        formula, chosen = choose_formula(self.evidence, question, terms, mediators)
+        verdicts = judge_domains(self.evidence, question, formula.columns, domains)
+        self._sources, left_out = sharing_sources(self.evidence, verdicts)
+        sources = self._sources
         family, link_name = choose_family(sources, link)
-        question = Question.of(sources, diagram)
-        formula, self._pooled = settle_terms(sources, question, terms)
+        formula, self._pooled = pool_for(sources, formula, chosen, mediators)
         pooled, people = self._pooled, self._pooled.people
+        baseline, mediation = set_apart(pooled, mediators, question)
+        donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
         self._require_coherent(family, link_name, proportional)
 
         classes = arm_classes(same_modifiers, people.arms)
@@ -128,14 +151,19 @@ class Model:
                 "link": link,
                 "priors": builder.priors,
                 "proportional": proportional,
+                "mediators": mediators,
+                "domains": {domain.study: domain.selection for domain in verdicts},
             },
-            reference=pooled.reference,
-            study_counts=_study_counts(pooled),
-            exposure=_exposure(sources, pooled),
-            donors=fill_in_donors(sources, question, pooled.reference),
+            reference=baseline.reference,
+            study_counts=_study_counts(baseline),
+            exposure=_exposure(sources, baseline),
+            donors=donors,
+            donor_counts=donor_counts,
+            mediation=mediation,
+            domains=verdicts,
             measured=question.measured,
             dropped=pooled.dropped,
-            warnings=(*pooled.warnings, *_warn_of_idle(builder.idle_priors())),
+            warnings=(*left_out, *pooled.warnings, *_warn_of_idle(builder.idle_priors())),
             digest=_digest(sources, pooled),
             roles=leading(sources).roles,
             timeline=timeline,
@@ -149,6 +177,10 @@ class Model:
         """The described model on `evidence`, with some arguments changed."""
         diagram = description.diagram if description.has_diagram else None
         arguments: dict[str, Any] = description.arguments | {"diagram": diagram} | changes
+        studies = {study for source in as_sources(evidence) for study in source.studies}
+        arguments["domains"] = {
+            s: nodes for s, nodes in arguments["domains"].items() if s in studies
+        }
         return cls(evidence, **arguments)
 
     def _require_coherent(self, family: str, link: str, proportional: bool) -> None:
@@ -168,13 +200,13 @@ class Model:
 
     def _published(self) -> Iterator[tuple[Any, Participants]]:
         """Each published source with its points."""
-        for position, source in enumerate(self.evidence):
+        for position, source in enumerate(self._sources):
             if isinstance(source, PublishedArms | PublishedEffects):
                 yield source, self._pooled.people.take(self._pooled.source == position)
 
     @cached_property
     def _is_effect(self) -> np.ndarray:
-        return np.array([isinstance(s, PublishedEffects) for s in self.evidence])[
+        return np.array([isinstance(s, PublishedEffects) for s in self._sources])[
             self._pooled.source
         ]
 
@@ -266,6 +298,12 @@ class Model:
     def diagram(self) -> "SelectionDiagram":
         """The diagram given, or the one that the terms imply."""
         return self.description.diagram
+
+    @property
+    def sharing(self) -> pd.DataFrame:
+        """For each part of the model: shared or specific, learned from what, and
+        what decides it."""
+        return sharing_table(sharing_rows(self.description))
 
     @property
     def priors(self) -> pd.DataFrame:

@@ -19,6 +19,7 @@ def observed_arms(people: Participants, family: Family) -> pd.DataFrame:
     size, base_of_arm = np.bincount(arm, people.count), np.bincount(arm, base)
     mean = np.bincount(arm, total) / base_of_arm
     residual = total - mean[arm] * base
+    units: np.ndarray
     if people.clusters:
         unit, one = distinct(arm, people.cluster)
         squares, units = (

@@ -59,15 +59,17 @@ def pool(
             continue
         blanks = {column: frame[column].isna().to_numpy() for column in columns}
         parts[trial], lost, raised = drop_blanks(rows, blanks, trial.missing, trial.name)
-        for arm, people in (*trial.dropped.items(), *lost.items()):
-            dropped[arm] = dropped.get(arm, 0) + people
+        for arm, number in (*trial.dropped.items(), *lost.items()):
+            dropped[arm] = dropped.get(arm, 0) + number
         warnings += raised
     if published := [source for source in sources if isinstance(source, Published)]:
         known = (
             summarize(stacked(trials, [parts[trial] for trial in trials]))[0] if trials else None
         )
         points = [_points(source, columns, known) for source in published]
-        frames = _conformed([p.covariates for p in points], known and known.covariates, categorical)
+        frames = _conformed(
+            [p.covariates for p in points], known.covariates if known else None, categorical
+        )
         levels = {c: frames[0][c].dtype for c in columns if frames[0][c].dtype == "category"}
         parts = {
             trial: replace(rows, covariates=rows.covariates.astype(levels))

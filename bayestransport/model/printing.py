@@ -24,7 +24,6 @@ _EFFECT = {
     "arm_hazard_shape": "arm shape(t)",
 }
 _MEANINGS = {
-    "intercept": "control arm, at the trial's average covariates",
     "treatment_effect": "against control, at the trial's average covariates",
     "allocation": "keeps differences between studies out of the effect",
     "study_intercept": "each study's own baseline",
@@ -48,6 +47,10 @@ def equation(description: Description) -> str:
 
 
 def _meaning(block: Block, description: Description) -> str:
+    if block.kind == "intercept":
+        return (
+            f"{'average' if block.is_default else 'control'} arm, at the trial's average covariates"
+        )
     if block.kind not in ("prognostic", "modifier"):
         return _MEANINGS.get(block.kind, "")
     change = "baseline" if block.kind == "prognostic" else "effect"

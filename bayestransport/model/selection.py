@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayestransport.data.columns import match_column
+from bayestransport.data.columns import conform, match_column
 from bayestransport.data.participants import distinct
 from bayestransport.data.reference import Reference
 from bayestransport.data.source import Source
 from bayestransport.data.trial import Trial
 from bayestransport.errors import BayesTransportError
+from bayestransport.model.domains import Domain
 from bayestransport.model.formula import Formula, parse_formula
 from bayestransport.model.pooling import Pooled, pool
 from bayestransport.model.sources import has_only_effects, leading
@@ -39,7 +40,7 @@ class Question:
     def of(cls, sources: Sequence[Source], diagram: Any) -> "Question":
         first = leading(sources)
         # Published evidence that omits a column is an error later, not a reason to do without it.
-        alike = [source for source in sources if isinstance(source, Trial)] or [first]
+        alike: list[Source] = [source for source in sources if isinstance(source, Trial)] or [first]
         measured = tuple(
             c for c in first.columns if all(match_column(s.columns, c) for s in alike[1:])
         )
@@ -77,34 +78,54 @@ def _node(name: Any, candidates: Sequence[str], diagram: "SelectionDiagram") -> 
     return candidates[0] if name not in diagram.nodes and len(candidates) == 1 else name
 
 
-def settle_terms(
-    sources: Sequence[Source], question: Question, terms: Mapping[str, Iterable[str]]
-) -> tuple[Formula, Pooled]:
-    """The formula, named by the user or else chosen, and the rows that it can use."""
-    formula = parse_formula(sources, **terms)
+def choose_formula(
+    sources: Sequence[Source],
+    question: Question,
+    terms: Mapping[str, Iterable[str]],
+    mediators: Sequence[str],
+) -> tuple[Formula, Sequence[str]]:
+    """The user's terms, checked; or else those that the diagram calls for, and their columns."""
+    formula, diagram = parse_formula(sources, **terms), question.diagram
     observational = any(source.observational for source in sources)
     chosen: Sequence[str] = ()
-    if question.diagram is not None:
+    if diagram is not None:
         from bayestransport.graph.rules import check_terms, choose_terms
 
+        names: dict[str, Any] = question.names | {
+            "observational": observational,
+            "mediators": mediators,
+        }
         if formula.terms:
-            check_terms(
-                question.diagram, formula.columns, **question.names, observational=observational
-            )
+            check_terms(diagram, formula.columns, **names)
         else:
-            chosen = choose_terms(question.diagram, **question.names, observational=observational)
-    elif observational:
+            chosen = choose_terms(diagram, **names)
+    elif observational or mediators:
         raise BayesTransportError(
-            "An observational source needs diagram=, to check that the terms close its back doors. "
-            "Draw the causes of treatment as arrows into it."
+            f"{'mediators=' if mediators else 'An observational source'} needs diagram=, to check "
+            "that the terms "
+            "block the right paths. Draw what causes the treatment, the mediators and the outcome."
         )
     elif has_only_effects(sources) and not formula.terms:
         chosen = sources[0].columns
+    if chosen or mediators:
+        formula = parse_formula(
+            sources, **{**terms, "modifiers": [*terms["modifiers"], *chosen, *mediators]}
+        )
+    return formula, chosen
+
+
+def pool_for(
+    sources: Sequence[Source], formula: Formula, chosen: Sequence[str], mediators: Sequence[str]
+) -> tuple[Formula, Pooled]:
+    """The rows that the formula can use.
+
+    Of `chosen` columns, the categorical ones become subgroups.
+    """
+    pooled = pool(
+        sources, formula.columns, [*formula.subgroups, *mediators, *_indicators(sources, chosen)]
+    )
     if chosen:
-        formula = parse_formula(sources, chosen, (), ())
-    pooled = pool(sources, formula.columns, [*formula.subgroups, *_indicators(sources, chosen)])
-    if chosen:
-        formula = replace(formula, subgroups=_crossable(pooled.reference))
+        formula = replace(formula, subgroups=_crossable(pooled.reference, chosen))
     reference = replace(
         pooled.reference, cells=formula.subgroups, modifiers=formula.modifier_columns
     )
@@ -126,10 +147,10 @@ def _indicators(sources: Sequence[Source], columns: Iterable[str]) -> list[str]:
     ]
 
 
-def _crossable(reference: Reference) -> tuple[str, ...]:
+def _crossable(reference: Reference, columns: Sequence[str]) -> tuple[str, ...]:
     """As many categorical columns as the data can fill the cells of, those with few
     levels first."""
-    factors = [c for c in reference.covariates if len(c.levels or ()) > 1]
+    factors = [c for c in reference.covariates if c.name in columns and len(c.levels or ()) > 1]
     people = reference.counts.sum()
     chosen: list[str] = []
     for factor in sorted(factors, key=lambda c: (len(c.levels or ()), c.name)):
@@ -146,28 +167,33 @@ def _crossable(reference: Reference) -> tuple[str, ...]:
 
 
 def fill_in_donors(
-    sources: Sequence[Source], question: Question, reference: Reference
-) -> Reference | None:
-    """The trials' patterns in the model's columns and in the diagram's other covariates, if it has
-    any."""
+    sources: Sequence[Source], question: Question, reference: Reference, domains: Sequence[Domain]
+) -> tuple[Reference | None, Any]:
+    """The trials' patterns in the model's columns and the diagram's other covariates, and by
+    domain."""
     trials = [source for source in sources if isinstance(source, Trial)]
     if question.diagram is None or not trials:
-        return None
+        return None, None
     from bayestransport.graph.rules import helper_columns
 
     helpers = set(helper_columns(question.diagram, **question.names)) - set(reference.columns)
-    if not helpers:
-        return None
-    own = {c.name: c for c in reference.covariates if c.levels is not None}
-    columns = sorted({*helpers, *reference.columns})
-    donors = pool(trials, columns, [*own, *_indicators(trials, helpers)], quiet=True).reference
+    if not helpers and not domains:
+        return None, None
+    own = [c for c in reference.covariates if c.levels is not None]
+    categorical = [*(c.name for c in own), *_indicators(trials, helpers)]
+    pooled = pool(trials, sorted({*helpers, *reference.columns}), categorical, quiet=True)
     # Levels keep the model's positions even where no complete row has them.
-    patterns = donors.patterns.assign(
-        **{
-            n: donors.patterns[n].cat.set_categories(reference.patterns[n].cat.categories)
-            for n in own
-        }
+    patterns = pooled.reference.patterns.assign(
+        **conform(pooled.reference.patterns, own, argument="data")
     )
-    return replace(
-        donors, covariates=tuple(own.get(c.name, c) for c in donors.covariates), patterns=patterns
+    covariates = {c.name: c for c in (*pooled.reference.covariates, *own)}
+    donors = replace(pooled.reference, covariates=tuple(covariates.values()), patterns=patterns)
+    if not domains:
+        return donors, None
+    from scipy import sparse
+
+    people, studies = pooled.people, [domain.study for domain in domains]
+    position = np.array([studies.index(study) for study in people.studies])[people.study]
+    return donors, sparse.csr_array(
+        (people.count, (position, pooled.pattern)), (len(studies), len(patterns))
     )

@@ -1,0 +1,144 @@
+"""Whether the diagram lets a fit reach a target, and where a column that the target lacks comes
+from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayestransport.data.reference import Label, Reference
+from bayestransport.effects.request import Request
+from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.model.description import Description
+from bayestransport.model.domains import diagram_of_used
+from bayestransport.populations.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The columns to take from the target, and the people from whom to fill in the others.
+
+    `open_path` is the diagram's objection, where the user has let the analysis go on.
+    """
+
+    given: tuple[str, ...]
+    donors: Reference
+    studies: tuple[Label, ...] = ()
+    open_path: str = ""
+
+
+def license_transport(description: Description, target: Target, request: Request) -> Plan:
+    reference, known = description.reference, (description.donors or description.reference).columns
+    held = target.describes(known)
+    absent = [column for column in reference.columns if column not in held]
+    lacks = (
+        f"The target lacks {listing(absent)}, which the model uses. "
+        f"{suggestion(absent[0], target.columns)} "
+        if absent
+        else ""
+    )
+    _require_adherence(description, request)
+    if not description.has_diagram or description.mediation is not None:
+        if absent and description.mediation is not None:
+            raise BayesTransportError(
+                f"{lacks}The mediator formula needs every covariate: add it to the target."
+            )
+        if absent:
+            raise BayesTransportError(
+                f"{lacks}Without a diagram every column may differ between populations. "
+                "Add it to the target, "
+                "or give the Model a diagram in which its distribution is shared."
+            )
+        return Plan(reference.columns, reference)
+    if absent and (plan := _from_sharing_studies(description, tuple(held), absent)) is not None:
+        return plan
+    from bayestransport.graph.rules import check_transport
+
+    licence = check_transport(
+        diagram_of_used(description.diagram, description.domains),
+        treatment=description.treatment,
+        outcome=description.outcome,
+        model_columns=reference.columns,
+        target_columns=held,
+        measured=description.measured,
+    )
+    used = np.array([domain.is_used for domain in description.domains])
+    plan = (
+        _plan(description, licence.given, used)
+        if licence.filled
+        else Plan(licence.given, reference)
+    )
+    if licence.admissible or target.study is not None:
+        return plan
+    if not request.speaks_for_the_gap:
+        mediated = "If a measured mediator differs, name it in the Model's mediators=. " * (
+            licence.verdict == "formula"
+        )
+        raise BayesTransportError(
+            f"{licence.refusal} {lacks}{mediated}To go on by assuming that the effect on the link "
+            "scale is "
+            "shared, give baseline= or your own unmeasured=."
+        )
+    return replace(plan, open_path=licence.refusal)
+
+
+def _from_sharing_studies(
+    description: Description, held: tuple[str, ...], absent: list[str]
+) -> Plan | None:
+    """A fill-in from the studies that share the absent columns' distribution, whether or not their
+    outcomes are used."""
+    from bayestransport.graph.sharing import covariate_sharing, outcome_sharing
+
+    diagram, domains = description.diagram, description.domains
+    names = {
+        "treatment": description.treatment,
+        "outcome": description.outcome,
+        "columns": description.reference.columns,
+    }
+    if not domains or not outcome_sharing(diagram_of_used(diagram, domains), **names).shared:  # type: ignore[arg-type]
+        return None
+    shares = [
+        all(covariate_sharing(diagram, c, given=held, selection=d.selection).shared for c in absent)
+        for d in domains
+    ]
+    return _plan(description, held, np.array(shares)) if any(shares) else None
+
+
+def _plan(description: Description, given: tuple[str, ...], studies: np.ndarray) -> Plan:
+    donors = description.donors or description.reference
+    if not len(studies):
+        return Plan(given, donors)
+    people = np.asarray(studies.astype(float) @ description.donor_counts)
+    if not people.any():
+        raise BayesTransportError(
+            "No study with people's own rows shares the distribution of the columns that the "
+            "target lacks. Add them to the target."
+        )
+    counts = donors.counts * (people / donors.counts.sum(axis=1))[:, None]
+    donors = replace(
+        donors,
+        patterns=donors.patterns[people > 0].reset_index(drop=True),
+        counts=counts[people > 0],
+    )
+    return Plan(
+        given,
+        donors,
+        tuple(d.study for d, chosen in zip(description.domains, studies, strict=True) if chosen),
+    )
+
+
+def _require_adherence(description: Description, request: Request) -> None:
+    mediation = description.mediation
+    if mediation is None or request.adherence is not None:
+        return
+    from bayestransport.graph.sharing import covariate_sharing
+
+    for column in mediation.columns:
+        sharing = covariate_sharing(
+            description.diagram, column, given=mediation.given, treatment=description.treatment
+        )
+        if not sharing.shared:
+            raise BayesTransportError(
+                f"The mediator {column!r} differs between the populations ({sharing.reason}). "
+                "Give its "
+                "distribution in the target, by arm, as adherence=Adherence(table, count=...)."
+            )

@@ -1,0 +1,61 @@
+"""What was shared with one target."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from bayestransport.model.sharing import (
+    SHARED,
+    SPECIFIC,
+    Row,
+    distribution_of,
+    sharing_rows,
+    sharing_table,
+)
+
+if TYPE_CHECKING:
+    from bayestransport.effects.result import Result
+
+
+def result_sharing(result: "Result") -> pd.DataFrame:
+    description, placement, request = result.description, result.placement, result.request
+    rows, filled = sharing_rows(description), placement.population.filled
+    given = f" given {', '.join(placement.given)}" if placement.given else ""
+    donors = ", ".join(map(str, placement.donor_studies)) or "the trial"
+    for column in (description.donors or description.reference).columns:
+        source = (
+            "the target"
+            if column in placement.given
+            else f"{donors}{given}"
+            if column in filled
+            else "not needed"
+        )
+        rows[distribution_of(column)] = rows[distribution_of(column)]._replace(learned_from=source)
+    for column in description.mediation.columns if description.mediation else ():
+        source = "the trial, by arm" if request.adherence is None else "the target, by arm"
+        rows[distribution_of(column)] = rows[distribution_of(column)]._replace(learned_from=source)
+    for name in ("baseline", "subgroup effects"):
+        if name in rows and placement.open_path:
+            rows[name] = Row(
+                SHARED, "the trial", f"assumed, against the diagram: {placement.open_path}"
+            )
+    if request.observes_baseline:
+        rows["baseline"] = Row(
+            SPECIFIC,
+            "the pilot" if request.has_pilot else "the target's observed baseline",
+            "pilot=" if request.has_pilot else "baseline=",
+        )
+    delta = rows.pop("delta")
+    components = [
+        drawn.component
+        for drawn in result.scenarios["total"].delta
+        if not drawn.component.statistical
+    ]
+    for component in components:
+        source = component.origin + ", updated by the pilot" * request.has_pilot
+        rows[f"delta: {component.name}"] = Row(SPECIFIC, source, component.statement(description))
+    if not components:
+        rows["delta"] = delta._replace(
+            status=SHARED, learned_from="nothing: it is taken to be zero"
+        )
+    return sharing_table(rows)
