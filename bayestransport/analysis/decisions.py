@@ -107,7 +107,7 @@ def _cost_per_unit(cost: Floats, gain: Floats, tails: tuple[float, float]) -> di
     """A ratio of means, never a mean of ratios. Paying for no benefit ranks above every price."""
 
     def price(cost: Floats, gain: Floats) -> Floats:
-        return np.divide(cost, gain, out=np.full(gain.shape, np.inf), where=gain > 0)
+        return np.where(gain > 0, cost / np.where(gain > 0, gain, 1), np.inf)
 
     # Saving money by giving up benefit has no place on that ranking.
     is_ranked = ((cost < 0) & (gain <= 0)).mean(axis=0) <= tails[0]

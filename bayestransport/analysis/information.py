@@ -7,6 +7,7 @@ chosen by BIC so that noise is not mistaken for information.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,7 @@ def value_of_information(
             "cost= alone does not say which arm is best. Give value=, the worth of one unit of "
             "benefit, or threshold=."
         )
-    sizes = list(n) if isinstance(n, list | tuple | range | np.ndarray) else [n]
+    sizes: list[Any] = list(n) if isinstance(n, list | tuple | range | np.ndarray) else [n]
     for size in sizes:
         require_whole("n", size, len(stakes.names))
     worth = stakes.worth(result.means["total"])

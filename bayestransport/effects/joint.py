@@ -72,7 +72,7 @@ def to_pymc(
         )
     description = model.description
     options = {"unsupported": unsupported, "pilot": pilot, "quantity": quantity, "sites": sites}
-    request = Request.checked(description, unmeasured=unmeasured, baseline=None, seed=0, **options)  # type: ignore[arg-type]
+    request = Request.checked(description, unmeasured=unmeasured, baseline=None, seed=0, **options)
     is_plain = unsupported is None and pilot is None and quantity is None and sites == 1
     if target is None and not (is_plain and request.unmeasured in ("default", None)):
         raise BayesTransportError("These arguments describe a target, and target= is missing.")
