@@ -44,7 +44,7 @@ def explain_shift(
     DataFrame
         Indexed by `contrast` and `source`, with `mean`, `sd`, `lower`, `upper` and `kind`
         ("covariate", "target" or "delta"). The rows sum to the gap in every draw; without "delta"
-        they sum to the statistical gap.
+        (and with no pilot) they sum to the statistical gap.
     """
     require_result(result)
     require_probability(probability)
@@ -102,7 +102,7 @@ def shift_draws(
 def _later_steps(result: Result, means: Floats) -> dict[Part, tuple[Floats, Floats]]:
     """Arm means before and after each thing that the target adds to its covariates."""
     total, inside, steps = result.scenarios["total"], covered(result)[None], {}
-    stated = [shift for shift in total.shifts if shift.component.statistical]
+    stated = [shift for shift in total.shifts if shift.component.scale == "replace"]
     for source, applies, shifts in (
         ("the study's own outcomes", total.study is not None, []),
         ("effect where unsupported", bool(stated), stated),
@@ -110,7 +110,7 @@ def _later_steps(result: Result, means: Floats) -> dict[Part, tuple[Floats, Floa
         if applies:
             after = replace(total, anchor=None).standardize([shifts], inside).means[0, :, 0]
             steps["target", source], means = (means, after), after
-    if total.anchor is not None:
+    if result.request.baseline is not None or result.request.has_pilot:
         steps["target", "baseline"] = means, result.means["without delta"]
     return steps | {("delta", "delta"): (result.means["without delta"], result.means["total"])}
 
@@ -130,7 +130,7 @@ def _by_covariate(
     points = stack([s.population.points for s in (trial, target)])
     owners, features = _features(result, points, np.concatenate(shares) / 2)
     features -= features.min(axis=0) - 1  # a group's weights must be positive
-    spread, together, means, mixes = 0.0, 0.0, [], []
+    spread, together, means, mixes = np.zeros(()), np.zeros(()), [], []
     for scenario, own, mask, share in zip(
         (trial, target), (features[:size], features[size:]), inside, shares, strict=True
     ):

@@ -149,7 +149,7 @@ def _rows(
     seen = seen.loc[study]
     arms = [arm for arm in seen.index if match_label(arm, known) >= 0]
     if len(arms) < min(len(known), 2):
-        raise BayesTransportError("The other studies share no pair of arms with it.")
+        raise BayesTransportError("It has no two arms that the other studies have too.")
 
     def check(signs: dict[Label, float], scale: Scale) -> dict[str, Any]:
         columns, sign = [match_label(arm, known) for arm in signs], np.array(list(signs.values()))
@@ -214,7 +214,11 @@ def _observe(
     if not len(people):
         linked, own = averages.on_link(scale, seen["mean"].to_numpy())
         with np.errstate(invalid="ignore"):
-            value, se, freedom = linked @ sign, np.linalg.norm(seen["se"].to_numpy() * own), np.inf
+            value, se, freedom = (
+                float(linked @ sign),
+                float(np.linalg.norm(seen["se"].to_numpy() * own)),
+                np.inf,
+            )
     else:
         arms = [match_label(arm, people.arms) for arm in seen.index]
         values = averages.observed_values(people, quantity)

@@ -16,12 +16,15 @@ from bayestransport.data.expressions import columns_in, condition
 from bayestransport.data.labels import find_label
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
-from bayestransport.effects.placement import Placement, Split, place
+from bayestransport.effects.delta import UNSUPPORTED
+from bayestransport.effects.placement import Placement, Split, _by_class, place
 from bayestransport.effects.quantities import Mean
 from bayestransport.effects.result import Result
 from bayestransport.effects.transporting import conclude
 from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.populations.cells import Cells
+from bayestransport.populations.patterns import stack
+from bayestransport.populations.support import SUPPORTED, describe_support, learn_support
 from bayestransport.populations.target import Target
 
 type Bounds = tuple[Floats, Floats]
@@ -115,12 +118,7 @@ def _place(result: Result, values: dict[str, Any]) -> Placement:
             f"covariates lacks {listing(lacking)}, which the diagram does not let be filled in. "
             "Add it."
         )
-    if not own.supported.any() and request.unsupported in (None, "restrict", "raise"):
-        raise BayesTransportError(
-            f"The trial has nobody like this person: {'; '.join(own.support.unsupported['who'])}. "
-            "Check "
-            "the values, or start from a result made with unsupported='extrapolate'."
-        )
+    own = _judged_within(result, own, whole)
     points = own.population.points
     regions = {
         text: condition(text, points, argument="where", check_labels=False).astype(float)
@@ -136,11 +134,25 @@ def _place(result: Result, values: dict[str, Any]) -> Placement:
     )
     for message in own.warnings:
         warn(message)
-    # One profile never resembles a whole trial, so overlap and effective size are no concern.
-    support = replace(own.support, concerns=())
-    return replace(
-        own, population=population, regions=own.regions | regions, support=support, within=whole
-    )
+    return replace(own, population=population, regions=own.regions | regions, within=whole)
+
+
+def _judged_within(result: Result, own: Placement, whole: Placement) -> Placement:
+    """Support as for one of the target's people. Taken alone, anyone is far from a whole trial."""
+    reference, points = result.description.reference, own.population.points
+    columns = list(reference.columns)
+    sample = stack([whole.population.points[columns], points[columns]])
+    weights = np.concatenate([whole.population.shares.mean, 1e-6 * own.population.shares.mean])
+    rule = learn_support(_by_class(result.description), sample, weights, columns=columns)
+    reasons = rule.reasons(points)
+    support = describe_support(reference, own.population, reasons, rule, columns=columns)
+    if reasons.all() and result.request.unsupported in (None, "restrict", "raise"):
+        raise BayesTransportError(
+            f"The trial has nobody like this person: {'; '.join(support.unsupported['who'])}. "
+            "Check the values, or start from a result made with unsupported='extrapolate'."
+        )
+    regions = {UNSUPPORTED: (reasons != SUPPORTED).astype(float)}
+    return replace(own, reasons=reasons, regions=regions, support=replace(support, concerns=()))
 
 
 def _seen(result: Result, observed: Any) -> tuple[int, int] | None:
@@ -191,7 +203,7 @@ def _bounds(
 def _chances(person: Result, seen: tuple[int, int] | None, probability: float) -> pd.DataFrame:
     arms, tail, rows = person.description.arms, (1 - probability) / 2, {}
     notes = [
-        "No trial of any size narrows a chance beyond at_least and at_most. "
+        "A larger trial would not narrow a chance beyond at_least and at_most. "
         "Lower and upper add the "
         "uncertainty in those bounds."
     ]

@@ -70,4 +70,4 @@ def scale_of(result: Result, scale: str | None, *, in_trial: bool = False) -> st
     if in_trial and result.description.only_scale:
         scale = scale or result.description.only_scale
         result.require_published_scale(scale)
-    return result._scale(scale or result.natural_scale).name
+    return result.scale_named(scale or result.natural_scale).name

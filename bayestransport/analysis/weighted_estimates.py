@@ -82,7 +82,7 @@ class Weighted:
 
         after = samples.shares * kept(samples.target)
         lost, after = max(1 - after.sum(), 0.0), after / after.sum()
-        rows = {}
+        rows: dict[tuple[str, str], list[float]] = {}
         for name in (c for c in samples.population.points if c in samples.people.covariates):
             column = samples.population.points[name]
             if isinstance(column.dtype, pd.CategoricalDtype):

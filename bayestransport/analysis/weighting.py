@@ -152,7 +152,8 @@ def weighting_check(
             "studies. Choose arm= and versus= from one study."
         )
     weighted = Weighted(result, samples, allocation * treatment_weights(samples, model), trim)
-    rows, influence = {}, {}
+    rows: dict[tuple[str, str], dict[str, float]] = {}
+    influence = {}
     for contrast, estimate in estimates(result, scale, arm, versus).items():
         found, influence[contrast] = weighted.estimates(
             estimate(weighted.draws), signs[contrast], Scale.named(scale), probability
@@ -191,7 +192,10 @@ def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:
     if not weighted.balanced.any():
         notes.append("No weights give the target's means exactly: they lie outside the trial.")
     if weighted.fitted.penalized:
-        notes.append("Some people occur in only one of the samples, so weights cannot match them.")
+        notes.append(
+            "Some kinds of people occur in one sample only. "
+            "In the trial they get almost no weight, and in the target they go unmatched."
+        )
     if not weighted.design.all():
         notes.append("Studies without all the arms compared are left out, with weights of 0.")
     if len(result.description.predictor.studies) > 1:

@@ -36,17 +36,17 @@ class Basis:
     cells: tuple[Grouping, ...] = ()
 
     @property
-    def labels(self) -> list[str]:
-        return [label for part in (*self.terms, *self.cells) for label in part.labels]
+    def width(self) -> int:
+        return sum(len(term.labels) for term in self.terms) + sum(len(c.cells) for c in self.cells)
 
     def of(self, frame: pd.DataFrame) -> Floats:
-        if (size := len(frame) * len(self.labels)) > MAX_VALUES:
+        if (size := len(frame) * self.width) > MAX_VALUES:
             raise BayesTransportError(
                 f"The weights would need {size:,} numbers, past the limit of {MAX_VALUES:,}. "
                 "Name fewer terms=."
             )
-        features = np.empty((len(frame), len(self.labels)))
-        for rows in slices(len(frame), 2**16) if self.labels else ():
+        features = np.empty((len(frame), self.width))
+        for rows in slices(len(frame), 2**16) if self.width else ():
             part = frame.iloc[rows]
             columns = [term.columns(part) for term in self.terms]
             columns += [c.index(part)[:, None] == np.arange(len(c.cells)) for c in self.cells]

@@ -4,7 +4,7 @@ import pytest
 import bayestransport as bt
 from bayestransport.analysis.explaining import shift_draws
 from tests.analysis import mixed
-from tests.harbor import harbor_fit, ridge
+from tests.harbor import harbor_fit, harbor_rows, ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
 
@@ -61,3 +61,17 @@ def test_an_interaction_is_shared_as_shapley_would():
         "mean"
     ].droplevel(0)
     assert parts[["a", "b"]].tolist() == pytest.approx([10 * 0.2 * 0.55, 10 * 0.1 * 0.6], abs=0.02)
+
+
+def test_a_pilots_news_is_put_down_to_delta():
+    pilot = harbor_rows(200, effects=(8, 0), seed=3)
+    result = bt.transport(
+        harbor_fit(), ridge(), pilot=pilot, unmeasured=bt.Prior("Normal", sigma=2)
+    )
+    parts = bt.explain_shift(result)["mean"].droplevel(0)
+    assert parts.to_dict() == pytest.approx(
+        {"prep": 4, "pilot": 0, "baseline": 0, "delta": -2}, abs=0.1
+    )
+    assert parts.sum() == pytest.approx(
+        float((result.effect() - result.effect(population="trial")).mean())
+    )

@@ -103,3 +103,17 @@ def test_only_what_the_diagram_shares_may_be_left_out():
         bt.individual_effect(result, {"sex": "F"})
     with pytest.raises(bt.BayesTransportError, match="nobody like"):
         bt.individual_effect(result, {"age": 140, "sex": "F"})
+
+
+def test_ordinary_people_are_supported_however_many_columns_describe_them():
+    rng, columns = np.random.default_rng(0), list("abcdefgh")
+    rows = pd.DataFrame(rng.normal(size=(500, 9)), columns=[*columns, "y"]).assign(
+        t=np.arange(500) % 2
+    )
+    fit = bt.fit(
+        bt.Model(bt.Trial(rows, outcome="y", treatment="t"), modifiers=columns), seed=1, draws=100
+    )
+    target = pd.DataFrame(rng.normal(size=(200, 8)), columns=columns)
+    result = bt.transport(fit, bt.Target.from_rows(target), unsupported="extrapolate")
+    people = [bt.individual_effect(result, row) for _, row in target.head(20).iterrows()]
+    assert sum(person.support.unsupported_share for person in people) <= 1
