@@ -36,7 +36,7 @@ class Layer:
     def __post_init__(self) -> None:
         if not is_number(self.deductible) or self.deductible < 0:
             raise BayesTransportError(f"deductible={self.deductible!r} must be 0 or more.")
-        if self.limit not in (None, math.inf) and not (is_number(self.limit) and self.limit > 0):  # type: ignore[operator]
+        if self.limit not in (None, math.inf) and not (is_number(self.limit) and self.limit > 0):
             raise BayesTransportError(
                 f"limit={self.limit!r} must be above 0, or None for no limit."
             )
@@ -127,6 +127,11 @@ class Expected(Quantity):
             raise BayesTransportError(
                 "Expected needs whole outcomes, and survival times are not known past the end of "
                 "follow-up. Give quantity=SurvivalAt(t) or quantity=RestrictedMean(t)."
+            )
+        if not description.family.discrete and not description.nuisances:
+            raise BayesTransportError(
+                "Expected needs the spread of outcomes, which published means do not give. "
+                "Add a Trial with people's own rows, or leave quantity= out."
             )
         return () if self.learnt is None else self.learnt.warnings
 

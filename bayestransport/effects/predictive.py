@@ -110,7 +110,7 @@ class PredictiveTable:
             )
             within = self._span(tuple(given.items()), step, block - reach, block + reach)
             return np.convolve(within, kernel / kernel.sum(), "valid")
-        eta = (block * _BLOCK + np.arange(_BLOCK))[:, None] * step
+        eta: Floats = (block * _BLOCK + np.arange(_BLOCK, dtype=np.float64))[:, None] * step
         with np.errstate(all="ignore"):
             y, chance = (self._counts if self.family.discrete else self._amounts)(eta, given)
             values = apply(self.function, y)

@@ -78,8 +78,7 @@ class Layout:
             return np.asarray(read(table[found], argument=f"{role}={name!r}"))
 
         y, ones = column("outcome", self.outcome, numbers, p), np.ones(len(p))
-        is_grouped = self._is_grouped(frame, y, table)
-        count = self._count(table, is_grouped, is_optional=source is not None)
+        count = self._count(table, frame.assign(**{" outcome": y}), is_pilot=source is not None)
         exposure = column("exposure", self.exposure, amounts, ones)
         cases = Cases(frame, y, p, column("count", count, amounts, ones), exposure, "gaussian")
         if ((exposure == 0) & (y > 0)).any():
@@ -97,34 +96,42 @@ class Layout:
             )
         cases = cases if used.all() else cases.take(used)
         if self.mean_loss is not None and source is None:
+            if count is None:
+                raise BayesTransportError("mean_loss= needs count=, the cases in each group.")
             return _around_loss(cases, column("mean_loss", self.mean_loss, amounts, ones)[used])
         if self.outcome is None:
             return cases
-        if is_grouped:
+        if self._is_grouped(cases, count):
             cases = self._from_groups(cases, argument, count)
         return self._checked(cases, argument, source)
 
-    def _is_grouped(self, frame: pd.DataFrame, y: Floats, table: pd.DataFrame) -> bool:
-        """Whether each row is a whole group, and its outcome an average or a total."""
-        counted = any(match_column(table.columns, name) for name in (self.count, *COUNT_NAMES))
-        if not counted and (len(frame) > _FEW_GROUPS or any(c.levels is None for c in self.by)):
-            return False
-        keys = frame if counted else frame[[covariate.name for covariate in self.by]]
-        return not keys.duplicated().any() and not (counted and np.isin(y, (0, 1)).all())
-
-    def _count(self, table: pd.DataFrame, is_grouped: bool, *, is_optional: bool) -> str | None:
-        if self.count is not None and (not is_optional or match_column(table.columns, self.count)):
+    def _count(self, table: pd.DataFrame, keys: pd.DataFrame, *, is_pilot: bool) -> str | None:
+        """The column of counts. In a table by group, "n" need not be named."""
+        if self.count is not None and (not is_pilot or match_column(table.columns, self.count)):
             return self.count
-        taken = {self.outcome, self.exposure, *self.predictor.inputs, *(c.name for c in self.by)}
-        named = [c for name in COUNT_NAMES if (c := match_column(table.columns, name))]
-        if not (named := [name for name in named if name not in taken]):
-            return None
-        if not is_grouped and not table.drop(columns=named[0]).duplicated().any():
+        taken = {None, self.outcome, self.exposure, *self.predictor.inputs, *keys.columns}
+        named = [c for name in COUNT_NAMES if (c := match_column(table.columns, name)) not in taken]
+        if named and not is_pilot and (keys.duplicated().any() or not self._is_coarse(keys)):
             raise BayesTransportError(
                 f"The column {named[0]!r} may be the number of cases in each row. If so give "
                 f"count={named[0]!r}, and if not remove it."
             )
-        return named[0] if is_grouped else None
+        return named[0] if named else None
+
+    def _is_coarse(self, frame: pd.DataFrame) -> bool:
+        return len(frame) <= _FEW_GROUPS or all(covariate.levels for covariate in self.by)
+
+    def _is_grouped(self, cases: Cases, count: str | None) -> bool:
+        """Whether each row is a whole group, and its outcome an average or a total."""
+        if count is None:
+            by = cases.frame[[covariate.name for covariate in self.by]]
+            is_table = len(by) <= 10 or all(covariate.levels for covariate in self.by)
+            return is_table and not by.duplicated().any()
+        if np.isin(cases.y, (0, 1)).all():
+            return False
+        is_risk = cases.p.max() <= 1 and self.exposure is None and self.loss.name != "poisson"
+        is_listed_once = np.median(cases.count) > 1 and not cases.frame.duplicated().any()
+        return bool(is_listed_once or (is_risk and cases.y.max() <= 1 and cases.count.min() > 1))
 
     def _from_groups(self, cases: Cases, argument: str, count: str | None) -> Cases:
         """Each group's rate or number of events, as a row of events and a row of others."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayestransport.analysis.prediction import comparison
 from bayestransport.analysis.prediction.carrying import score, surprise
-from bayestransport.analysis.prediction.cases import Cases, Layout
+from bayestransport.analysis.prediction.cases import COUNT_NAMES, Cases, Layout
 from bayestransport.analysis.prediction.drift import describe
 from bayestransport.analysis.prediction.losses import Loss
 from bayestransport.analysis.prediction.performance import PILOT, Measures, PredictionRisk
@@ -130,12 +130,13 @@ def _layout(
             f"by={by!r} must name the covariates that differ between the populations, and never "
             "the outcome."
         )
-    if found["mean_loss"] is not None and (loss.name != "squared" or found["count"] is None):
+    if found["mean_loss"] is not None and loss.name != "squared":
         raise BayesTransportError(
-            "mean_loss= holds each group's mean squared error, so it needs loss='squared' and "
-            "count=. For another loss, give a row per case."
+            "mean_loss= holds each group's mean squared error, so it needs loss='squared'. "
+            "For another loss, give a row per case."
         )
-    others = [name for name in frame.columns if name not in found.values() or name in names]
+    taken = {*found.values(), *COUNT_NAMES} - set(names)
+    others = [name for name in frame.columns if name not in taken]
     if inputs is not None or hasattr(prediction, "feature_names_in_"):
         others = [name for name in frame.columns if name != found["outcome"]]
     covariates = tuple(describe_covariate(frame[name]) for name in dict.fromkeys(names))
@@ -207,7 +208,8 @@ def _change(
 def _with_pilot(
     risk: PredictionRisk, study: Study, table: pd.DataFrame, period: str | None
 ) -> PredictionRisk:
-    source, changes = risk.estimates["source"], {}
+    source = risk.estimates["source"]
+    changes: dict[tuple[str, str], Measures] = {}
     periods = _periods(study, table, period)
     rng = np.random.default_rng([study.seed, 7])
     for label, cases in periods.items() if period is not None else ():

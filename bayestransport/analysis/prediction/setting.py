@@ -48,7 +48,7 @@ def _from_table(data: Any, layout: Layout, by: list[str]) -> Target:
         return Target.from_counts(data, count=count)
     if is_grouped and (share := match_column(spare, "share")):
         return Target.from_shares(data, share=share)
-    if is_grouped and table.rows > 1 and all(c.levels for c in layout.by):
+    if is_grouped and table.rows > 1 and (table.rows <= 10 or all(c.levels for c in layout.by)):
         raise BayesTransportError(
             "target has one row for each group, and no column 'n', 'count' or 'share'. Give "
             "Target.from_counts(table, count=) or Target.from_shares(table, share=)."
