@@ -111,6 +111,6 @@ def _codes(covariates: Sequence[Covariate], frame: pd.DataFrame) -> Integers:
 def _knots(values: Floats, size: int, room: float) -> Floats:
     """Every value if they are few, or else quantiles that crowd into the tails."""
     if len(seen := pd.unique(values)) <= max(size, min(2 * room, _FEW_VALUES)):
-        return np.sort(seen)
+        return np.asarray(np.sort(seen))
     levels = (1 - np.cos(np.linspace(0, np.pi, size))) / 2
     return np.asarray(np.unique(np.quantile(values, levels)))
