@@ -152,7 +152,9 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
         cautions.append(f"The diagram does not license this transport. {placement.open_path}")
     for caution in cautions:
         warn(caution)
-    pm.modelcontext(None).add_coord("point", _point_labels(population.points))
+    # ArviZ's summary mislabels a variable that shares its second dim with another.
+    dims = ("point", "mean_point", "effect_point")
+    pm.modelcontext(None).add_coords(dict.fromkeys(dims, _point_labels(population.points)))
     shares, shifts = (
         _add_shares(fit, placement, quantity),
         _add_delta(components, posterior, placement),
@@ -164,7 +166,7 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
     if request.unsupported == "restrict":
         shares = shares * placement.supported / (shares * placement.supported).sum()
     means = _arm_means(posterior, quantity, etas, shifts)
-    _name("point_{}", means, posterior, request, "point")
+    _name("point_{}", means, posterior, request)
     _name("target_{}", means @ shares, posterior, request)
     shared = [shift for shift in shifts if shift.component.statistical]
     # With a pilot, leaving delta out of these draws is not the posterior that assumes none.
@@ -183,18 +185,20 @@ def _arm_means(
     return pt.stack([point_means(posterior, quantity, eta, arm, shifts) for arm, eta in moved])
 
 
-def _name(pattern: str, means: Tensor, posterior: Posterior, request: Request, *dims: str) -> None:
+def _name(pattern: str, means: Tensor, posterior: Posterior, request: Request) -> None:
     """Name arm means and their differences. Published effects alone give only their own scale."""
     description = posterior.description
     if description.only_scale is None or (request.has_pilot and pattern != "trial_{}"):
-        pm.Deterministic(pattern.format("mean"), means, dims=("arm", *dims))
+        pm.Deterministic(pattern.format("mean"), means, dims=("arm", "mean_point")[: means.ndim])
         effect = means[1:] - means[:1]
     else:
         linked = _FORWARD[description.link.name](means)
         effect = linked[1:] - linked[:1]
         effect = effect if description.link.name == "identity" else pt.exp(effect)
     if len(description.arms) > 1:
-        pm.Deterministic(pattern.format("effect"), effect, dims=("contrast", *dims))
+        pm.Deterministic(
+            pattern.format("effect"), effect, dims=("contrast", "effect_point")[: means.ndim]
+        )
 
 
 def _point_labels(points: pd.DataFrame) -> list[Any]:

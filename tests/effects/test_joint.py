@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -50,8 +51,9 @@ def test_sampling_harbor_agrees_with_transport():
     assert built["shares"].owner.op.name == "dirichlet"
     assert set(result.idata.posterior) <= set(sampled.posterior)
     assert_agree(sampled, result, set(result.idata.posterior) - {"sd_prep"})
-    effects = sampled.posterior["point_effect"].mean(("chain", "draw", "contrast"))
-    assert effects.sel(point="less") > effects.sel(point="more") + 5
+    table = az.summary(sampled, var_names=["shares", "point_effect", "point_mean"], round_to="none")
+    rows = ["point_effect[tutoring, less]", "point_mean[usual, more]", "shares[less]"]
+    np.testing.assert_allclose(table.loc[rows, "mean"], [10, 65, 0.7], rtol=0.07)
 
 
 def test_a_clustered_binary_pilot_agrees_with_the_joint_model():
