@@ -6,14 +6,11 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, Polygon
 from matplotlib.text import Text
-from matplotlib.textpath import text_to_path
 
 from ..errors import BayesTransportError
 from ..graph import reading
@@ -21,27 +18,27 @@ from ..graph.diagram import SelectionDiagram
 from ..graph.layout import ARROW_LENGTH, Layout, Link, Points, arrange
 from ..graph.paths import open_paths
 from ..graph.question import Separation
+from .canvas import BLUE, INK, ORANGE, Sheet, axes, text_width
 
 MOST_NODES = 200
 MOST_EDGES = 600
 _MOST_PATHS = 20
 _FONT, _KEY_FONT, _KEY_ROW = 10.0, 8.5, 16.0
 _LARGEST_INCHES = 40.0
-_INK, _ORANGE, _BLUE = "#222222", "#D55E00", "#0072B2"
 
 # Okabe and Ito's colours. Outline, shape or weight also tells each kind from the others.
 _NODES: dict[str, dict[str, Any]] = {
-    "": {"facecolor": "white", "edgecolor": _INK, "linewidth": 0.9},
-    "selection": {"facecolor": _INK, "edgecolor": _INK, "linewidth": 0.9},
+    "": {"facecolor": "white", "edgecolor": INK, "linewidth": 0.9},
+    "selection": {"facecolor": INK, "edgecolor": INK, "linewidth": 0.9},
     "latent": {"facecolor": "white", "edgecolor": "#666666", "linewidth": 1, "linestyle": "--"},
-    "adjusted": {"facecolor": "#CFE8F7", "edgecolor": _BLUE, "linewidth": 2.2},
-    "treatment, outcome": {"facecolor": "#F7F0A8", "edgecolor": _INK, "linewidth": 0.9},
+    "adjusted": {"facecolor": "#CFE8F7", "edgecolor": BLUE, "linewidth": 2.2},
+    "treatment, outcome": {"facecolor": "#F7F0A8", "edgecolor": INK, "linewidth": 0.9},
 }
 _EDGES: dict[str, dict[str, Any]] = {
     "": {"color": "#555555", "linewidth": 1.0},
     "hidden common cause": {"color": "#555555", "linewidth": 1.0, "linestyle": "--"},
     "cut by randomization": {"color": "#999999", "linewidth": 1.0, "linestyle": ":"},
-    "open path": {"color": _ORANGE, "linewidth": 2.3, "zorder": 2.5},
+    "open path": {"color": ORANGE, "linewidth": 2.3, "zorder": 2.5},
 }
 
 
@@ -98,15 +95,14 @@ def plot_diagram(
     kinds |= dict.fromkeys(diagram.selection, "selection")
     lines = {node: textwrap.wrap(node, 22) for node in diagram.nodes}
     sizes = {
-        node: (max(_width(line, _FONT) for line in rows) + 16, 12.0 * len(rows) + 11)
+        node: (max(text_width(line, _FONT) for line in rows) + 16, 12.0 * len(rows) + 11)
         for node, rows in lines.items()
     }
     layout = arrange(diagram.graph, sizes)
-    own_figure = ax is None
-    ax = pyplot.figure().add_axes((0, 0, 1, 1)) if ax is None else ax
+    is_new, ax = ax is None, axes(ax, 4)
     for node, box in layout.boxes.items():
         _draw_box(ax, box, kinds[node], name=node)
-        colour = "white" if kinds[node] == "selection" else _INK
+        colour = "white" if kinds[node] == "selection" else INK
         ax.add_artist(_Label(*box[:2], "\n".join(lines[node]), _FONT, ha="center", color=colour))
     used = set(kinds.values())
     for link, route in layout.routes.items():
@@ -117,9 +113,12 @@ def plot_diagram(
         used.add(kind)
         _draw_edge(ax, link, route, kind)
     width, height = _frame(ax, layout, used)
-    if own_figure:
+    figure = ax.get_figure(root=True)
+    if figure is not None and (is_new or isinstance(figure, Sheet)):
         scale = min(1 / 72, _LARGEST_INCHES / max(width, height))
-        pyplot.gcf().set_size_inches(width * scale, height * scale)
+        figure.set_layout_engine("none")
+        figure.set_size_inches(width * scale, height * scale)
+        ax.set_position((0, 0, 1, 1))
     return ax
 
 
@@ -155,11 +154,6 @@ def _open_links(
     return links
 
 
-def _width(text: str, size: float) -> float:
-    font = FontProperties(size=size, weight="normal")
-    return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0])
-
-
 def _draw_box(
     ax: Axes, box: tuple[float, float, float, float], kind: str, name: str | None = None
 ) -> None:
@@ -192,14 +186,14 @@ def _frame(ax: Axes, layout: Layout, used: set[str]) -> tuple[float, float]:
     (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
     x, y, limit = left, bottom + 22, max(right, left + 260)
     for kind in (kind for kind in (*_NODES, *_EDGES) if kind and kind in used):
-        width = 22 + _width(kind, _KEY_FONT)
+        width = 22 + text_width(kind, _KEY_FONT)
         if x + width > limit:
             x, y = left, y + _KEY_ROW
         if kind in _NODES:
             _draw_box(ax, (x + 8, y, 16, 10), kind)
         else:
             ax.add_line(Line2D([x, x + 16], [y, y], **_EDGES[kind]))
-        ax.add_artist(_Label(x + 22, y, kind, _KEY_FONT, color=_INK))
+        ax.add_artist(_Label(x + 22, y, kind, _KEY_FONT, color=INK))
         right, bottom, x = max(right, x + width), y + 5, x + width + 14
     ax.set(xlim=(left - 10, right + 10), ylim=(bottom + 10, top - 10), aspect="equal")
     ax.set_axis_off()

@@ -1,0 +1,358 @@
+"""The first half of a report: the answer, its intervals, and whom it is about."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.analysis.curves import median_survival
+from bayestransport.analysis.explaining import explain_shift
+from bayestransport.effects.annotated import summarize_draws
+from bayestransport.effects.survival import UpToTime
+from bayestransport.reporting import effect_plots
+from bayestransport.reporting.content import (
+    UNDECLARED,
+    Block,
+    Cards,
+    Chart,
+    Facts,
+    Table,
+    Text,
+    capital,
+    intervals,
+    labels,
+    notes,
+    unless_refused,
+)
+from bayestransport.reporting.diagram_plot import MOST_EDGES, MOST_NODES, plot_diagram
+from bayestransport.reporting.numerals import Numerals, chance, exact, percent
+from bayestransport.reporting.population_plots import mix_rows, plot_mix, plot_overlap
+from bayestransport.reporting.question import Question
+from bayestransport.reporting.scope import BOUNDARY
+
+_INTERVALS = ("statistical", "total")
+
+
+def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
+    """The answer in words, whatever limits it, and its boundary."""
+    if len(q.each) == 1:
+        yield from _one_answer(q, next(iter(q.each)))
+    else:
+        yield from _several_answers(q)
+    yield from (Text(text, "caution") for text in [*_limits(q), *cautions])
+    if (chances := q.result.chances) is not None:
+        bounds = {
+            name: list(map(percent, chances[name.lower().replace(" ", "_")]))
+            for name in ("At least", "At most", "Lower", "Upper")
+        }
+        yield Table(chances.attrs["heading"], labels(chances) | bounds, chances)
+        yield from notes(chances)
+    asked = [
+        name for name in BOUNDARY if not q.is_plain or name not in ("intervention", "comparator")
+    ]
+    yield Facts({BOUNDARY[name]: getattr(q.scope, name) for name in asked})
+
+
+def _where(q: Question) -> str:
+    return f"For {q.result.name}" if q.is_person else f"In {q.result.name}"
+
+
+def _includes(row: pd.Series, value: float | None) -> bool:
+    return value is not None and bool(row["lower"] <= value <= row["upper"])
+
+
+def _one_answer(q: Question, contrast: str) -> Iterator[Block]:
+    result, write, pair = q.result, q.numerals, q.each[contrast]
+    statistical, total = (q.row(contrast, name) for name in _INTERVALS)
+    mean, limits = total["mean"], write.interval(total["lower"], total["upper"])
+    if q.is_plain:
+        claim = f"the {result.label} is estimated at {write(mean)}"
+    elif q.scale == "difference" and not _includes(total, q.null):
+        size = f"{write(abs(mean))} {'higher' if mean > 0 else 'lower'}"
+        claim = (
+            f"the {result.label} is estimated to be {size} with {pair['arm']} than with "
+            f"{pair['versus']}"
+        )
+    else:
+        claim = f"the {q.what[0].lower()}{q.what[1:]}, {contrast}, is estimated at {write(mean)}"
+    lead = f"{_where(q)}, {claim} (95% total interval {limits})."
+    if _includes(total, q.null):
+        lead += (
+            " That interval includes no effect, so the direction of the effect is not established."
+        )
+    yield Text(lead, "lead")
+    cards = [(f"{result.name}, {name}", q.row(contrast, name)) for name in _INTERVALS]
+    if (contrast, "trial") in q.summary.index:
+        cards.insert(0, (effect_plots.trial_name(result), q.summary.loc[contrast, "trial"]))
+    yield Cards(
+        [(n, write(r["mean"]), f"95%: {write.interval(r['lower'], r['upper'])}") for n, r in cards]
+    )
+    said = []
+    if q.scale == "difference" and result.request.quantity.bounds(result.description) == (0, 1):
+        scaled = total[["mean", "lower", "upper"]] * 1000
+        per = Numerals(None if write.places is None else max(write.places - 3, 0)).estimate(*scaled)
+        said.append(f"Per 1,000 people, {'that is' if q.is_plain else 'the difference is'} {per}.")
+    if q.delta:
+        said.append(
+            f"The total interval allows for unmeasured differences from {q.source}, and the "
+            "statistical one assumes that there are none."
+        )
+    if _includes(total, q.null) and not _includes(statistical, q.null):
+        said.append("Only under that assumption is the direction clear.")
+    if q.threshold is not None:
+        above = (q.estimates[contrast](result.means["total"]) > q.threshold).mean()
+        side, odds = ("above", above) if above >= 0.5 else ("below", 1 - above)
+        said.append(
+            f"Under the total interval, the probability of a value {side} the threshold of "
+            f"{exact(q.threshold)} is {chance(odds)}."
+        )
+    yield from [Text(" ".join(said))] * bool(said)
+
+
+def _several_answers(q: Question) -> Iterator[Block]:
+    rows = {name: [q.row(contrast, name) for contrast in q.each] for name in _INTERVALS}
+    unclear = [_includes(row, q.null) for row in rows["total"]]
+    tally = {0: "none", len(unclear): "all"}.get(sum(unclear), sum(unclear))
+    yield Text(
+        f"{_where(q)}, {len(q.each)} arms are compared with {q.first['versus']} on the "
+        f"{q.result.label}. The 95% total interval includes no effect for {tally} of them.",
+        "lead",
+    )
+    columns: dict[str, list[Any]] = {"Arm": [pair["arm"] for pair in q.each.values()]}
+    for name in ("total", "statistical"):
+        shown = [q.numerals.estimate(*row[["mean", "lower", "upper"]]) for row in rows[name]]
+        columns[f"{capital(name)} (95%)"] = shown
+    columns["Direction"] = [
+        "not established" if is_unclear else "higher" if row["lower"] > q.null else "lower"
+        for row, is_unclear in zip(rows["total"], unclear, strict=True)
+    ]
+    if q.threshold is not None:
+        draws = (estimate(q.result.means["total"]) for estimate in q.estimates.values())
+        columns[f"Above {exact(q.threshold)}"] = [chance((d > q.threshold).mean()) for d in draws]
+    yield Table(f"{q.what}, against {q.first['versus']}", columns)
+
+
+def _limits(q: Question) -> Iterator[str]:
+    result = q.result
+    if not result.fit.diagnostics.ok:
+        problems = " ".join(result.fit.diagnostics.problems)
+        yield f"The fit failed its convergence checks, so do not rely on these numbers. {problems}"
+    if share := result.support.unsupported_share:
+        fate = (
+            "This answer leaves them out."
+            if result.is_restricted
+            else ("For them this answer is assumed or extrapolated, not observed.")
+        )
+        yield f"{capital(percent(share))} of the target has no counterpart in {q.source}. {fate}"
+    if path := result.placement.open_path:
+        yield f"The diagram does not license this transport, which rests on an assumption: {path}"
+    if not q.delta:
+        yield "No allowance is made for unmeasured differences: total and statistical are the same."
+    if others := len(set(result.warnings) - set(result.fit.diagnostics.problems)):
+        count = "one warning" if others == 1 else f"{others} warnings"
+        yield f"The analysis raised {count}: see “Checks and warnings”."
+
+
+def comparison(q: Question) -> Iterator[Block]:
+    """The trial's effect beside the target's, and why they differ."""
+    result, table = q.result, q.summary
+    draw = partial(effect_plots.plot_effects, result, threshold=q.threshold, **q.contrast)
+    shown = table[~table.index.get_level_values("estimate").str.startswith("delta: ")]
+    numbers = intervals(q.what, shown, q.numerals, {"Basis": shown["basis"]})
+    yield Chart(
+        "The thick bar is the statistical interval, and the thin line the total.", draw, numbers
+    )
+    yield from unless_refused("The explanation of the gap", _explanation(q))
+    if not q.is_plain and result.knows_means:
+        rows = {
+            (arm, name): summarize_draws(result.means[name][:, position])
+            for position, arm in enumerate(result.description.arms)
+            for name in _INTERVALS
+        }
+        means = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "interval"])
+        yield _side_by_side(f"{capital(result.label)} in {result.name}, by arm", means)
+    if isinstance(result.request.quantity, UpToTime):
+        yield from unless_refused("The survival curve", _survival(q))
+    if not q.is_person:
+        yield from unless_refused("The picture of subgroups", _subgroups(q))
+
+
+def _side_by_side(caption: str, table: pd.DataFrame, centre: str = "mean") -> Table:
+    """Rows whose last level is the interval, with a column for each."""
+    write, columns = Numerals.suiting(table), {}
+    for name in _INTERVALS:
+        own = table.xs(name, level=-1)
+        shown = map(write.estimate, own[centre], own["lower"], own["upper"])
+        columns[f"{capital(name)} (95%)"] = [cell or "not reached" for cell in shown]
+    return Table(caption, labels(own) | columns, table)
+
+
+def _explanation(q: Question) -> Iterator[Block]:
+    table = explain_shift(q.result, **q.contrast)
+    table = table[(table["mean"].abs() + table["sd"]) > 1e-12]
+    if table.empty:
+        return
+    is_ratio = q.null == 1
+    write = Numerals.suiting(table) if is_ratio else q.numerals
+    measured = table[table["kind"] == "covariate"]
+    if len(q.each) == 1 and len(measured):
+        (_, column), top = max(measured.iterrows(), key=lambda pair: abs(pair[1]["mean"]))
+        size = write.estimate(*top[["mean", "lower", "upper"]]) + " in logs" * is_ratio
+        yield Text(
+            "No one covariate clearly moves the answer between the two populations."
+            if all(_includes(row, 0) for _, row in measured.iterrows())
+            else f"Of what was measured, the different mix of {column} moves the answer most: by {size}."
+        )
+    caption = f"What moves the answer from {q.source} to the target{', in logs' * is_ratio}"
+    yield intervals(caption, table.rename(index={"delta": "unmeasured (delta)"}), write)
+
+
+def _survival(q: Question) -> Iterator[Block]:
+    medians = median_survival(q.result)
+    yield Chart("Survival in the target, by arm.", partial(effect_plots.plot_survival, q.result))
+    yield _side_by_side(
+        f"Median {q.result.description.outcome}, within follow-up", medians, "median"
+    )
+
+
+def _subgroups(q: Question) -> Iterator[Block]:
+    tables = effect_plots.subgroup_tables(q.result, evidence=q.evidence, target=q.target, **q.first)
+    if tables:
+        parts = {
+            t.index.names[1]: t.droplevel(0).rename_axis(["group", "estimate"]) for t in tables
+        }
+        joined = pd.concat(parts, names=["column"])
+        numbers = intervals(
+            "By subgroup", joined, q.numerals, {"Share": map(percent, joined["share"])}
+        )
+        count = len(effect_plots.modifier_columns(q.result))
+        caption = "Subgroups, with their shares of the target."
+        caption += f" These are the {len(tables)} of {count} columns whose mix differs most." * (
+            count > len(tables)
+        )
+        if "raw" in joined.index.unique("estimate"):
+            caption += " A modelled estimate borrows from other groups, and a raw one does not."
+        yield Chart(caption + q.which, partial(effect_plots.plot_subgroups, tables), numbers)
+
+
+def uncertainty(q: Question) -> Iterator[Block]:
+    """What each interval means, and what is in delta."""
+    yield Facts(
+        {
+            "Statistical": f"Sampling error in {q.source} and in the target's mix. It holds if "
+            "people who are alike in the measured covariates respond alike in both places. More "
+            "data would narrow it.",
+            "Total": "Adds delta, the difference between the two places that no covariate captures."
+            " It is only as good as what is assumed of delta. Use this one to decide."
+            if q.delta
+            else "The same, because delta is taken to be zero.",
+        }
+    )
+    if q.delta:
+        columns = {
+            "Part": [component.name for component in q.delta],
+            "Size": [component.statement(q.result.description) for component in q.delta],
+            "Basis": [component.origin for component in q.delta],
+        }
+        yield Table("What delta is made of", columns)
+    yield from notes(q.summary, q.result.warnings)[bool(q.delta) :]  # the first is the table above
+
+
+def assumptions(q: Question) -> Iterator[Block]:
+    """The diagram, the reason for each modifier, and what is shared."""
+    description, placement = q.result.description, q.result.placement
+    diagram = description.diagram
+    links = [f"{a} \N{RIGHTWARDS ARROW} {b}" for a, b in diagram.edges]
+    links += [f"{a} \N{LEFT RIGHT ARROW} {b}" for a, b in diagram.bidirected]
+    arrows = Table("The diagram's arrows", {"Arrow": links})
+    if not description.has_diagram:
+        yield Text(
+            "No diagram was given. The model's covariates are taken to be all that both differs "
+            "between the populations and bears on the outcome."
+        )
+    elif len(diagram.nodes) > MOST_NODES or len(links) > MOST_EDGES:
+        yield arrows
+    else:
+        adjusted = [
+            *placement.given,
+            *(description.mediation.columns if description.mediation else ()),
+        ]
+        roles: dict[str, Any] = {"treatment": description.treatment, "outcome": description.outcome}
+        roles = {role: name for role, name in roles.items() if name in diagram.nodes}
+        roles["adjusted"] = [name for name in adjusted if name in diagram.nodes]
+        caption = (
+            "A selection node points at what may differ in the target. "
+            "A missing arrow is an assumption."
+        )
+        yield Chart(caption, partial(plot_diagram, diagram, **roles), arrows)
+    if names := list(dict.fromkeys([*effect_plots.modifier_columns(q.result), *q.scope.reasons])):
+        reasons = [q.scope.reasons.get(name) or UNDECLARED for name in names]
+        role = "Covariate" if q.is_plain else "Modifier"
+        yield Table(f"Why each {role.lower()} matters", {role: names, "Reason given": reasons})
+    sharing = q.result.sharing
+    sharing = sharing[~sharing.index.str.startswith("delta: ")]
+    columns = {capital(name.replace("_", " ")): sharing[name] for name in sharing}
+    yield Table(f"What is shared with {q.source}", labels(sharing) | columns, sharing)
+
+
+def coverage(result: Any, source: str) -> Iterator[Block]:
+    """The supported population and the excluded share, of a `Result` or a `PredictionRisk`."""
+    support = result.support
+    if share := support.unsupported_share:
+        fate = "are left out of the answer" if result.is_restricted else "stay in it by assumption"
+        yield Text(
+            f"{capital(source)} covers {percent(1 - share)} of the target. "
+            f"The other {percent(share)} {fate}."
+        )
+        table = support.unsupported
+        why = table["why"].str.replace("he trial", source[1:])
+        columns = {"Who": table["who"], "Why": why, "Share": list(map(percent, table["share"]))}
+        yield Table("Those with no counterpart", columns, table)
+    else:
+        yield Text(f"No part of the target was found to lack a counterpart in {source}.")
+    if support.balance.empty:
+        return
+    yield Text(
+        f"Weighted to resemble the target, the {support.trial_size:,.0f} people in {source} count "
+        f"for about {support.ess:,.0f}. The overlap is {support.overlap:.2f}, where 1 is alike and "
+        "under 0.5 is low."
+    )
+    mix = mix_rows(support)
+    columns = {
+        "Covariate": mix["name"],
+        capital(source): mix["in_trial"],
+        "The target": mix["in_target"],
+    }
+    numbers = Table("The mix in each population", columns, support.balance)
+    yield Chart("How the two populations differ.", partial(plot_mix, result), numbers)
+    if len(mix) > 2 or mix["is_number"].any():  # with two groups it would repeat the mix
+        caption = (
+            f"Where the lower bars have little above them, {source} says little of the target."
+        )
+        yield Chart(caption, partial(plot_overlap, result))
+
+
+def differences(q: Question) -> Iterator[Block]:
+    """How delivery, comparator and measurement differ, and what allows for each."""
+    description = q.result.description
+    statements = {component.name: component.statement(description) for component in q.delta}
+    rows = []
+    for name, (text, component) in q.scope.tied(statements).items():
+        if component is not None:
+            allowance = f"{component}: {statements[component]}"
+        elif name == "delivery" and q.result.request.adherence is not None:
+            allowance = "The target's own adherence is used. The rest is assumed equal."
+        elif q.is_plain and name in ("delivery", "comparator") and not text:
+            continue
+        else:
+            allowance = (
+                "None of its own: assumed not to change the answer" if text else "Assumed equal"
+            )
+        rows.append((capital(name), text or UNDECLARED, allowance))
+    names = ("Aspect", "How it differs", "Allowance")
+    yield Table("", dict(zip(names, zip(*rows, strict=True), strict=True)))
+    if untied := [
+        n for n in statements if all(n != c for _, c in q.scope.tied(statements).values())
+    ]:
+        yield Text(f"Parts of delta that are tied to none of these: {'; '.join(untied)}.", "note")

@@ -1,0 +1,243 @@
+"""What the plots share: colours, axes, and rows of intervals."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.transforms import ScaledTranslation
+
+from bayestransport.errors import BayesTransportError
+from bayestransport.reporting.numerals import Numerals, exact
+
+# Okabe and Ito's colours. Shape, weight or dashes also tell any two things apart.
+INK, GREY, FAINT = "#222222", "#6B7280", "#E5E7EB"
+BLUE, SKY, ORANGE = "#0072B2", "#8CCBEE", "#D55E00"
+SERIES = (GREY, BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK)
+WIDTH, FONT = 6.4, 9.5
+MOST_ROWS = 1000
+
+# The colour and width of an interval, then its marker and whether that is filled.
+_MARKS = {
+    "trial": (GREY, 1.6, "s", True),
+    "raw": (GREY, 0.8, "o", False),
+    "statistical": (SKY, 8.0, "|", True),
+    "total": (BLUE, 1.8, "o", True),
+    "observed": (ORANGE, 1.0, "D", True),
+    "missed": (ORANGE, 1.0, "D", False),
+}
+NESTED = {"statistical": "Statistical interval", "total": "Total interval"}
+
+
+class Sheet(Figure):
+    """A figure outside pyplot, which takes the size that its plot asks for."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An estimate and its interval, `drop` rows under the middle of its row."""
+
+    kind: str
+    mean: float
+    lower: float = np.nan
+    upper: float = np.nan
+    drop: float = 0.0
+
+    @classmethod
+    def of(cls, kind: str, row: Any, drop: float = 0.0) -> "Mark":
+        return cls(kind, row["mean"], row["lower"], row["upper"], drop)
+
+
+type Row = tuple[str, Sequence[Mark] | None]  # a row without marks is a heading
+
+
+def axes(ax: Axes | None, height: float, width: float = WIDTH) -> Axes:
+    """The caller's axes as they are, or new ones of this size in inches."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+    if not isinstance(ax, Axes):
+        raise BayesTransportError(f"ax must be one matplotlib Axes, not {type(ax).__name__}.")
+    if isinstance(ax.figure, Sheet):
+        ax.figure.set_size_inches(width, height)
+    return ax
+
+
+def require[T](thing: object, kind: type[T], source: str, columns: Iterable[str] = ()) -> T:
+    """Refuse to plot anything but what `source` returns."""
+    if not isinstance(thing, kind) or not set(columns) <= set(getattr(thing, "columns", ())):
+        raise BayesTransportError(
+            f"This plot takes what {source} returns, and this {type(thing).__name__} is not that."
+        )
+    return thing
+
+
+def wrap(text: object, width: int, lines: int = 3) -> str:
+    """Text in a few lines. If it is too long its middle goes, since labels often differ last."""
+    pieces = textwrap.wrap(str(text), width)
+    if len(pieces) > lines:
+        pieces[lines - 1 :] = ["…" + " ".join(pieces)[1 - width :]]
+    return "\n".join(pieces)
+
+
+def text_width(text: str, size: float = FONT, weight: str = "normal") -> float:
+    """The widest line, in points."""
+    font, measure = FontProperties(size=size, weight=weight), text_to_path
+    widths = (measure.get_text_width_height_descent(t, font, False)[0] for t in text.splitlines())
+    return float(max(widths, default=0.0))
+
+
+def finish(ax: Axes, x: str, y: str = "", key: Sequence[tuple[Artist, str]] = ()) -> Axes:
+    """Label the axes, put the key above them, and keep every label as plain text."""
+    ax.set_xlabel(wrap(x, 50), size=FONT)
+    ax.set_ylabel(wrap(y, 36), size=FONT)
+    ax.tick_params(labelsize=FONT, color=GREY)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    texts = [ax.xaxis.label, ax.yaxis.label, *ax.texts]
+    if key:
+        labels = [wrap(label, 30, 2) for _, label in key]
+        in_one_row = sum(len(label) + 6 for label in labels) <= 64
+        legend = ax.legend(
+            [handle for handle, _ in key],
+            labels,
+            ncols=len(key) if in_one_row else 2,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            borderaxespad=0.2,
+            columnspacing=1.2,
+            frameon=False,
+            fontsize=FONT - 0.5,
+        )
+        texts += legend.get_texts()
+    for text in texts:
+        text.set(parse_math=False, usetex=False)
+    return ax
+
+
+def reference(ax: Axes, null: float | None, threshold: float | None) -> list[tuple[Artist, str]]:
+    """Upright lines at no effect and at a threshold, and the key to the second."""
+    if null is not None:
+        ax.axvline(null, color=GREY, linewidth=0.8, zorder=1)
+    if threshold is None or threshold == null:
+        return []
+    line = ax.axvline(threshold, color=ORANGE, linewidth=1.1, linestyle="--", zorder=1)
+    return [(line, f"Threshold, {exact(threshold)}")]
+
+
+def ratio_axis(ax: Axes, which: str = "x") -> None:
+    """A log axis with plain numbers. Call it once the data are drawn."""
+    ax.set(**{f"{which}scale": "log"})
+    ax.autoscale(axis="x" if which == "x" else "y")
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    steps = (1, 2, 5) if high / low < 300 else (1,)
+    axis.set_major_locator(MaxNLocator(5) if high / low < 6 else LogLocator(subs=steps, numticks=7))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def axis_of(table: pd.DataFrame) -> tuple[str, float | None]:
+    """What a table's heading says it estimates, and the value of no effect, if there is one."""
+    heading = table.attrs.get("heading", "Estimate")
+    label = re.sub(r"(, by .*| under other assumptions.*|: each study from.*)$", "", heading)
+    if re.match(r"(Odds r|Hazard r|R)atio of ", label):
+        return label, 1.0
+    return label, 0.0 if re.match(r"Difference in |Log (\w+ )?ratio of ", label) else None
+
+
+def labelled_rows(ax: Axes | None, rows: Sequence[Row], pitch: float) -> tuple[Axes, list[float]]:
+    """Axes with a label at the left of each row, and each row's place. `pitch` is in inches."""
+    if not 0 < len(rows) <= MOST_ROWS:
+        raise BayesTransportError(
+            f"This plot would have {len(rows):,} rows, and holds 1 to {MOST_ROWS:,}. Select some."
+        )
+    labels = [wrap(label, 28) for label, _ in rows]
+    weights = ["normal" if marks is not None else "bold" for _, marks in rows]
+    needed = np.array([0.16 * label.count("\n") + 0.22 for label in labels]) / pitch
+    heights = np.where([marks is None for _, marks in rows], needed + 0.1, np.maximum(needed, 1))
+    places = np.cumsum(heights) - heights / 2
+    ax = axes(ax, 1.1 + pitch * heights.sum())
+    ax.set_yticks(places, labels, ha="left", ma="left", parse_math=False, usetex=False)
+    widest = max(text_width(t, FONT, w) for t, w in zip(labels, weights, strict=True))
+    ax.tick_params(axis="y", length=0, pad=widest + 10)
+    for text, weight in zip(ax.get_yticklabels(), weights, strict=True):
+        text.set_fontweight(weight)
+    ax.set_ylim(heights.sum() + 0.1, -0.1)
+    ax.spines["left"].set_visible(False)
+    ax.locator_params(axis="x", nbins=5)
+    ax.grid(axis="x", color=FAINT, linewidth=0.6)
+    ax.grid(axis="y", visible=False)
+    ax.set_axisbelow(True)
+    return ax, places.tolist()
+
+
+def forest(
+    ax: Axes | None,
+    rows: Sequence[Row],
+    label: str,
+    names: dict[str, str],
+    *,
+    null: float | None = None,
+    threshold: float | None = None,
+    pitch: float = 0.28,
+    numerals: Numerals | None = None,
+) -> Axes:
+    """Rows of intervals. A `null` of 1 makes the axis logarithmic, and `numerals` adds values."""
+    ax, places = labelled_rows(ax, rows, pitch)
+    placed = [
+        (m, y + m.drop) for (_, marks), y in zip(rows, places, strict=True) for m in marks or ()
+    ]
+    key: list[tuple[Artist, str]] = []
+    for kind, (colour, width, marker, is_filled) in _MARKS.items():
+        own = [(m.mean, m.lower, m.upper, y) for m, y in placed if m.kind == kind]
+        if not own:
+            continue
+        values = np.array(own, dtype=float)
+        drawn = np.isfinite(values) & ((values > 0) | (null != 1))
+        mean, lower, upper, y = np.where(drawn, values, np.nan).T
+        ax.hlines(y, lower, upper, colour, linewidth=width, label=f"_{kind}", zorder=2)
+        style: dict[str, Any] = {"marker": marker, "mfc": colour if is_filled else "white"}
+        style |= {"mec": BLUE, "ms": 8} if marker == "|" else {"mec": colour, "ms": 5}
+        ax.plot(mean, y, linestyle="", label=f"_{kind}", zorder=3, **style)
+        if kind in names:
+            handle = Line2D([], [], color=colour, lw=width, solid_capstyle="butt", **style)
+            key.append((handle, names[kind]))
+    key += reference(ax, null, threshold)
+    if null == 1:
+        ratio_axis(ax)
+    ax.autoscale(axis="x")
+    for mark, place in placed if numerals else ():
+        _write_value(ax, mark, place, numerals or Numerals())
+    return finish(ax, label, key=key)
+
+
+def _write_value(ax: Axes, mark: Mark, y: float, numerals: Numerals) -> None:
+    """Over its interval, or under a total one, and turned inwards near an edge."""
+    across = (ax.transScale + ax.transLimits).transform((mark.mean, y))[0]
+    side = "left" if across < 0.25 else "right" if across > 0.75 else "center"
+    x = {"left": mark.lower, "center": mark.mean, "right": mark.upper}[side]
+    rise = -11 if mark.kind == "total" else 10
+    shift = ScaledTranslation(0, rise / 72, ax.figure.dpi_scale_trans)
+    ax.text(
+        x,
+        y,
+        numerals.estimate(mark.mean, mark.lower, mark.upper),
+        transform=ax.transData + shift,
+        ha=side,
+        va="center",
+        size=FONT - 0.5,
+        color=BLUE if mark.kind == "total" else GREY,
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.6},
+    )

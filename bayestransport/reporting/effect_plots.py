@@ -1,0 +1,279 @@
+"""Pictures of a transported effect."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
+
+from bayestransport.analysis.curves import survival_curves
+from bayestransport.analysis.subgroups import effect_by
+from bayestransport.analysis.thresholds import require_result, require_threshold
+from bayestransport.data.expressions import columns_in
+from bayestransport.data.reference import Label
+from bayestransport.effects.result import Result
+from bayestransport.effects.tables import what_is_estimated
+from bayestransport.errors import BayesTransportError, listing, require_choice
+from bayestransport.reporting import canvas
+from bayestransport.reporting.canvas import NESTED, Mark, Row
+from bayestransport.reporting.numerals import Numerals, percent
+
+_MOST_COLUMNS = 4
+_DASHES = ("--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (2, 3)))
+
+
+def plot_effects(
+    result: Result | Mapping[str, Result],
+    *,
+    scale: str | None = None,
+    arm: Label | None = None,
+    versus: Label | None = None,
+    threshold: float | None = None,
+    probability: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The trial's effect above the target's, whose two intervals are nested.
+
+    Parameters
+    ----------
+    result
+        One result, or several of the same quantity by name.
+    threshold
+        A value on `scale` to mark.
+    """
+    named = dict(result) if isinstance(result, Mapping) and result else {"": result}
+    results = {name: canvas.require(one, Result, "transport") for name, one in named.items()}
+    first = next(iter(results.values()))
+    scale = scale or first.natural_scale
+    if len(labels := {what_is_estimated(one, scale) for one in results.values()}) > 1:
+        raise BayesTransportError(f"One axis cannot hold {listing(sorted(labels))}. Plot each.")
+    if threshold is not None:
+        threshold = require_threshold(first, threshold, scale)
+    groups: dict[str, list[Row]] = {}
+    for name, one in results.items():
+        table = one.summary(scale, arm=arm, versus=versus, probability=probability)
+        for contrast, part in table.groupby(level="contrast", sort=False):
+            own = groups.setdefault(contrast, [])
+            own += [row for row in _effect_rows(one, name, part.droplevel(0)) if row not in own]
+    rows = _under_headings(groups)
+    null = None if first.description.treatment is None else first.scale_named(scale).null
+    label = labels.pop() + (f", {next(iter(groups))}" * (len(groups) == 1 and null is not None))
+    has_room = len(rows) <= 5
+    return canvas.forest(
+        ax,
+        rows,
+        f"{label} ({100 * probability:g}%\N{NO-BREAK SPACE}intervals)",
+        NESTED,
+        null=null,
+        threshold=threshold,
+        pitch=0.72 if has_room else 0.26,
+        numerals=Numerals.suiting(table, null or 0.0) if has_room else None,
+    )
+
+
+def _effect_rows(result: Result, name: str, table: pd.DataFrame) -> list[Row]:
+    rows: list[Row] = []
+    if "trial" in table.index:
+        rows.append((trial_name(result), [Mark.of("trial", table.loc["trial"])]))
+    whole = f"{name} (supported part only)" if name and result.is_restricted else name
+    whole = str(whole or result.name)
+    parts = {"target": whole, "supported": f"{whole}, supported part"}
+    for part, label in ({"supported": whole} if result.is_restricted else parts).items():
+        if f"{part}, total" in table.index:
+            rows.append((label, [Mark.of(k, table.loc[f"{part}, {k}"]) for k in NESTED]))
+    return rows
+
+
+def trial_name(result: Result) -> str:
+    name = result.description.name
+    role = "source" if result.description.treatment is None else "trial"
+    return name if role in name.lower() else f"{name} ({role})"
+
+
+def _under_headings(groups: Mapping[str, list[Row]], *, always: bool = False) -> list[Row]:
+    is_headed = always or len(groups) > 1
+    return [row for name, own in groups.items() for row in [(name, None)] * is_headed + own]
+
+
+def modifier_columns(result: Result) -> list[str]:
+    """The columns that the answer varies with, those whose mix differs most first."""
+    description = result.description
+    kind = "prognostic" if description.treatment is None else "modifier"
+    terms = [description.predictor.terms[b.source] for b in description.predictor.of_kind(kind)]
+    known = description.reference.columns
+    mediators = description.mediation.columns if description.mediation else ()
+    used = [
+        c for term in terms for f in term.factors for c in columns_in(f.text, [*known, *mediators])
+    ]
+    columns = dict.fromkeys(c for c in (*description.reference.cells, *used) if c not in mediators)
+    balance = result.support.balance
+    gaps = balance["standardized_difference"].abs().groupby(balance["column"]).max()
+    return sorted(columns, key=lambda column: -gaps.get(column, 0.0))
+
+
+def subgroup_tables(
+    result: Result, by: str | Iterable[str] | None = None, **options: Any
+) -> list[pd.DataFrame]:
+    """`effect_by` for each column, with the trial's own groups as the estimates
+    "trial" and "raw"."""
+    names = modifier_columns(result)[:_MOST_COLUMNS] if by is None else by
+    tables = []
+    for column in [names] if isinstance(names, str) else names:
+        table = effect_by(result, column, **options)
+        attrs, scale = table.attrs, options.get("scale") or result.natural_scale
+        if column in result.description.reference.columns and result.is_published_scale(scale):
+            own = effect_by(result, column, population="trial", **options)
+            own = own.rename(index={"statistical": "trial"}, level="estimate")
+            # A number may be cut at other places in the trial, and then its groups do not pair.
+            groups = table.index.droplevel("estimate")
+            table = pd.concat([table, own[own.index.droplevel("estimate").isin(groups)]])
+            table = table.iloc[pd.factorize(table.index.droplevel(-1))[0].argsort(kind="stable")]
+        table.attrs = attrs
+        tables.append(table)
+    return tables
+
+
+def plot_subgroups(
+    result: Result | pd.DataFrame | Sequence[pd.DataFrame],
+    by: str | Iterable[str] | None = None,
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Each subgroup's effect in the target, under the trial's raw and partially pooled estimates.
+
+    Parameters
+    ----------
+    result
+        A result, or one or more tables from `effect_by`.
+    by
+        Columns to take one at a time. By default the four modifiers whose mix differs most.
+    options
+        For `effect_by`, such as `scale`, `arm` and `bins`.
+    """
+    if isinstance(result, Result):
+        result = subgroup_tables(result, by, **options)
+    tables = result if isinstance(result, list | tuple) else [result]
+    if not tables:
+        raise BayesTransportError("The model has no modifiers. Name a column of the target in by=.")
+    groups: dict[str, list[Row]] = {}
+    for table in tables:
+        canvas.require(table, pd.DataFrame, "effect_by", ("share", "mean", "lower", "upper"))
+        columns, contrasts = table.index.names[1:-1], table.index.unique("contrast")
+        for (contrast, *levels), part in table.groupby(table.index.droplevel(-1), sort=False):
+            marks = part.droplevel(list(range(part.index.nlevels - 1)))
+            label = f"{', '.join(map(str, levels))} ({percent(marks['share'].iloc[0])})"
+            drops = {"raw": -0.3, "trial": -0.08} | dict.fromkeys(NESTED, 0.2 * (len(marks) > 2))
+            kinds = marks.index if "total" in marks.index else marks.index.map(_in_trial)
+            own = [
+                Mark.of(k, r, drops[k]) for k, (_, r) in zip(kinds, marks.iterrows(), strict=True)
+            ]
+            heading = ", ".join(columns) + f": {contrast}" * (len(contrasts) > 1)
+            groups.setdefault(heading, []).append((label, own))
+    label, null = canvas.axis_of(tables[0])
+    names = {"trial": "Trial, modelled", "raw": "Trial, raw"}
+    names |= {kind: f"Target, {kind}" for kind in NESTED}
+    rows = _under_headings(groups, always=True)
+    pitch = 0.44 if any(len(marks or ()) > 2 for _, marks in rows) else 0.3
+    return canvas.forest(ax, rows, label, names, null=null, pitch=pitch)
+
+
+def _in_trial(estimate: str) -> str:
+    return "trial" if estimate == "statistical" else estimate
+
+
+def plot_uncertainty(
+    result: Result,
+    *,
+    scale: str | None = None,
+    arm: Label | None = None,
+    versus: Label | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each source's share of the variance. A remainder of under 1% is not drawn."""
+    require_result(result)
+    table = result.uncertainty(scale, arm=arm, versus=versus).drop("total", level="source")
+    groups: dict[str, list[Row]] = {}
+    for (contrast, source), share in table["share"].items():
+        if source != "remainder" or abs(share) >= 0.01:
+            kind = "delta" if source.startswith("delta") else "other"
+            groups.setdefault(contrast, []).append((source, [Mark(kind, share)]))
+    rows = _under_headings(groups)
+    ax, places = canvas.labelled_rows(ax, rows, 0.28)
+    bars = [(y, marks[0]) for y, (_, marks) in zip(places, rows, strict=True) if marks]
+    colours = [canvas.BLUE if mark.kind == "delta" else canvas.SKY for _, mark in bars]
+    drawn = ax.barh([y for y, _ in bars], [mark.mean for _, mark in bars], 0.6, color=colours)
+    ax.bar_label(drawn, [percent(mark.mean) for _, mark in bars], padding=3, size=canvas.FONT)
+    ax.margins(x=0.2)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return canvas.finish(ax, f"Share of the variance in {result.name}")
+
+
+def plot_survival(
+    result: Result,
+    *,
+    population: str = "target",
+    uncertainty: str = "total",
+    times: ArrayLike | None = None,
+    probability: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each arm's survival curve with its band. With `uncertainty="total"` and up to three arms,
+    the statistical band is nested inside."""
+    require_result(result)
+    require_choice("uncertainty", uncertainty, NESTED)
+    table = survival_curves(result, times=times, population=population, probability=probability)
+    arms = result.description.arms
+    uncertainty = "statistical" if population == "trial" else uncertainty
+    bands = dict.fromkeys([uncertainty, *["statistical"] * (len(arms) <= 3)])
+    ax = canvas.axes(ax, 3.6 + 0.1 * len(arms))
+    key: list[tuple[Artist, str]] = []
+    curves = dict(iter(table.reset_index("time").groupby(["arm", "uncertainty"], sort=False)))
+    alpha = 0.16 if len(arms) <= 3 else 0.07
+    for position, arm in enumerate(arms):
+        colour = canvas.SERIES[position % len(canvas.SERIES)]
+        for band in bands:
+            own = curves[arm, band]
+            ax.fill_between(
+                own["time"], own["lower"], own["upper"], color=colour, alpha=alpha, lw=0
+            )
+        own, dashes = curves[arm, uncertainty], _DASHES[position % len(_DASHES)]
+        (line,) = ax.plot(own["time"], own["mean"], color=colour, linestyle=dashes, linewidth=1.8)
+        key += [(line, str(arm))] * (len(arms) > 1)
+    for depth, band in enumerate(bands, 1):
+        patch = Patch(color=canvas.GREY, alpha=alpha * depth, linewidth=0)
+        key.append((patch, f"{100 * probability:g}% {band} band"))
+    ax.margins(x=0)
+    ax.set_ylim(max(ax.get_ylim()[0], 0), 1.005)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    whom = result.description.name if population == "trial" else result.name
+    whom += " (supported part only)" * (population == "supported" and not result.is_restricted)
+    return canvas.finish(ax, result.description.outcome, f"Free of the event in {whom}", key)
+
+
+def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """What `leave_one_study_out` predicted for each study, and what that study observed.
+
+    An observed effect has a bar of one standard error each way, and is hollow if it was missed.
+    """
+    canvas.require(table, pd.DataFrame, "leave_one_study_out", ("predicted", "observed", "covered"))
+    label, null = canvas.axis_of(table)
+    groups: dict[str, list[Row]] = {}
+    for study, row in table.dropna(subset="predicted").iterrows():
+        seen, se = row["observed"], row["se"] * np.array([-1.0, 1.0])
+        ends = seen * np.exp(se) if null == 1 else seen + se
+        is_missed = pd.notna(row["covered"]) and not row["covered"]
+        marks = [
+            Mark("statistical", np.nan, row["statistical_lower"], row["statistical_upper"], -0.15),
+            Mark("total", row["predicted"], row["lower"], row["upper"], -0.15),
+            Mark("missed" if is_missed else "observed", seen, ends[0], ends[1], 0.25),
+        ]
+        groups.setdefault(row["contrast"], []).append((str(study), marks))
+    names = {kind: f"Predicted, {kind}" for kind in NESTED}
+    names |= {"observed": "Observed \N{PLUS-MINUS SIGN} 1 SE", "missed": "Observed, missed"}
+    return canvas.forest(ax, _under_headings(groups), label, names, null=null, pitch=0.3)

@@ -1,0 +1,57 @@
+"""Pictures of a prediction model in a new population."""
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from bayestransport.analysis.prediction.performance import PredictionRisk
+from bayestransport.errors import require_choice
+from bayestransport.reporting import canvas
+from bayestransport.reporting.canvas import Mark, Row
+
+MEASURES = {"prediction": "mean prediction", "observed": "mean outcome", "loss": "loss"}
+_PARTS = {"mix": "trial", "within groups": "observed"}
+
+
+def plot_calibration(
+    risk: PredictionRisk, *, probability: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """Observed against predicted outcomes: in the source, at the target's mix, and in any pilot."""
+    canvas.require(risk, PredictionRisk, "prediction_risk")
+    table, ax = risk.calibration(probability=probability), canvas.axes(ax, 4.2)
+    key: list[tuple[Artist, str]] = []
+    for position, (population, own) in enumerate(table.groupby(level="population", sort=False)):
+        colour, marker = canvas.SERIES[position % len(canvas.SERIES)], "soD^v"[position % 5]
+        ax.vlines(own["predicted"], own["lower"], own["upper"], colour, linewidth=1)
+        (points,) = ax.plot(own["predicted"], own["observed"], marker, color=colour, ms=5)
+        key.append((points, {"target": "source, at the target's mix"}.get(population, population)))
+    ends = table["predicted"].min(), table["predicted"].max()
+    line = ax.axline((ends[0], ends[0]), slope=1, color=canvas.GREY, lw=0.8, ls="--", zorder=1)
+    ax.update_datalim([(end, end) for end in ends])
+    ax.autoscale()
+    key.append((line, "perfect calibration"))
+    label = f"Mean outcome ({100 * probability:g}% intervals)"
+    return canvas.finish(ax, "Mean prediction", label, key)
+
+
+def plot_drift(
+    risk: PredictionRisk,
+    *,
+    measure: str = "loss",
+    probability: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The change from the source in each period, split into the mix and drift within groups.
+
+    `measure` is "loss", "observed" or "prediction".
+    """
+    table = canvas.require(risk, PredictionRisk, "prediction_risk").split(probability=probability)
+    require_choice("measure", measure, table.index.unique("measure"))
+    rows: list[Row] = []
+    for period, own in table.xs(measure, level="measure").groupby(level="period", sort=False):
+        parts = enumerate(own.droplevel("period").iterrows())
+        marks = [Mark.of(_PARTS.get(p, "total"), row, 0.24 * (k - 1)) for k, (p, row) in parts]
+        rows.append((str(period), marks))
+    within = "Within groups" + " (assumed)" * (not risk.pilot_groups)
+    names = {"trial": "Mix", "observed": within, "total": "Both"}
+    label = f"Change in {MEASURES[measure]} from the source ({100 * probability:g}% intervals)"
+    return canvas.forest(ax, rows, label, names, null=0.0, pitch=0.6)

@@ -1,0 +1,138 @@
+"""The arguments of a report, checked and in one form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.analysis.revisiting import own_target, quietly, scale_of
+from bayestransport.analysis.thresholds import require_threshold
+from bayestransport.data.reference import Label
+from bayestransport.effects.delta import Component
+from bayestransport.effects.result import Result
+from bayestransport.effects.tables import Estimate, estimates, what_is_estimated
+from bayestransport.errors import BayesTransportError, require_choice
+from bayestransport.model.sources import Evidence
+from bayestransport.populations.target import Target
+from bayestransport.reporting.numerals import Numerals
+from bayestransport.reporting.scope import Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A result, and what is asked of it."""
+
+    result: Result
+    scope: Scope
+    named_scale: str | None
+    arm: Label | None
+    versus: Label | None
+    threshold: float | None
+    cost: Any
+    value: Any
+    better: str | None
+    evidence: Evidence | None
+    target: Target | None
+
+    def __post_init__(self) -> None:
+        """Refuse a wrong argument now, so that it is never taken for a part that does not apply."""
+        result, description = self.result, self.result.description
+        if self.threshold is not None:
+            require_threshold(result, self.threshold, self.scale)
+        require_choice("better", self.better, (None, "higher", "lower"))
+        if self.is_plain and self.has_money:
+            raise BayesTransportError("cost= and value= need a treatment. Leave them out.")
+        if self.evidence is not None:
+            with quietly():
+                result.fit.require_model(self.evidence, "write_report")
+        own_target(result, self.target)
+        known = (description.donors or description.reference).columns
+        for name in self.scope.reasons:
+            require_choice("reasons", name, dict.fromkeys([*known, *description.predictor.terms]))
+        self.scope.tied(component.name for component in self.delta)
+
+    @cached_property
+    def scale(self) -> str:
+        return scale_of(self.result, self.named_scale)
+
+    @property
+    def contrast(self) -> dict[str, Any]:
+        """The arguments that every analysis takes."""
+        return {"scale": self.scale, "arm": self.arm, "versus": self.versus}
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        return estimates(self.result, **self.contrast)
+
+    @cached_property
+    def each(self) -> dict[str, dict[str, Any]]:
+        """Those arguments for one contrast at a time."""
+        if self.is_plain:
+            return dict.fromkeys(self.estimates, self.contrast)
+        arms = self.result.description.arms
+        treated, control = self.result.compared(self.arm, self.versus)
+        pairs = [{"scale": self.scale, "arm": arms[k], "versus": arms[control]} for k in treated]
+        return dict(zip(self.estimates, pairs, strict=True))
+
+    @property
+    def first(self) -> dict[str, Any]:
+        """The contrast of the pictures that hold only one."""
+        return next(iter(self.each.values()))
+
+    @property
+    def which(self) -> str:
+        """Words for the caption of such a picture."""
+        return f" Shown for {next(iter(self.each))}." * (len(self.each) > 1)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return self.result.summary(**self.contrast)
+
+    def row(self, contrast: str, uncertainty: str) -> pd.Series:
+        part = "supported" if self.result.is_restricted else "target"
+        return self.summary.loc[contrast, f"{part}, {uncertainty}"]
+
+    @cached_property
+    def numerals(self) -> Numerals:
+        """One rounding for every figure on the effect's scale."""
+        rows = [self.row(c, u) for c in self.estimates for u in ("statistical", "total")]
+        return Numerals.suiting(pd.DataFrame(rows), self.null or 0.0)
+
+    @property
+    def what(self) -> str:
+        return what_is_estimated(self.result, self.scale)
+
+    @property
+    def null(self) -> float | None:
+        return None if self.is_plain else self.result.scale_named(self.scale).null
+
+    @property
+    def line(self) -> float | None:
+        """The threshold, or else no effect."""
+        return self.null if self.threshold is None else self.threshold
+
+    @property
+    def delta(self) -> list[Component]:
+        drawn = self.result.scenarios["total"].delta
+        return [part.component for part in drawn if not part.component.statistical]
+
+    @property
+    def source(self) -> str:
+        return "the source" if self.is_plain else "the trial"
+
+    @property
+    def is_plain(self) -> bool:
+        return self.result.description.treatment is None
+
+    @property
+    def is_person(self) -> bool:
+        return self.result.placement.within is not None
+
+    @property
+    def has_money(self) -> bool:
+        return self.cost is not None or self.value is not None
+
+    @property
+    def has_rows(self) -> bool:
+        return self.result.fit.model is not None or self.evidence is not None

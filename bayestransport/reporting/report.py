@@ -1,0 +1,162 @@
+"""`write_report`: one document that a decision-maker can read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayestransport.analysis.held_out import leave_one_study_out
+from bayestransport.data.reference import Label
+from bayestransport.effects.result import Result
+from bayestransport.errors import BayesTransportError, listing, require_choice
+from bayestransport.files import PathLike, replacing
+from bayestransport.model.sources import Evidence
+from bayestransport.populations.target import Target
+from bayestransport.reporting import answer_sections as first
+from bayestransport.reporting import judgement_sections as second
+from bayestransport.reporting.content import Report, Section, capital
+from bayestransport.reporting.question import Question
+from bayestransport.reporting.rendering import RENDERERS
+from bayestransport.reporting.scope import Scope
+
+if TYPE_CHECKING:
+    from bayestransport.analysis.prediction.performance import PredictionRisk
+
+
+def write_report(
+    result: "Result | PredictionRisk",
+    path: PathLike | list[PathLike],
+    *,
+    scope: Scope | Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    scale: str | None = None,
+    arm: Label | None = None,
+    versus: Label | None = None,
+    cost: Any = None,
+    value: Any = None,
+    better: str | None = None,
+    sensitivity: bool | pd.DataFrame | None = None,
+    held_out: bool | pd.DataFrame = False,
+    adequate: Mapping[str, Any] | None = None,
+    evidence: Evidence | None = None,
+    target: Target | None = None,
+) -> None:
+    """Write a report as one self-contained file, whole or not at all.
+
+    Parameters
+    ----------
+    result
+        From `transport`, `individual_effect`, `load` or `prediction_risk`.
+    path
+        Ends in ".html", ".md" or ".json". Several paths in a list share one computation.
+    scope
+        A `Scope`, or a dict of its fields. What it leaves out is shown as undeclared.
+    threshold
+        The effect that matters, on `scale`. By default the tipping point is that of no effect.
+    cost, value, better
+        As for `decide`.
+    sensitivity
+        A table from `prior_sensitivity`, True for its standard set, or False for none. By default
+        the standard set, less the model's priors if the fit needed NUTS.
+    held_out
+        A table from `leave_one_study_out`, or True to run it, at one fit a study.
+    adequate
+        For a prediction model, the arguments of `adequacy`, such as ``{"at_most": 0.1}``.
+    evidence, target
+        The same data again, for the parts that a loaded result cannot give without them.
+    """
+    files = _checked_paths(path)
+    scope = Scope.of(scope)
+    options = {"named_scale": scale, "arm": arm, "versus": versus, "threshold": threshold}
+    stakes = {
+        "cost": cost,
+        "value": value,
+        "better": better,
+        "evidence": evidence,
+        "target": target,
+    }
+    given: dict[str, Any] = {**options, **stakes}
+    if isinstance(result, Result):
+        if adequate is not None:
+            raise BayesTransportError("adequate= is for a prediction model. Give threshold=.")
+        report = _effect_report(Question(result, scope, **given), sensitivity, held_out)
+    else:
+        given |= {"sensitivity": None if sensitivity is False else sensitivity}
+        given |= {"held_out": None if held_out is False else held_out}
+        unused = [name.removeprefix("named_") for name, own in given.items() if own is not None]
+        report = _prediction_report(result, scope, adequate, unused)
+    pages = {file: RENDERERS[file.suffix.lower()](report) for file in files}
+    for file, page in pages.items():
+        with replacing(file) as scratch:
+            scratch.write_text(page, encoding="utf-8")
+
+
+def _checked_paths(path: Any) -> list[Path]:
+    paths = path if isinstance(path, list | tuple) and path else [path]
+    for one in paths:
+        if not isinstance(one, str | os.PathLike) or Path(one).suffix.lower() not in RENDERERS:
+            raise BayesTransportError(
+                f"path={one!r} must name a file ending in .html, .md or .json."
+            )
+        if not Path(one).expanduser().parent.is_dir():
+            raise BayesTransportError(f"Cannot write {str(one)!r}: make its folder first.")
+    return [Path(one) for one in paths]
+
+
+def _require_table(argument: str, given: object, column: str, source: str) -> None:
+    if not isinstance(given, bool | None) and column not in getattr(given, "columns", ()):
+        raise BayesTransportError(f"{argument}= must be True, False or a table from {source}.")
+
+
+def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
+    _require_table("sensitivity", sensitivity, "total_lower", "prior_sensitivity")
+    _require_table("held_out", held_out, "covered", "leave_one_study_out")
+    result = q.result
+    decision = list(second.decision(q))  # first, so that a wrong cost is refused at once
+    if held_out is True:
+        held_out = leave_one_study_out(
+            result.fit, scale=q.scale, quantity=result.request.quantity, evidence=q.evidence
+        )
+    weighted, cautions = second.weighting(q)
+    covers = [] if q.is_person else first.coverage(result, q.source)
+    checks = second.checks(q, weighted, None if held_out is False else held_out)
+    sections = [
+        ("answer", "The answer", first.answer(q, cautions)),
+        ("comparison", f"{capital(q.source)} and the target", first.comparison(q)),
+        ("intervals", "What the two intervals mean", first.uncertainty(q)),
+        ("assumptions", "What is assumed to carry over", first.assumptions(q)),
+        ("support", f"Whom {q.source} covers", covers),
+        ("differences", "What else may differ", first.differences(q)),
+        ("sensitivity", "What would change the answer", second.robustness(q, sensitivity)),
+        ("decision", "Cost and decision", decision),
+        ("learning", "What to learn next", second.learning(q)),
+        ("checks", "Checks and warnings", checks),
+        ("record", "For the record", second.record(q)),
+    ]
+    return Report(
+        f"From {result.description.name} to {result.name}",
+        q.what + (f", {next(iter(q.each))}" if len(q.each) == 1 and not q.is_plain else ""),
+        q.summary,
+        result.warnings,
+        [Section(key, title, list(blocks)) for key, title, blocks in sections],
+    )
+
+
+def _prediction_report(risk: object, scope: Scope, adequate: Any, unused: list[str]) -> Report:
+    from bayestransport.analysis.prediction.performance import PredictionRisk
+    from bayestransport.reporting.prediction_sections import prediction_report
+
+    if not isinstance(risk, PredictionRisk):
+        raise BayesTransportError(
+            f"result must come from transport or prediction_risk, not be a {type(risk).__name__}."
+        )
+    if unused or not isinstance(adequate, Mapping | None):
+        raise BayesTransportError(
+            f"A report on a prediction model cannot use {listing(unused or [adequate])}. "
+            "State its bar as adequate={'measure': 'loss', 'at_most': 0.1}."
+        )
+    for name in adequate or ():
+        require_choice("adequate", name, ("measure", "at_most", "at_least"))
+    return prediction_report(risk, scope, adequate)

@@ -1,0 +1,96 @@
+"""Pictures of how far an answer rests on its assumptions."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
+
+from bayestransport.analysis.tipping import TippingPoint
+from bayestransport.effects.tables import what_is_estimated
+from bayestransport.errors import BayesTransportError
+from bayestransport.reporting import canvas
+from bayestransport.reporting.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
+from bayestransport.reporting.numerals import Numerals, exact
+
+
+def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
+    """The effect and its statistical interval as the unmeasured difference grows."""
+    contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
+    curve, description = tipping.curve, contrast.result.description
+    ax = canvas.axes(ax, 3.3)
+    band = ax.fill_between(curve.index, curve["lower"], curve["upper"], color=SKY, alpha=0.6, lw=0)
+    (median,) = ax.plot(curve.index, curve["median"], color=BLUE, linewidth=1.8)
+    line = ax.axhline(tipping.threshold, color=ORANGE, linewidth=1.1, linestyle="--")
+    canvas.reference(ax, 0.0, None)
+    key: list[tuple[Artist, str]] = [
+        (median, "Median"),
+        (band, f"{100 * contrast.probability:g}% statistical interval"),
+        (line, f"Threshold, {exact(tipping.threshold)}"),
+    ]
+    if tipping.reachable:
+        (point,) = ax.plot(tipping.delta, tipping.threshold, "o", color=ORANGE, ms=7)
+        key.append((point, f"Tipping point, {Numerals()(tipping.delta)}"))
+    if contrast.scale.is_ratio:
+        canvas.ratio_axis(ax, "y")
+    ax.margins(x=0)
+    units = description.link.units.replace("outcome units", f"units of {description.outcome}")
+    label = what_is_estimated(contrast.result, contrast.scale.name)
+    return canvas.finish(ax, f"Unmeasured difference, in {units}", label, key)
+
+
+def plot_tipping_contour(
+    tipping: TippingPoint,
+    *,
+    gaps: ArrayLike | None = None,
+    interactions: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The median effect with one unmeasured modifier, by its prevalence and its strength.
+
+    The shaded part is where the median has crossed the threshold. `gaps` and `interactions` are
+    those of `TippingPoint.contour`.
+    """
+    contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
+    table = tipping.contour(gaps=gaps, interactions=interactions)
+    grid = table["median"].groupby(level=["interaction", "gap"]).first().unstack()
+    if min(grid.shape) < 2:
+        raise BayesTransportError("A contour needs two or more gaps= and interactions=.")
+    x, y, medians = grid.columns, grid.index, np.ma.masked_invalid(grid.to_numpy())
+    ax = canvas.axes(ax, 3.9)
+    lines = ax.contour(x, y, medians, 7, colors=GREY, linewidths=0.7, linestyles="solid")
+    ax.clabel(lines, fmt=exact, fontsize=8.5)
+    label = what_is_estimated(contrast.result, contrast.scale.name)
+    key: list[tuple[Artist, str]] = [(Line2D([], [], color=GREY, linewidth=0.7), label)]
+    start = np.median(contrast.of(contrast.result.means["statistical"]))
+    past = (medians - tipping.threshold) * (-1 if start > tipping.threshold else 1)
+    if past.count() and past.max() > 0:
+        ax.contourf(x, y, past, [0, past.max()], colors=[ORANGE], alpha=0.14)
+        ax.contour(x, y, past, [0], colors=ORANGE, linewidths=1.8)
+        patch = Patch(facecolor=(ORANGE, 0.14), edgecolor=ORANGE)
+        key.append((patch, f"Past the threshold, {exact(tipping.threshold)}"))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    across = "Prevalence of the modifier, target minus trial"
+    return canvas.finish(ax, across, f"What it adds, in {contrast.result.label}", key)
+
+
+def plot_sensitivity(
+    table: pd.DataFrame, *, threshold: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """Both intervals under each scenario of `prior_sensitivity`."""
+    canvas.require(table, pd.DataFrame, "prior_sensitivity", ("effect", "total_lower"))
+    rows: list[Row] = []
+    for name, row in table.iterrows():
+        *contrast, scenario = name if isinstance(name, tuple) else (name,)
+        if contrast and (contrast[0], None) not in rows:
+            rows.append((contrast[0], None))
+        marks = [
+            Mark("statistical", np.nan, row["statistical_lower"], row["statistical_upper"]),
+            Mark("total", row["effect"], row["total_lower"], row["total_upper"]),
+        ]
+        rows.append((f"{scenario}{' (failed)' * pd.isna(row['effect'])}", marks))
+    label, null = canvas.axis_of(table)
+    return canvas.forest(ax, rows, label, NESTED, null=null, threshold=threshold)
