@@ -17,7 +17,7 @@ from bayestransport.data.labels import find_label
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.delta import UNSUPPORTED
-from bayestransport.effects.placement import Placement, Split, _by_class, place
+from bayestransport.effects.placement import Placement, Split, by_class, place
 from bayestransport.effects.quantities import Mean
 from bayestransport.effects.result import Result
 from bayestransport.effects.transporting import conclude
@@ -143,7 +143,7 @@ def _judged_within(result: Result, own: Placement, whole: Placement) -> Placemen
     columns = list(reference.columns)
     sample = stack([whole.population.points[columns], points[columns]])
     weights = np.concatenate([whole.population.shares.mean, 1e-6 * own.population.shares.mean])
-    rule = learn_support(_by_class(result.description), sample, weights, columns=columns)
+    rule = learn_support(by_class(result.description), sample, weights, columns=columns)
     reasons = rule.reasons(points)
     support = describe_support(reference, own.population, reasons, rule, columns=columns)
     if reasons.all() and result.request.unsupported in (None, "restrict", "raise"):

@@ -77,7 +77,7 @@ class Component:
         if self.between is not None:
             return by_arm * _between_studies(posterior, self.between) / np.sqrt(self.sites)
         values = quantile(self.prior, by_arm) * quantile(self.times, scores[..., -1:])
-        return (values - (self.scale == "factor")) * self.changes
+        return (values - float(self.scale == "factor")) * self.changes
 
     def draw_scores(self, draws: int, seed: int) -> Floats:
         """Scores of its own, which stay the same when other components come and go."""

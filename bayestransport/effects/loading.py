@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 
 import bayestransport
+from bayestransport.data.expressions import columns_in
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
 from bayestransport.files import PathLike
@@ -27,6 +28,14 @@ def load(path: PathLike) -> Fit | Result:
         raise BayesTransportError(
             f"path={str(path)!r} holds neither a fit nor a result. Give a file written by save()."
         )
+    description = subject.description
+    columns = [
+        *description.reference.columns,
+        *(description.mediation.columns if description.mediation else ()),
+    ]
+    for term in description.predictor.terms.values():
+        for factor in (*term.factors, *term.lower):
+            columns_in(factor.text, columns)  # refuses anything but the listed functions
     return subject
 
 

@@ -95,7 +95,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         "columns": columns,
     }
     rule = learn_support(
-        _by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
+        by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
     )
 
     def segment(frame: pd.DataFrame) -> Integers:
@@ -152,7 +152,7 @@ def _through_mediators(
     return mediated.averaging(probe), mediated.split
 
 
-def _by_class(description: Description) -> Reference:
+def by_class(description: Description) -> Reference:
     """The trial's patterns, with arms that share modifiers taken as one."""
     reference = description.reference
     groups = description.arguments["same_modifiers"]

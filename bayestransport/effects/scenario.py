@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, in_threads, slices
-from bayestransport.data.labels import encode
+from bayestransport.data.labels import encode, label_key
 from bayestransport.data.participants import distinct
 from bayestransport.effects.adherence import arm_column
 from bayestransport.effects.anchoring import Anchor, solve
@@ -55,6 +55,8 @@ class Scenario:
         For each `where` of a component, 1 at the points that it covers.
     study
         The study whose own intercept and effect apply; otherwise the average study's do.
+    learnt
+        Scores by draw for the new levels and cells that a pilot holds, under their `new_keys`.
     weights
         The shares by draw, where a pilot has updated them; otherwise they are drawn when needed.
     within
@@ -71,6 +73,7 @@ class Scenario:
     anchor: Anchor | None = None
     study: int | None = None
     weights: Floats | None = None
+    learnt: dict[str, Floats] = field(default_factory=dict, kw_only=True)
     within: "Scenario | None" = None
 
     def with_components(self, components: Sequence[Component]) -> "Scenario":
@@ -106,7 +109,9 @@ class Scenario:
         points = self.population.points
         members = np.ones((len(points), 1)) if groups is None else np.asarray(groups, dtype=float).T
         fixed = members * self.population.shares.mean[:, None]
-        linear = Linear(self.description.predictor, points, self.study, len(self.draws), self.seed)
+        linear = Linear(
+            self.description.predictor, points, self.study, len(self.draws), self.seed, self.learnt
+        )
         correct, matched = self.quantity.corrector(points), self._matched_within(variants)
 
         def work(rows: slice) -> Standardized:
@@ -200,7 +205,13 @@ class Linear:
     """
 
     def __init__(
-        self, predictor: Predictor, points: pd.DataFrame, study: int | None, draws: int, seed: int
+        self,
+        predictor: Predictor,
+        points: pd.DataFrame,
+        study: int | None,
+        draws: int,
+        seed: int,
+        learnt: dict[str, Floats] | None = None,
     ) -> None:
         frames = [_in_arm(points, arm) for arm in range(len(predictor.arms))]
         features = predictor.features(frames[0])
@@ -212,6 +223,10 @@ class Linear:
         for block, group, size in newcomers(predictor, frames[0], features) if draws else ():
             rng = np.random.default_rng([seed, 5, zlib.crc32(block.name.encode())])
             scores = rng.standard_normal((draws, group.max() + 1, block.coding.shape[1]))
+            for position, key in enumerate(
+                new_keys(predictor, block, points, group) if learnt else ()
+            ):
+                scores[:, position] = (learnt or {}).get(key, scores[:, position])
             self.newcomers.append((block, group, size * scores))
 
     def predict(self, posterior: Posterior, rows: slice = slice(None)) -> list[Any]:
@@ -251,3 +266,15 @@ def newcomers(
                 0
             ]
             yield block, group, size
+
+
+def new_keys(
+    predictor: Predictor, block: Block, points: pd.DataFrame, group: Integers
+) -> list[str]:
+    """A name for each of a block's new groups that is the same in any table."""
+    first = points.iloc[np.unique(group, return_index=True)[1][-(group.max() + 1) :]]
+    if block.indexed:
+        columns = [first[column] for column in predictor.groupings[block.source].cells]
+    else:
+        columns = [predictor.terms[block.source].factors[0].values(first)]
+    return [repr([block.name, *map(label_key, cell)]) for cell in zip(*columns, strict=True)]

@@ -148,8 +148,8 @@ def conclude(
     A `placement`, and a whole target's `scenarios`, can be reused.
     """
     description = fit.description
-    cautions = list(request.quantity.check(description))
     request = replace(request, quantity=request.quantity.fitted(fit, request.seed))
+    cautions = list(request.quantity.check(description))
     if placement is None:
         assert target is not None
         placement = place(fit, target, request, split)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, sub
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +96,7 @@ class Approximation:
         self.plugged_setting = self.plugged.start()
         self.setting = self.unknowns.start()
         self.curvature = np.eye(len(self.setting))
-        self.groups: list[np.ndarray] | None = None
+        self._seen: Any = None
         self.expand(self.prior_mean[None])
         self._find_mode()
 
@@ -123,11 +124,12 @@ class Approximation:
         ]
         self.pieces += [reduce(add, fixed)] if fixed else []
         matrices = [piece.information for piece in self.pieces]
-        if self.groups is None:
-            self.groups = independent_groups(
-                self.predictor, sum(abs(matrix) for matrix in matrices)
-            )
-        self.arrow = Arrow(matrices, self.groups)
+        # An entry can cancel to zero at one point, so every entry ever seen counts.
+        seen = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
+        if self._seen is None or seen.nnz > self._seen.nnz:
+            self._groups = independent_groups(self.predictor, seen)
+        self._seen = seen
+        self.arrow = Arrow(matrices, self._groups)
 
     def prior_sd(self, values: dict[str, Floats], settings: int) -> Floats:
         """Each coefficient's prior SD, by setting."""

@@ -1,5 +1,6 @@
 """From terms and priors to the blocks of the linear predictor."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,17 @@ def exchangeable_coding(size: int) -> Floats:
     helmert = np.triu(-np.ones((size, size - 1)))
     helmert[np.arange(1, size), np.arange(size - 1)] = np.arange(1, size)
     return np.asarray(helmert / np.sqrt(2 * (helmert**2).sum(axis=0)))
+
+
+def _spelling(name: str) -> tuple[str, ...]:
+    """A parameter's name without its spaces, backticks or order of factors."""
+    plain = re.sub(r"[\s`]", "", name)
+    kind, term = (
+        found.groups()
+        if (found := re.fullmatch(r"(prognostic|modifier)\[(.*)\]", plain))
+        else ("", plain)
+    )
+    return kind, *sorted(term.split(":"))
 
 
 def _is_centred_normal(prior: Prior) -> bool:
@@ -51,12 +63,12 @@ class BlockBuilder:
     def _no_arm(self) -> Floats:
         return np.ones((len(self.arms), 1))
 
-    def _stated(self, name: str | None, general: str | None) -> Any:
-        """The user's prior under a parameter's own name, or else for its kind."""
-        if name is not None:
-            self.offered.append(name)
-            if name in self.priors.terms:
-                return self.priors.terms[name]
+    def _stated(self, names: Sequence[str], general: str | None) -> Any:
+        """The user's prior under one of a parameter's own names, or else for its kind."""
+        self.offered += names
+        for name, prior in self.priors.terms.items():
+            if _spelling(name) in map(_spelling, names):
+                return prior
         if general is None or getattr(self.priors, general) is None:
             return None
         self.used.add(general)
@@ -82,7 +94,7 @@ class BlockBuilder:
     def _add_pooled(
         self, block: dict[str, Any], scale: Parameter, general: str | None, stretch: float = 1.0
     ) -> None:
-        stated = self._stated(scale.name, general)
+        stated = self._stated([scale.name], general)
         if stated is not None:
             require_scale(scale.name, stated)
         if isinstance(stated, Prior) or stated is None:
@@ -105,9 +117,9 @@ class BlockBuilder:
         block = {"kind": "intercept", "source": "", "labels": ("",), "coding": self._no_arm}
         sigma = width("intercept" if self.has_baseline else "prognostic")
         default = Prior("Normal", mu=self.yardstick.centre, sigma=sigma)
-        self._add_fixed(block, self._stated(None, "intercept"), default)
+        self._add_fixed(block, self._stated((), "intercept"), default)
         if len(self.arms) > 1:
-            stated = self._stated(None, "effect")
+            stated = self._stated((), "effect")
             coding = self._coding(stated, range(len(self.arms)))
             # A stated intercept is the control's. The default is the average arm's, so that the
             # choice of control changes nothing.
@@ -118,27 +130,31 @@ class BlockBuilder:
     def add_term(self, term: Term, *, modifies: bool, pooled: bool) -> None:
         """A term's prognostic slopes and, if it `modifies`, its slopes on the effect."""
         modifies = modifies and max(self.classes) > 0
+        names = [f"prognostic[{term.name}]", *[term.name] * (not modifies)]
         if self.has_baseline:
-            stated = self._stated(None if modifies else term.name, "prognostic")
-            self._add_slopes(term, "prognostic", stated, self._no_arm)
+            self._add_slopes(term, "prognostic", self._stated(names, "prognostic"), self._no_arm)
         if not modifies:
             return
         # A stated prior always takes effect, so one for slopes switches pooling off.
         scale_is_stated = (
             self.priors.subgroup_sd is not None or f"sd_{term.name}" in self.priors.terms
         )
-        stated = self._stated(term.name, None if pooled and scale_is_stated else "modifiers")
+        general = None if pooled and scale_is_stated else "modifiers"
+        stated = self._stated([term.name, f"modifier[{term.name}]"], general)
+        coding = self._coding(stated, self.classes)
+        if (
+            self._stated(names, None) is not None
+        ):  # then it is the control's slope, not the average arm's
+            coding = coding - coding[0]
         if stated is not None or not pooled:
-            self._add_slopes(term, "modifier", stated, self._coding(stated, self.classes))
+            self._add_slopes(term, "modifier", stated, coding)
             return
         # One coefficient for two levels is a difference, whose SD is larger than a level's.
         stretch = np.sqrt(2) if len(term.labels) == 1 else 1.0
         meaning = f"SD of the effect over levels of {term.name}"
         scale = self._half_normal(f"sd_{term.name}", meaning, "level_sd", term.spread * stretch)
         block = {"kind": "modifier", "source": term.name, "labels": term.labels}
-        self._add_pooled(
-            block | {"coding": self._coding(None, self.classes)}, scale, "subgroup_sd", stretch
-        )
+        self._add_pooled(block | {"coding": coding}, scale, "subgroup_sd", stretch)
 
     def _add_slopes(self, term: Term, kind: str, stated: Prior | None, coding: Floats) -> None:
         by_level = any(len(factor.levels or ()) > 2 for factor in term.factors)
@@ -229,7 +245,7 @@ class BlockBuilder:
 
     def resolve(self, nuisance: Nuisance) -> Parameter:
         """A family's own parameter, with the prior that was stated for it or its default."""
-        stated = self._stated(nuisance.name, None)
+        stated = self._stated([nuisance.name], None)
         if stated is not None:
             require_scale(nuisance.name, stated)
         prior = stated or Prior(nuisance.prior, **nuisance.parameters)
@@ -238,7 +254,7 @@ class BlockBuilder:
     def idle_priors(self) -> list[str]:
         """The stated priors that nothing in the model takes. An unknown name is an error."""
         for name in self.priors.terms:
-            if name not in self.offered:
+            if _spelling(name) not in map(_spelling, self.offered):
                 raise BayesTransportError(
                     f"priors.terms names {name!r}, which this model does not have. "
                     f"{suggestion(name, self.offered)}"

@@ -184,7 +184,8 @@ class Priors:
         of intercepts over clusters. A number fixes it, so `study_sd=0` is a common effect.
     terms
         Priors by name: a term (its modifier coefficient, or its prognostic one if it is not a
-        modifier), or any other parameter that the printed model lists, such as "sigma".
+        modifier), or any other parameter that the printed model lists, such as "sigma". One
+        for a modifier's "prognostic[term]" is for its slope in the control arm.
     """
 
     intercept: Prior | None = None

@@ -111,6 +111,16 @@ def choose_formula(
         formula = parse_formula(
             sources, **{**terms, "modifiers": [*terms["modifiers"], *chosen, *mediators]}
         )
+    if mediators:  # what a mediator does may depend on the same things as the effect
+        covariates = [term for term in formula.modifiers if not set(term) & set(mediators)]
+        products = {tuple(sorted((*term, m))) for term in covariates for m in mediators} - set(
+            formula.terms
+        )
+        formula = replace(
+            formula,
+            terms=(*formula.terms, *sorted(products)),
+            modifiers=formula.modifiers | products,
+        )
     return formula, chosen
 
 
