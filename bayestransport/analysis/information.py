@@ -132,6 +132,7 @@ def _mix_alone(stakes: Stakes) -> Floats:
     fixed = replace(
         scenario,
         draws=Draws(draws.chains, held(draws.coefficients), parameters),
+        learnt={key: held(scores) for key, scores in scenario.learnt.items()},
         anchor=anchor and replace(anchor, observed=held(anchor.observed)),
     )
     supported = stakes.result.placement.supported

@@ -159,9 +159,10 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
         _add_shares(fit, placement, quantity),
         _add_delta(components, posterior, placement),
     )
-    etas = _add_etas(posterior, population.points, "target")
+    new: dict[str, Tensor] = {}
+    etas = _add_etas(posterior, population.points, new)
     if pilot is not None:
-        own = etas if pilot.point is None else _add_etas(posterior, pilot.points, "pilot")
+        own = etas if pilot.point is None else _add_etas(posterior, pilot.points, new)
         _add_pilot(pilot, posterior, own, shifts, shares)
     if request.unsupported == "restrict":
         shares = shares * placement.supported / (shares * placement.supported).sum()
@@ -173,7 +174,7 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
     if pilot is None or len(shared) == len(shifts):
         plain = _arm_means(posterior, quantity, etas, shared) @ shares
         _name("target_{}_statistical", plain, posterior, request)
-    own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, "trial"), [])
+    own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, new), [])
     _name("trial_{}", own @ placement.trial.shares.mean, trial, request)
 
 
@@ -255,15 +256,14 @@ def _add_delta(
     return shifts
 
 
-def _add_etas(posterior: Posterior, points: pd.DataFrame, whose: str) -> list[Tensor]:
-    """Each arm's linear predictor, with a new variable for levels and cells that the
-    trial lacks."""
+def _add_etas(posterior: Posterior, points: pd.DataFrame, new: dict[str, Tensor]) -> list[Tensor]:
+    """Each arm's linear predictor. `new` gains a variable for each level that the trial lacks."""
     linear = OpenLinear(posterior.description.predictor, points, posterior.study)
-    scores = [
-        pm.Normal(f"{whose}_new_score_{position}", shape=shape)
-        for position, shape in enumerate(linear.shapes)
-    ]
-    return linear.at(posterior, scores)
+    if wanted := {key: size for key, size in linear.sizes.items() if key not in new}:
+        scores = pm.Normal(f"new_level_score_{len(new)}", shape=sum(wanted.values()))
+        ends = np.cumsum(list(wanted.values())).tolist()
+        new |= {key: scores[end - wanted[key] : end] for key, end in zip(wanted, ends, strict=True)}
+    return linear.at(posterior, new)
 
 
 def _add_pilot(

@@ -11,7 +11,7 @@ from bayestransport.arrays import NUMPY, Floats
 from bayestransport.effects.delta import ASSUMED, UNSUPPORTED, Component, components
 from bayestransport.effects.pilot_likelihood import Pilot
 from bayestransport.effects.pilot_reading import AS_EVIDENCE, read_pilot
-from bayestransport.effects.pilot_sampling import OpenLinear, Updater
+from bayestransport.effects.pilot_sampling import Updater
 from bayestransport.effects.scenario import Linear, Scenario
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.priors import Prior
@@ -29,7 +29,7 @@ def update(
     """Both scenarios given the pilot, the pilot beside its prediction, and any warnings."""
     pilot = read_pilot(source, total)
     check = _check(total, pilot)
-    warnings = [*pilot.warnings, *_conflicts(check), *_unseen(total, pilot)]
+    warnings = [*pilot.warnings, *_conflicts(check)]
     added = baseline_components(total, pilot)
     total, raised = _condition(total.with_components(added), pilot, "total")
     statistical = statistical.with_components([c for c in added if c.statistical])
@@ -167,13 +167,3 @@ def _conflicts(check: pd.DataFrame) -> list[str]:
                 f"{row['predicted']:.3g}, {abs(row['gap']) / row['sd']:.1f} SDs apart. {advice}"
             )
     return found
-
-
-def _unseen(scenario: Scenario, pilot: Pilot) -> list[str]:
-    linear = OpenLinear(scenario.description.predictor, pilot.points, scenario.study)
-    if pilot.scale is not None or all(block.indexed for block, *_ in linear.new):
-        return []
-    return [
-        "The pilot includes levels that the trial never saw. It informs delta there, but not those "
-        f"levels' own coefficients. {AS_EVIDENCE} to learn them."
-    ]

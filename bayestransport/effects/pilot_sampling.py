@@ -5,7 +5,7 @@ predictions depend almost linearly are *inner*: Gauss-Newton finds their mode an
 draw. The others are *outer*, and share one adapted proposal with the positive parameters.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
 from statistics import NormalDist
@@ -17,7 +17,7 @@ from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Tensor, in_thr
 from bayestransport.effects.arm_means import Shift
 from bayestransport.effects.pilot_likelihood import CLUSTER_SD, Pilot
 from bayestransport.effects.quantities import Posterior
-from bayestransport.effects.scenario import Drawn, Linear, Scenario, newcomers
+from bayestransport.effects.scenario import Drawn, Linear, Scenario, new_keys, newcomers
 from bayestransport.inference.approximation import Unknowns, _maximize
 from bayestransport.inference.draws import Draws
 from bayestransport.inference.proposal import Proposal
@@ -45,11 +45,19 @@ class OpenLinear(Linear):
     def __init__(self, predictor: Predictor, points: pd.DataFrame, study: int | None) -> None:
         super().__init__(predictor, points, study, 0, 0)
         self.new = list(newcomers(predictor, points, predictor.features(points)))
-        self.shapes = [(int(group.max()) + 1, b.coding.shape[1]) for b, group, _ in self.new]
+        self.keys = [new_keys(predictor, block, points, group) for block, group, _ in self.new]
+        self.sizes = {
+            key: block.coding.shape[1]
+            for (block, *_), keys in zip(self.new, self.keys, strict=True)
+            for key in keys
+        }
 
-    def at(self, posterior: Posterior, scores: Sequence[Tensor]) -> list[Tensor]:
-        closed, pairs = copy(self), zip(self.new, scores, strict=True)
-        closed.newcomers = [(block, group, size * own) for (block, group, size), own in pairs]
+    def at(self, posterior: Posterior, scores: Mapping[str, Tensor]) -> list[Tensor]:
+        closed = copy(self)
+        closed.newcomers = [
+            (block, group, size * posterior.ops.stack([scores[key] for key in keys], axis=-2))
+            for (block, group, size), keys in zip(self.new, self.keys, strict=True)
+        ]
         return closed.predict(posterior)
 
 
@@ -93,8 +101,7 @@ class Updater:
             roles[c.name] = ["held" if self.only and c.name not in self.only else role] * c.size
             if isinstance(c.times, Prior) and not self.only:
                 roles[c.name][-1] = "outer"
-        for position, (groups, contrasts) in enumerate(self.linear.shapes):
-            roles["new", position] = ["inner"] * groups * contrasts
+        roles |= {("new", key): ["inner"] * size for key, size in self.linear.sizes.items()}
         roles["trial",] = ["inner"] * len(self.loadings)
         roles["spread",] = ["outer"] * moves_spread
         roles["clusters",] = ["inner"] * self.pilot.clusters
@@ -136,21 +143,20 @@ class Updater:
         shares = state[:, size:] if self.has_shares else self.scenario.population.shares.mean
         return state[:, :size], parameters, shares
 
+    def _new(self, scores: Floats) -> dict[str, Floats]:
+        return {key: scores[:, self.spans["new", key]] for key in self.linear.sizes}
+
     def _predict(self, index: Integers, scores: Floats) -> Floats:
         scenario = self.scenario
         coefficients, parameters, shares = self._trial(index, scores)
         posterior = Posterior(NUMPY, scenario.description, coefficients, parameters, scenario.study)
-        new = [
-            scores[:, self.spans["new", position]].reshape(-1, *shape)
-            for position, shape in enumerate(self.linear.shapes)
-        ]
         shifts = [
             Shift(
                 d.component, d.component.values(scores[:, self.spans[d.component.name]], posterior)
             )
             for d in scenario.delta
         ]
-        etas, forward = self.linear.at(posterior, new), self.pilot.link.forward
+        etas, forward = self.linear.at(posterior, self._new(scores)), self.pilot.link.forward
         return np.asarray(self.pilot.predict(posterior, etas, shifts, shares, forward))
 
     def _height(
@@ -273,6 +279,7 @@ class Updater:
                 old.draws.chains, coefficients, parameters, old.draws.take(index).statistics
             ),
             delta=tuple(delta),
+            learnt={} if self.only else self._new(scores),
             weights=shares if self.has_shares else None,
         )
 

@@ -195,3 +195,16 @@ def test_a_result_with_a_pilot_is_stored(tmp_path):
 def test_bad_pilots_are_refused(pilot, message):
     with pytest.raises(bt.BayesTransportError, match=message):
         bt.transport(fit_of(events(100, 60, 300), count="n"), ANYONE, pilot=pilot)
+
+
+def test_a_pilot_teaches_the_effect_at_a_level_that_the_trial_lacks():
+    table = pd.DataFrame({"prep": ["less", "more", "Evening"], "share": [0.35, 0.15, 0.5]})
+    pilot = harbor_rows(800, noise=3)
+    evening = harbor_rows(800, noise=3, effects=(-2, -2)).query("prep == 'more'")
+    pilot = pd.concat([pilot, evening.assign(prep="evening")])
+    target, fit = bt.Target.from_shares(table, share="share"), harbor_fit(harbor_rows(noise=10))
+    result = bt.transport(fit, target, unsupported="extrapolate", pilot=pilot)
+    for uncertainty in ("total", "statistical"):
+        # The pilot alone gives 2.8 with this standard error, and the trial adds little.
+        se = 6 * np.sqrt(0.35**2 / 160 + 0.15**2 / 640 + 0.5**2 / 640)
+        assert_normal(result.effect(uncertainty=uncertainty), 2.8, se, slack=0.3)
