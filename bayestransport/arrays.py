@@ -1,8 +1,6 @@
 """Array types, and the operations that let one formula serve NumPy and PyTensor."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,18 +73,3 @@ def slices(length: int, step: int) -> Iterator[slice]:
     """Consecutive slices that cover `range(length)`."""
     step = max(1, step)
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
-
-
-def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Map NumPy work over the cores, in order. Ctrl-C drops what has not started."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if len(items) < 8 or not cores or cores == 1:
-        return [work(item) for item in items]
-    from threadpoolctl import threadpool_limits
-
-    pool = ThreadPoolExecutor(min(cores, 8))
-    try:
-        with threadpool_limits(1, user_api="blas"):
-            return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -18,6 +18,7 @@ from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.populations.participation import standardize
 from bayestransport.populations.patterns import stack
+from bayestransport.threads import one_blas_thread
 
 JOINT = "covariates in combination"
 _MOST_LEVELS = 300
@@ -25,6 +26,7 @@ _MOST_LEVELS = 300
 type Part = tuple[str, str]
 
 
+@one_blas_thread()
 def explain_shift(
     result: Result,
     *,

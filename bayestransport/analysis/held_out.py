@@ -26,12 +26,14 @@ from bayestransport.inference.fitting import Fit
 from bayestransport.model.model import Model
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 _DIFFERENCE = Scale.named("difference")
 # With fewer effective clusters than this, their own spread says too little of itself.
 _ENOUGH_CLUSTERS = 10
 
 
+@one_blas_thread()
 def leave_one_study_out(
     fit: Fit,
     *,

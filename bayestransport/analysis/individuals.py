@@ -26,6 +26,7 @@ from bayestransport.populations.cells import Cells
 from bayestransport.populations.patterns import stack
 from bayestransport.populations.support import SUPPORTED, describe_support, learn_support
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 type Bounds = tuple[Floats, Floats]
 
@@ -33,6 +34,7 @@ type Bounds = tuple[Floats, Floats]
 _PLAUSIBLE = 0.05
 
 
+@one_blas_thread()
 def individual_effect(
     result: Result,
     covariates: Mapping[str, Any] | pd.Series | pd.DataFrame,

@@ -22,12 +22,14 @@ from bayestransport.errors import BayesTransportError
 from bayestransport.families.links import LINKS
 from bayestransport.inference.draws import Draws
 from bayestransport.inference.fitting import require_whole
+from bayestransport.threads import one_blas_thread
 
 # Simulated studies for each draw.
 _REPLICATES = 8
 _MOST_DEGREE = 4
 
 
+@one_blas_thread()
 def value_of_information(
     result: Result,
     *,

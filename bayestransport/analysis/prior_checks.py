@@ -27,6 +27,7 @@ from bayestransport.model.sources import Evidence
 from bayestransport.populations.population import Population
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 _DRAWS = 4000
 # Participants who stand for the trial in a prior check.
@@ -35,6 +36,7 @@ _PEOPLE = 1000
 _SENSITIVE = 0.05
 
 
+@one_blas_thread()
 def power_scaling(
     result: Result,
     *,
@@ -110,6 +112,7 @@ class PriorPredictive:
         return str(self.table._repr_html_())
 
 
+@one_blas_thread()
 def prior_predictive(
     model: Model,
     target: Target | None = None,

@@ -32,6 +32,7 @@ from bayestransport.files import PathLike
 from bayestransport.model.priors import Priors, is_number
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 type Scenarios = dict[tuple[str, str], tuple[Priors | None, Delta]]
 type Task = tuple[Priors | None, dict[str, Delta]]
@@ -40,6 +41,7 @@ type Task = tuple[Priors | None, dict[str, Delta]]
 _INTERRUPTED: WeakKeyDictionary[Result, dict[str, Any]] = WeakKeyDictionary()
 
 
+@one_blas_thread()
 def prior_sensitivity(
     result: Result,
     *,

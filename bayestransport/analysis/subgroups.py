@@ -34,6 +34,7 @@ from bayestransport.populations.cells import Cells
 from bayestransport.populations.resolve import resolve
 from bayestransport.populations.rows import Rows
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 MAX_SUBGROUPS = 500
 
@@ -49,6 +50,7 @@ class _Groups:
     means: dict[str, Floats]
 
 
+@one_blas_thread()
 def effect_by(
     result: Result,
     by: str | Iterable[str],

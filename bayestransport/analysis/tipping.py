@@ -18,6 +18,7 @@ from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.delta import STATED, Component
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
+from bayestransport.threads import one_blas_thread
 
 _CURVE_POINTS = 1001
 _MOST_CELLS = 1_000_000
@@ -139,6 +140,7 @@ class TippingPoint:
         return f"{subject} the threshold at delta = {delta:+.3g} in {link.units}{also}."
 
 
+@one_blas_thread()
 def tipping_point(
     result: Result,
     *,

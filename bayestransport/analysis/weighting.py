@@ -27,6 +27,7 @@ from bayestransport.model.priors import is_number
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.participation import effective_size
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 _QUANTILES = {
     "least": 0,
@@ -93,6 +94,7 @@ class WeightingCheck:
         return "".join(table._repr_html_() for table in self._tables())
 
 
+@one_blas_thread()
 def weighting_check(
     result: Result,
     *,

@@ -34,6 +34,7 @@ from bayestransport.model.model import Model
 from bayestransport.model.priors import Prior
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 # Past this, the people's likelihood is stated on collapsed rows.
 _MOST_OBSERVED = 20_000
@@ -49,6 +50,7 @@ _FORWARD: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+@one_blas_thread()
 def to_pymc(
     model: Model,
     target: Target | None = None,

@@ -13,7 +13,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Tensor, in_threads, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Tensor, slices
 from bayestransport.effects.arm_means import Shift
 from bayestransport.effects.pilot_likelihood import CLUSTER_SD, Pilot
 from bayestransport.effects.quantities import Posterior
@@ -25,6 +25,7 @@ from bayestransport.inference.reweighting import Weights
 from bayestransport.model.predictor import Predictor
 from bayestransport.model.priors import Prior
 from bayestransport.populations.shares import ExactShares
+from bayestransport.threads import in_threads
 
 # Proposals for each draw: of the outer unknowns, and of the inner ones for each of those.
 _OUTER, _INNER = 2, 4

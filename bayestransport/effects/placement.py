@@ -29,6 +29,7 @@ from bayestransport.populations.support import SUPPORTED, Support, describe_supp
 from bayestransport.populations.target import Target
 from bayestransport.populations.thinning import Probe
 from bayestransport.stored import stored
+from bayestransport.threads import one_blas_thread
 
 _PROBES = 256
 # A segment's number holds the reason for non-support, then a bit per condition, then the group.
@@ -84,6 +85,7 @@ class Placement:
         return np.asarray(self.reasons == SUPPORTED)
 
 
+@one_blas_thread()
 def place(fit: Fit, target: Target, request: Request, split: Split | None = None) -> Placement:
     description, conditions = fit.description, request.conditions
     reference, columns = description.reference, description.reference.columns

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, in_threads, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.data.labels import encode, label_key
 from bayestransport.data.participants import distinct
 from bayestransport.effects.adherence import arm_column
@@ -23,6 +23,7 @@ from bayestransport.model.description import Description
 from bayestransport.model.predictor import Block, Design, Predictor, cells_key
 from bayestransport.populations.population import Population
 from bayestransport.stored import stored
+from bayestransport.threads import in_threads
 
 
 @stored("drawn_component")

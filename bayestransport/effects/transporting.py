@@ -28,6 +28,7 @@ from bayestransport.model.description import Description
 from bayestransport.model.priors import Prior
 from bayestransport.populations.support import UNSEEN_LEVEL
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 _CHOICES = (
     "Choose unsupported='restrict' to narrow the claim to the rest, unsupported='extrapolate' to "
@@ -135,6 +136,7 @@ def rerun(
     return conclude(fit, target, request, result.placement if is_reusable else None, split)
 
 
+@one_blas_thread()
 def conclude(
     fit: Fit,
     target: Target | None,

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, in_threads, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.inference.elimination import Arrow, Solution, independent_groups
 from bayestransport.model.likelihood import Likelihood, Quadratic, Rows
 from bayestransport.model.model import Model
 from bayestransport.model.predictor import Parameter
 from bayestransport.model.priors import Prior
+from bayestransport.threads import in_threads
 
 
 def unconstrained(values: Floats, prior: Prior) -> Floats:

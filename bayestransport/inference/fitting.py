@@ -21,6 +21,7 @@ from bayestransport.model.model import Model
 from bayestransport.model.printing import describe_html, overview, paragraphs
 from bayestransport.model.sources import Evidence
 from bayestransport.stored import stored
+from bayestransport.threads import one_blas_thread
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -109,6 +110,7 @@ class Fit:
         return describe_html(self.description) + paragraphs([repr(self.diagnostics)])
 
 
+@one_blas_thread()
 def fit(
     model: Model,
     *,

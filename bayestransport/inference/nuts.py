@@ -52,6 +52,7 @@ def sample(
         not (predictor.scales or blueprint.special)
         and model.rarer_outcomes.min() >= _PLENTY_OF_EVENTS
     )
+    # Numba calls SciPy's own BLAS, which is loaded only now.
     with threadpool_limits(1, user_api="blas"):
         trace = nutpie.sample(
             problem,

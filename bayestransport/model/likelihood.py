@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, in_threads, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
 from bayestransport.data.participants import Participants, distinct
 from bayestransport.families.base import Family, Parameters
 from bayestransport.families.links import Link
 from bayestransport.model.predictor import Design, Predictor
+from bayestransport.threads import in_threads
 
 # Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
 # still have a proper posterior.

@@ -44,6 +44,7 @@ from bayestransport.model.sources import (
     require_connected,
 )
 from bayestransport.model.structure import build_predictor
+from bayestransport.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from bayestransport.graph.diagram import SelectionDiagram
@@ -83,6 +84,7 @@ class Model:
         their mechanism with the target are left out.
     """
 
+    @one_blas_thread()
     def __init__(
         self,
         evidence: Evidence,

@@ -27,11 +27,13 @@ from bayestransport.inference.fitting import settle_seed
 from bayestransport.model.description import Description
 from bayestransport.model.formula import as_names
 from bayestransport.populations.target import Target
+from bayestransport.threads import one_blas_thread
 
 _MOST_PERIODS = 500
 _SPLIT = ("prediction", "observed", "loss")
 
 
+@one_blas_thread()
 def prediction_risk(
     source: TableLike,
     target: Target | TableLike,

@@ -1,0 +1,52 @@
+"""Using the cores: work is split into chunks here, and BLAS keeps to one thread.
+
+The matrices are small, and BLAS's own threads wait for each other by spinning. With anything else
+running, that made a fit five times slower. One thread also gives the same sums on any machine.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy  # noqa: F401  (its BLAS must be loaded to be found)
+from threadpoolctl import ThreadpoolController
+
+_MOST_THREADS = 8
+_lock = threading.Lock()
+# One entry for each caller inside `one_blas_thread`. The first can restore the user's setting.
+_inside: list[Any] = []
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """A context or a decorator. It may be nested, and entered from several threads."""
+    with _lock:
+        _inside.append(None if _inside else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            if (limiter := _inside.pop()) is not None:
+                limiter.restore_original_limits()
+
+
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map NumPy work over the cores, in order. Ctrl-C drops what has not started."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if len(items) < 8 or not cores or cores == 1:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(min(cores, _MOST_THREADS))
+    try:
+        with one_blas_thread():
+            return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
