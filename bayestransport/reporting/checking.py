@@ -1,0 +1,65 @@
+"""`check`: all that can be said of an analysis without fitting it."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bayestransport as bt
+from bayestransport.data.tables import open_table
+from bayestransport.effects.placement import place
+from bayestransport.effects.request import Request
+from bayestransport.effects.transporting import delta_components, judge_support
+from bayestransport.errors import warn
+from bayestransport.inference.diagnostics import Diagnostics
+from bayestransport.inference.prior_draws import draw_prior
+from bayestransport.populations.support import Support
+from bayestransport.reporting.analysis_file import Analysis
+from bayestransport.reporting.running import SEED, Findings, about, build_model, read_targets
+
+_DRAWS = 256
+
+
+def unfitted(model: bt.Model) -> bt.Fit:
+    """Draws from the prior in a fit's place, which is enough to judge a target."""
+    draws = draw_prior(model.description, _DRAWS, np.random.default_rng(SEED))
+    return bt.Fit(model.description, draws, Diagnostics("prior", _DRAWS), SEED)
+
+
+def check(analysis: Analysis) -> Findings:
+    findings, supports = Findings(), {}
+    if analysis.evidence or "prediction" not in analysis.sections:
+        model = build_model(analysis)
+        findings.shown.append(model)
+        findings.tables["sharing"] = model.sharing
+        fit = unfitted(model)
+        for target, call in read_targets(analysis, fit).values():
+            with about(f"Transport to {target.name!r}"):
+                supports[target.name] = _support(fit, target, analysis.arguments("transport", call))
+    if "prediction" in analysis.sections:
+        for target, _ in read_targets(analysis, None).values():
+            with about("[prediction]"):
+                risk = analysis.sections["prediction"](target=target, seed=SEED)
+            supports[f"{target.name} (prediction)"] = risk.support
+    findings.shown.extend(f"Support for {name}\n{support!r}" for name, support in supports.items())
+    figures = ("unsupported_share", "overlap", "ess")
+    rows = [{"target": n} | {f: getattr(s, f) for f in figures} for n, s in supports.items()]
+    findings.tables["support"] = pd.DataFrame(rows)
+    return findings
+
+
+def _support(fit: bt.Fit, target: bt.Target, arguments: dict[str, Any]) -> Support:
+    parameters = inspect.signature(bt.transport).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    request = Request.checked(fit.description, **defaults | arguments | {"seed": SEED})
+    if request.has_pilot:
+        open_table(request.pilot, argument="pilot")
+    placement = place(fit, target, request)
+    delta_components(fit.description, placement, request)
+    cautions = [*request.quantity.check(fit.description), *judge_support(placement, request)]
+    if placement.open_path:
+        cautions.append(f"The diagram does not license this transport. {placement.open_path}")
+    for caution in cautions:
+        warn(caution)
+    return placement.support

@@ -1,0 +1,41 @@
+"""The answers of the Python API as plain tables, for files and scripts."""
+
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.result import Result
+
+
+def mean_outcome(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
+    """Each arm's mean, in the trial and in the target with both intervals."""
+    require_probability(probability)
+    whom = "supported" if result.is_restricted else "target"
+    draws = (
+        {} if result.description.only_scale else {"trial": result.mean_outcome(population="trial")}
+    )
+    draws |= {f"{whom}, {u}": result.mean_outcome(uncertainty=u) for u in ("statistical", "total")}
+    rows = {
+        (arm, name): summarize_draws(values.to_numpy()[..., position], probability)
+        for position, arm in enumerate(result.description.arms)
+        for name, values in draws.items()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "estimate"])
+    heading = f"The {result.label} under each arm: {result.description.name} and {result.name}"
+    return annotated(table, f"{heading}, {100 * probability:g}% intervals")
+
+
+def as_tables(answer: Any) -> dict[str, pd.DataFrame]:
+    """What an analysis returned, as tables by the ending of their names."""
+    if isinstance(answer, pd.DataFrame):
+        return {"": answer}
+    if isinstance(answer, Result):
+        return {"": answer.summary()} | (
+            {} if answer.chances is None else {"_chances": answer.chances}
+        )
+    for name in ("estimates", "table"):
+        if hasattr(answer, name):
+            return {"": getattr(answer, name)}
+    figures = {name: value for name, value in vars(answer).items() if isinstance(value, float)}
+    return {"": annotated(pd.DataFrame([figures]), "", repr(answer).splitlines())}
