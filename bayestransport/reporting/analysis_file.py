@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.errors import BayesTransportError, listing
 from bayestransport.model.priors import Prior, Priors
 from bayestransport.reporting.file_data import Origin, read_data, read_path
 from bayestransport.reporting.file_tables import mean_outcome
@@ -146,7 +146,7 @@ TABLES = {
     "effect_by": Section("effect_by", _GIVEN),
     "explain_shift": Section("explain_shift", _GIVEN),
     "weighting_check": Section("weighting_check", _GIVEN),
-    "tipping_point": Section("tipping_point", _GIVEN),
+    "tipping_point": Section("tipping_point", (*_GIVEN, "threshold"), threshold=plain(float)),
     "e_value": _E_VALUE,
     "baseline_scales": Section("baseline_scales", _GIVEN),
     "power_scaling": Section("power_scaling", _GIVEN),
@@ -198,6 +198,15 @@ class Analysis:
     path: Path
     sections: dict[str, Any]
     inputs: set[Path]
+
+    def __post_init__(self) -> None:
+        own = (key for target in self.sections.get("target", ()) for key in target.extras)
+        unused = {*self.sections, *own} - {"prediction", "target", "scope"}
+        if unused and "prediction" in self.sections and not self.evidence:
+            raise BayesTransportError(
+                f"{listing(sorted(unused))} would have no effect without a [trial] or published "
+                "evidence. A prediction model's own options go under [prediction]."
+            )
 
     @property
     def evidence(self) -> list[Call]:

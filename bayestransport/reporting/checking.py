@@ -52,7 +52,8 @@ def check(analysis: Analysis) -> Findings:
 def _support(fit: bt.Fit, target: bt.Target, arguments: dict[str, Any]) -> Support:
     parameters = inspect.signature(bt.transport).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    request = Request.checked(fit.description, **defaults | arguments | {"seed": SEED})
+    arguments = defaults | arguments | {"seed": SEED}
+    request = Request.checked(fit.description, **arguments)
     if request.has_pilot:
         open_table(request.pilot, argument="pilot")
     placement = place(fit, target, request)

@@ -15,7 +15,6 @@ import bayestransport as bt
 from bayestransport.errors import (
     BayesTransportError,
     BayesTransportWarning,
-    listing,
     require_choice,
 )
 from bayestransport.inference.fitting import require_whole
@@ -123,11 +122,6 @@ class Job:
             fit, targets = self.fit()
             fit.save(self.outputs.path("fit.nc"))
             self.transport(fit, targets)
-        elif unused := sections.keys() - {"prediction", "target", "scope"}:
-            raise BayesTransportError(
-                f"{listing(sorted(unused))} would have no effect without a [trial] or published "
-                "evidence. A prediction model's own options go under [prediction]."
-            )
         if "prediction" in sections:
             for folder, (target, call) in read_targets(self.analysis, None).items():
                 inner = "prediction" if self.analysis.evidence else ""

@@ -116,7 +116,7 @@ class Section:
     function
         A function, or a public name. A name is imported only if a file uses it.
     supplied
-        The arguments that the command supplies, and the file does not.
+        The arguments that the command supplies. One that has a reader is an optional key too.
     keys
         The file's name for an argument, where that differs.
     readers
@@ -151,6 +151,7 @@ class Section:
             if name not in self.supplied and object not in toml_types(parameter.annotation)
         }
         required = [name for name, p in self.parameters.items() if p.default is p.empty]
+        required = [name for name in required if name not in self.supplied]
         # Fields are prefixed, because an argument can share its name with a pydantic method.
         fields: dict[str, Any] = {
             f"key_{name}": (

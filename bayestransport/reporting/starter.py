@@ -87,7 +87,8 @@ def write_starter(
     if control is not None:
         if named["treatment"] is None:
             raise BayesTransportError("--control names an arm, so give --treatment too.")
-        label = find_label(control, levels_of(rows[named["treatment"]]), argument="--control")
+        arms = levels_of(rows[named["treatment"]])
+        label = arms[find_label(control, arms, argument="--control")]
     text = _TEMPLATE.format(
         columns="\n".join(["# The trial's columns:", *(_describe(rows[c]) for c in rows)]),
         trial=_quoted(Path(os.path.relpath(trial.resolve(), path.resolve().parent)).as_posix()),
