@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import bayestransport as bt
+from bayestransport.errors import require_choice
 from bayestransport.reporting.outputs import publishing
 
 if TYPE_CHECKING:
@@ -39,7 +40,9 @@ class Suffix(StrEnum):
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The analysis file, in TOML.")]
 Out = Annotated[
     Path | None,
-    typer.Option(metavar="FOLDER", help="Where outputs go. By default out/NAME beside NAME.toml."),
+    typer.Option(
+        metavar="FOLDER", help="Where outputs go. By default under out/, beside the file."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Format = Annotated[Suffix, typer.Option("--format", help="The report's format.")]
@@ -108,6 +111,8 @@ def transport(
             running.progress("The stored fit takes the place of [model] and [fit].")
         stored = bt.load(fit)
         whole = running.with_rows(stored if isinstance(stored, bt.Fit) else stored.fit, analysis)
+        # Not the folder of `run`, whose stored fit would be superseded.
+        out = out or target.parent / "out" / f"{target.stem}-transport"
         with said.job(analysis, out, suffix) as job:
             job.transport(whole, running.read_targets(analysis, whole))
 
@@ -130,6 +135,7 @@ def report(
 
         analysis = _read(file) if file else analysis_file.parse_analysis({}, result)
         path = out or result.with_suffix(".html")
+        require_choice("The suffix of --out", path.suffix.lower(), [f".{s}" for s in Suffix])
         inputs = {result, *analysis.inputs}
         with publishing(path.parent, inputs, expected=[path.name], supersede=False) as outputs:
             running.Job(analysis, outputs).report_stored(result, outputs.path(path.name))
@@ -140,7 +146,7 @@ def report(
 def sensitivity(
     file: File, out: Out = None, workers: Workers = None, as_json: Json = False
 ) -> None:
-    """Repeat the analysis under other priors. Resumes if stopped."""
+    """Repeat the analysis under other priors, resuming if stopped."""
     with _command(as_json) as said, said.job(_read(file), out, None, workers) as job:
         fit, targets = job.fit()
         for folder, (target, call) in targets.items():

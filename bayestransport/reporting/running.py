@@ -182,7 +182,7 @@ class Job:
             if kind in ("compare", "leave_one_study_out"):  # these are not about one target
                 continue
             for name, table in _numbered(kind, calls):
-                with about(f"[tables.{kind}]"):
+                with about(f"[tables.{kind}] for {result.name!r}"):
                     answer = self.answer(kind, table, result, call)
                     is_shown = kind not in ("uncertainty", "survival_curves")
                     self.add(folder / name, answer, is_shown=is_shown)
@@ -228,7 +228,7 @@ class Job:
         return table
 
     def report(self, subject: Any, call: Call | None, path: Path, **options: Any) -> None:
-        progress("Writing the report ...")
+        progress(f"Writing {path.relative_to(self.outputs.stage)} ...")
         with about("The report"):
             if isinstance(subject, bt.Result):
                 options |= self.analysis.arguments("decision", call)

@@ -21,6 +21,7 @@ _TEMPLATE = """\
 #   bayestransport run FILE      fits, transports and writes the report
 
 {columns}
+
 [trial]
 data = {trial}
 {outcome}

@@ -66,7 +66,7 @@ def test_a_stored_fit_goes_to_a_new_target_without_its_rows(ran, tmp_path):
     assert row(found, "summary", estimate="target, statistical")["mean"] == pytest.approx(
         6, abs=0.05
     )
-    assert (tmp_path / "out/vale/report.md").exists()
+    assert (tmp_path / "out/vale-transport/report.md").exists()
 
 
 def test_a_stored_fit_refuses_other_rows(ran, tmp_path):
