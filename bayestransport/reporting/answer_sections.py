@@ -1,4 +1,4 @@
-"""The first half of a report: the answer, its intervals, and whom it is about."""
+"""The sections of a report that say why the answer is what it is, and whom it is about."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,144 +14,23 @@ from bayestransport.reporting import effect_plots
 from bayestransport.reporting.content import (
     UNDECLARED,
     Block,
-    Cards,
     Chart,
     Facts,
     Table,
     Text,
     capital,
+    includes,
     intervals,
     labels,
     notes,
     unless_refused,
 )
 from bayestransport.reporting.diagram_plot import MOST_EDGES, MOST_NODES, plot_diagram
-from bayestransport.reporting.numerals import Numerals, chance, exact, percent
+from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.population_plots import mix_rows, plot_mix, plot_overlap
 from bayestransport.reporting.question import Question
-from bayestransport.reporting.scope import BOUNDARY
 
 _INTERVALS = ("statistical", "total")
-
-
-def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
-    """The answer in words, whatever limits it, and its boundary."""
-    if len(q.each) == 1:
-        yield from _one_answer(q, next(iter(q.each)))
-    else:
-        yield from _several_answers(q)
-    yield from (Text(text, "caution") for text in [*_limits(q), *cautions])
-    if (chances := q.result.chances) is not None:
-        bounds = {
-            name: list(map(percent, chances[name.lower().replace(" ", "_")]))
-            for name in ("At least", "At most", "Lower", "Upper")
-        }
-        yield Table(chances.attrs["heading"], labels(chances) | bounds, chances)
-        yield from notes(chances)
-    asked = [
-        name for name in BOUNDARY if not q.is_plain or name not in ("intervention", "comparator")
-    ]
-    yield Facts({BOUNDARY[name]: getattr(q.scope, name) for name in asked})
-
-
-def _where(q: Question) -> str:
-    return f"For {q.result.name}" if q.is_person else f"In {q.result.name}"
-
-
-def _includes(row: pd.Series, value: float | None) -> bool:
-    return value is not None and bool(row["lower"] <= value <= row["upper"])
-
-
-def _one_answer(q: Question, contrast: str) -> Iterator[Block]:
-    result, write, pair = q.result, q.numerals, q.each[contrast]
-    statistical, total = (q.row(contrast, name) for name in _INTERVALS)
-    mean, limits = total["mean"], write.interval(total["lower"], total["upper"])
-    if q.is_plain:
-        claim = f"the {result.label} is estimated at {write(mean)}"
-    elif q.scale == "difference" and not _includes(total, q.null):
-        size = f"{write(abs(mean))} {'higher' if mean > 0 else 'lower'}"
-        claim = (
-            f"the {result.label} is estimated to be {size} with {pair['arm']} than with "
-            f"{pair['versus']}"
-        )
-    else:
-        claim = f"the {q.what[0].lower()}{q.what[1:]}, {contrast}, is estimated at {write(mean)}"
-    lead = f"{_where(q)}, {claim} (95% total interval {limits})."
-    if _includes(total, q.null):
-        lead += (
-            " That interval includes no effect, so the direction of the effect is not established."
-        )
-    yield Text(lead, "lead")
-    cards = [(f"{result.name}, {name}", q.row(contrast, name)) for name in _INTERVALS]
-    if (contrast, "trial") in q.summary.index:
-        cards.insert(0, (effect_plots.trial_name(result), q.summary.loc[contrast, "trial"]))
-    yield Cards(
-        [(n, write(r["mean"]), f"95%: {write.interval(r['lower'], r['upper'])}") for n, r in cards]
-    )
-    said = []
-    if q.scale == "difference" and result.request.quantity.bounds(result.description) == (0, 1):
-        scaled = total[["mean", "lower", "upper"]] * 1000
-        per = Numerals(None if write.places is None else max(write.places - 3, 0)).estimate(*scaled)
-        said.append(f"Per 1,000 people, {'that is' if q.is_plain else 'the difference is'} {per}.")
-    if q.delta:
-        said.append(
-            f"The total interval allows for unmeasured differences from {q.source}, and the "
-            "statistical one assumes that there are none."
-        )
-    if _includes(total, q.null) and not _includes(statistical, q.null):
-        said.append("Only under that assumption is the direction clear.")
-    if q.threshold is not None:
-        above = (q.estimates[contrast](result.means["total"]) > q.threshold).mean()
-        side, odds = ("above", above) if above >= 0.5 else ("below", 1 - above)
-        said.append(
-            f"Under the total interval, the probability of a value {side} the threshold of "
-            f"{exact(q.threshold)} is {chance(odds)}."
-        )
-    yield from [Text(" ".join(said))] * bool(said)
-
-
-def _several_answers(q: Question) -> Iterator[Block]:
-    rows = {name: [q.row(contrast, name) for contrast in q.each] for name in _INTERVALS}
-    unclear = [_includes(row, q.null) for row in rows["total"]]
-    tally = {0: "none", len(unclear): "all"}.get(sum(unclear), sum(unclear))
-    yield Text(
-        f"{_where(q)}, {len(q.each)} arms are compared with {q.first['versus']} on the "
-        f"{q.result.label}. The 95% total interval includes no effect for {tally} of them.",
-        "lead",
-    )
-    columns: dict[str, list[Any]] = {"Arm": [pair["arm"] for pair in q.each.values()]}
-    for name in ("total", "statistical"):
-        shown = [q.numerals.estimate(*row[["mean", "lower", "upper"]]) for row in rows[name]]
-        columns[f"{capital(name)} (95%)"] = shown
-    columns["Direction"] = [
-        "not established" if is_unclear else "higher" if row["lower"] > q.null else "lower"
-        for row, is_unclear in zip(rows["total"], unclear, strict=True)
-    ]
-    if q.threshold is not None:
-        draws = (estimate(q.result.means["total"]) for estimate in q.estimates.values())
-        columns[f"Above {exact(q.threshold)}"] = [chance((d > q.threshold).mean()) for d in draws]
-    yield Table(f"{q.what}, against {q.first['versus']}", columns)
-
-
-def _limits(q: Question) -> Iterator[str]:
-    result = q.result
-    if not result.fit.diagnostics.ok:
-        problems = " ".join(result.fit.diagnostics.problems)
-        yield f"The fit failed its convergence checks, so do not rely on these numbers. {problems}"
-    if share := result.support.unsupported_share:
-        fate = (
-            "This answer leaves them out."
-            if result.is_restricted
-            else ("For them this answer is assumed or extrapolated, not observed.")
-        )
-        yield f"{capital(percent(share))} of the target has no counterpart in {q.source}. {fate}"
-    if path := result.placement.open_path:
-        yield f"The diagram does not license this transport, which rests on an assumption: {path}"
-    if not q.delta:
-        yield "No allowance is made for unmeasured differences: total and statistical are the same."
-    if others := len(set(result.warnings) - set(result.fit.diagnostics.problems)):
-        count = "one warning" if others == 1 else f"{others} warnings"
-        yield f"The analysis raised {count}: see “Checks and warnings”."
 
 
 def comparison(q: Question) -> Iterator[Block]:
@@ -166,7 +45,7 @@ def comparison(q: Question) -> Iterator[Block]:
     yield from unless_refused("The explanation of the gap", _explanation(q))
     if not q.is_plain and result.knows_means:
         rows = {
-            (arm, name): summarize_draws(result.means[name][:, position])
+            (q.named(arm), name): summarize_draws(result.means[name][:, position])
             for position, arm in enumerate(result.description.arms)
             for name in _INTERVALS
         }
@@ -184,7 +63,7 @@ def _side_by_side(caption: str, table: pd.DataFrame, centre: str = "mean") -> Ta
     for name in _INTERVALS:
         own = table.xs(name, level=-1)
         shown = map(write.estimate, own[centre], own["lower"], own["upper"])
-        columns[f"{capital(name)} (95%)"] = [cell or "not reached" for cell in shown]
+        columns[f"{capital(name)} (95%)"] = [cell or "unknown" for cell in shown]
     return Table(caption, labels(own) | columns, table)
 
 
@@ -199,20 +78,22 @@ def _explanation(q: Question) -> Iterator[Block]:
     if len(q.each) == 1 and len(measured):
         (_, column), top = max(measured.iterrows(), key=lambda pair: abs(pair[1]["mean"]))
         size = write.estimate(*top[["mean", "lower", "upper"]]) + " in logs" * is_ratio
-        yield Text(
-            "No one covariate clearly moves the answer between the two populations."
-            if all(_includes(row, 0) for _, row in measured.iterrows())
-            else f"Of what was measured, the different mix of {column} moves the answer most: by {size}."
-        )
+        words = f"Of what was measured, the mix of {column} moves the answer most: by {size}."
+        is_unclear = all(includes(row, 0) for _, row in measured.iterrows())
+        yield Text("No one covariate's mix clearly explains a gap." if is_unclear else words)
     caption = f"What moves the answer from {q.source} to the target{', in logs' * is_ratio}"
     yield intervals(caption, table.rename(index={"delta": "unmeasured (delta)"}), write)
 
 
 def _survival(q: Question) -> Iterator[Block]:
     medians = median_survival(q.result)
-    yield Chart("Survival in the target, by arm.", partial(effect_plots.plot_survival, q.result))
+    yield Chart(
+        "Survival by arm. The arms share much of their uncertainty, so overlapping bands do not "
+        "rule out an effect.",
+        partial(effect_plots.plot_survival, q.result),
+    )
     yield _side_by_side(
-        f"Median {q.result.description.outcome}, within follow-up", medians, "median"
+        f"Median {q.result.description.outcome}, unknown if past follow-up", medians, "median"
     )
 
 

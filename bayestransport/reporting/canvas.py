@@ -24,8 +24,9 @@ from bayestransport.reporting.numerals import Numerals, exact
 INK, GREY, FAINT = "#222222", "#6B7280", "#E5E7EB"
 BLUE, SKY, ORANGE = "#0072B2", "#8CCBEE", "#D55E00"
 SERIES = (GREY, BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK)
-WIDTH, FONT = 6.4, 9.5
+WIDTH, FONT = 5.9, 10.0
 MOST_ROWS = 1000
+_LABEL_POINTS = 165
 
 # The colour and width of an interval, then its marker and whether that is filled.
 _MARKS = {
@@ -100,15 +101,16 @@ def text_width(text: str, size: float = FONT, weight: str = "normal") -> float:
 
 def finish(ax: Axes, x: str, y: str = "", key: Sequence[tuple[Artist, str]] = ()) -> Axes:
     """Label the axes, put the key above them, and keep every label as plain text."""
-    ax.set_xlabel(wrap(x, 50), size=FONT)
+    room = 72 * WIDTH - 50 - ax.yaxis.get_tick_params().get("pad", 0)  # in points
+    ax.set_xlabel(wrap(x, int(room / 5.7)), size=FONT)
     ax.set_ylabel(wrap(y, 36), size=FONT)
     ax.tick_params(labelsize=FONT, color=GREY)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     texts = [ax.xaxis.label, ax.yaxis.label, *ax.texts]
     if key:
-        labels = [wrap(label, 30, 2) for _, label in key]
-        in_one_row = sum(len(label) + 6 for label in labels) <= 64
+        labels = [wrap(label, 26, 2) for _, label in key]
+        in_one_row = sum(len(label) + 6 for label in labels) <= 60
         legend = ax.legend(
             [handle for handle, _ in key],
             labels,
@@ -143,7 +145,11 @@ def ratio_axis(ax: Axes, which: str = "x") -> None:
     axis = ax.xaxis if which == "x" else ax.yaxis
     low, high = axis.get_view_interval()
     steps = (1, 2, 5) if high / low < 300 else (1,)
-    axis.set_major_locator(MaxNLocator(5) if high / low < 6 else LogLocator(subs=steps, numticks=7))
+    axis.set_major_locator(
+        MaxNLocator(6, steps=[1, 2, 5, 10])
+        if high / low < 6
+        else LogLocator(subs=steps, numticks=7)
+    )
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(NullLocator())
 
@@ -163,14 +169,17 @@ def labelled_rows(ax: Axes | None, rows: Sequence[Row], pitch: float) -> tuple[A
         raise BayesTransportError(
             f"This plot would have {len(rows):,} rows, and holds 1 to {MOST_ROWS:,}. Select some."
         )
-    labels = [wrap(label, 28) for label, _ in rows]
     weights = ["normal" if marks is not None else "bold" for _, marks in rows]
-    needed = np.array([0.16 * label.count("\n") + 0.22 for label in labels]) / pitch
+    for letters in (28, 21, 14):  # wide letters need shorter lines
+        labels = [wrap(label, letters) for label, _ in rows]
+        widest = max(text_width(t, FONT, w) for t, w in zip(labels, weights, strict=True))
+        if widest <= _LABEL_POINTS:
+            break
+    needed = np.array([0.17 * label.count("\n") + 0.22 for label in labels]) / pitch
     heights = np.where([marks is None for _, marks in rows], needed + 0.1, np.maximum(needed, 1))
     places = np.cumsum(heights) - heights / 2
     ax = axes(ax, 1.1 + pitch * heights.sum())
     ax.set_yticks(places, labels, ha="left", ma="left", parse_math=False, usetex=False)
-    widest = max(text_width(t, FONT, w) for t, w in zip(labels, weights, strict=True))
     ax.tick_params(axis="y", length=0, pad=widest + 10)
     for text, weight in zip(ax.get_yticklabels(), weights, strict=True):
         text.set_fontweight(weight)
@@ -199,7 +208,10 @@ def forest(
     placed = [
         (m, y + m.drop) for (_, marks), y in zip(rows, places, strict=True) for m in marks or ()
     ]
-    key: list[tuple[Artist, str]] = []
+    if any(mark.drop for mark, _ in placed):  # stripes show which marks share a row
+        for y in [y for (_, marks), y in zip(rows, places, strict=True) if marks][::2]:
+            ax.axhspan(y - 0.5, y + 0.5, color=FAINT, alpha=0.4, linewidth=0, zorder=0)
+    handles: dict[str, Artist] = {}
     for kind, (colour, width, marker, is_filled) in _MARKS.items():
         own = [(m.mean, m.lower, m.upper, y) for m, y in placed if m.kind == kind]
         if not own:
@@ -211,9 +223,9 @@ def forest(
         style: dict[str, Any] = {"marker": marker, "mfc": colour if is_filled else "white"}
         style |= {"mec": BLUE, "ms": 8} if marker == "|" else {"mec": colour, "ms": 5}
         ax.plot(mean, y, linestyle="", label=f"_{kind}", zorder=3, **style)
-        if kind in names:
-            handle = Line2D([], [], color=colour, lw=width, solid_capstyle="butt", **style)
-            key.append((handle, names[kind]))
+        style |= {"marker": ""} if np.isnan(mean).all() else {}
+        handles[kind] = Line2D([], [], color=colour, lw=width, solid_capstyle="butt", **style)
+    key = [(handles[kind], name) for kind, name in names.items() if kind in handles]
     key += reference(ax, null, threshold)
     if null == 1:
         ratio_axis(ax)
@@ -225,7 +237,8 @@ def forest(
 
 def _write_value(ax: Axes, mark: Mark, y: float, numerals: Numerals) -> None:
     """Over its interval, or under a total one, and turned inwards near an edge."""
-    across = (ax.transScale + ax.transLimits).transform((mark.mean, y))[0]
+    low, at, high = ax.xaxis.get_transform().transform(np.insert(ax.get_xlim(), 1, mark.mean))
+    across = (at - low) / (high - low)
     side = "left" if across < 0.25 else "right" if across > 0.75 else "center"
     x = {"left": mark.lower, "center": mark.mean, "right": mark.upper}[side]
     rise = -11 if mark.kind == "total" else 10

@@ -39,6 +39,16 @@ class Cards:
     kind: ClassVar[str] = "cards"
     cards: list[tuple[str, str, str]]
 
+    @classmethod
+    def of(cls, rows: Mapping[str, pd.Series], write: Numerals) -> "Cards":
+        """From estimates with `mean`, `lower` and `upper`, by name."""
+        return cls(
+            [
+                (name, write(row["mean"]), f"95%: {write.interval(row['lower'], row['upper'])}")
+                for name, row in rows.items()
+            ]
+        )
+
 
 @dataclass(frozen=True)
 class Table:
@@ -103,6 +113,10 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def includes(row: pd.Series, value: float | None) -> bool:
+    return value is not None and bool(row["lower"] <= value <= row["upper"])
+
+
 def labels(table: pd.DataFrame) -> dict[str, list[str]]:
     """The index as columns, without a lone contrast and with repeats left blank."""
     columns: dict[str, list[str]] = {}
@@ -112,7 +126,9 @@ def labels(table: pd.DataFrame) -> dict[str, list[str]]:
         values = index.iloc[:, position]
         if name != "contrast" or values.nunique() > 1:
             changed |= (values != values.shift()) | (position == index.shape[1] - 1)
-            columns[capital(str(name))] = values.where(changed, "").tolist()
+            columns[capital(str(name)) if table.index.names != [None] else "Of"] = values.where(
+                changed, ""
+            ).tolist()
     return columns
 
 
@@ -132,10 +148,9 @@ def intervals(
 
 
 def notes(table: pd.DataFrame, said: Iterable[str] = ()) -> list[Block]:
-    """A table's own notes, less the warnings that are `said` elsewhere."""
-    repeated = {f"Warning: {warning}" for warning in said}
+    """A table's own notes, less those that begin with something `said` elsewhere."""
     return [
-        Text(note.removeprefix("Warning: "), "caution" if note.startswith("Warning") else "note")
+        Text(text, "note" if text == note else "caution")
         for note in table.attrs.get("notes", ())
-        if note not in repeated
+        if not (text := note.removeprefix("Warning: ")).startswith(tuple(said))
     ]

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from bayestransport.analysis.curves import survival_curves
+from bayestransport.analysis.grouping import Cut
 from bayestransport.analysis.subgroups import effect_by
 from bayestransport.analysis.thresholds import require_result, require_threshold
+from bayestransport.arrays import Floats
+from bayestransport.data.columns import describe_covariate
 from bayestransport.data.expressions import columns_in
 from bayestransport.data.reference import Label
 from bayestransport.effects.result import Result
@@ -63,16 +67,17 @@ def plot_effects(
     rows = _under_headings(groups)
     null = None if first.description.treatment is None else first.scale_named(scale).null
     label = labels.pop() + (f", {next(iter(groups))}" * (len(groups) == 1 and null is not None))
+    totals = table[table.index.get_level_values("estimate").str.endswith(", total")]
     has_room = len(rows) <= 5
     return canvas.forest(
         ax,
         rows,
-        f"{label} ({100 * probability:g}%\N{NO-BREAK SPACE}intervals)",
-        NESTED,
+        label,
+        {kind: f"{100 * probability:g}% {kind}" for kind in NESTED},
         null=null,
         threshold=threshold,
         pitch=0.72 if has_room else 0.26,
-        numerals=Numerals.suiting(table, null or 0.0) if has_room else None,
+        numerals=Numerals.suiting(totals, null or 0.0) if has_room else None,
     )
 
 
@@ -93,6 +98,11 @@ def trial_name(result: Result) -> str:
     name = result.description.name
     role = "source" if result.description.treatment is None else "trial"
     return name if role in name.lower() else f"{name} ({role})"
+
+
+def arm_name(result: Result, arm: Label) -> str:
+    """An arm's label, with its column if it is only a code such as 1."""
+    return arm if isinstance(arm, str) else f"{result.description.treatment} = {arm}"
 
 
 def _under_headings(groups: Mapping[str, list[Row]], *, always: bool = False) -> list[Row]:
@@ -124,18 +134,31 @@ def subgroup_tables(
     names = modifier_columns(result)[:_MOST_COLUMNS] if by is None else by
     tables = []
     for column in [names] if isinstance(names, str) else names:
-        table = effect_by(result, column, **options)
-        attrs, scale = table.attrs, options.get("scale") or result.natural_scale
+        cut: dict[str, Any] = {"bins": _shared_bins(result, column)} | options
+        table, scale = (
+            effect_by(result, column, **cut),
+            options.get("scale") or result.natural_scale,
+        )
         if column in result.description.reference.columns and result.is_published_scale(scale):
-            own = effect_by(result, column, population="trial", **options)
+            cut["population"] = "trial"
+            own = effect_by(result, column, **cut)
             own = own.rename(index={"statistical": "trial"}, level="estimate")
-            # A number may be cut at other places in the trial, and then its groups do not pair.
             groups = table.index.droplevel("estimate")
             table = pd.concat([table, own[own.index.droplevel("estimate").isin(groups)]])
             table = table.iloc[pd.factorize(table.index.droplevel(-1))[0].argsort(kind="stable")]
-        table.attrs = attrs
+        table.attrs = {"heading": what_is_estimated(result, scale)}
         tables.append(table)
     return tables
+
+
+def _shared_bins(result: Result, column: str) -> Floats | None:
+    """Cuts at the trial's quartiles for a number with many values, so that the groups pair."""
+    reference = result.description.reference
+    if column not in reference.columns or (own := reference.patterns[column]).dtype != float:
+        return None
+    people = pd.Series(reference.counts.sum(axis=1), own.to_numpy())
+    cut = Cut.learn(describe_covariate(own), people, None)
+    return cut.starts if len(cut.labels) <= own.nunique() else None
 
 
 def plot_subgroups(
@@ -158,7 +181,7 @@ def plot_subgroups(
     """
     if isinstance(result, Result):
         result = subgroup_tables(result, by, **options)
-    tables = result if isinstance(result, list | tuple) else [result]
+    tables: Sequence[Any] = result if isinstance(result, list | tuple) else [result]
     if not tables:
         raise BayesTransportError("The model has no modifiers. Name a column of the target in by=.")
     groups: dict[str, list[Row]] = {}
@@ -223,31 +246,34 @@ def plot_survival(
     probability: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each arm's survival curve with its band. With `uncertainty="total"` and up to three arms,
-    the statistical band is nested inside."""
+    """Each arm's survival curve and its statistical band, inside thin lines at the total limits.
+
+    `uncertainty="statistical"` leaves delta out. `times` are as for `survival_curves`.
+    """
     require_result(result)
     require_choice("uncertainty", uncertainty, NESTED)
     table = survival_curves(result, times=times, population=population, probability=probability)
     arms = result.description.arms
     uncertainty = "statistical" if population == "trial" else uncertainty
-    bands = dict.fromkeys([uncertainty, *["statistical"] * (len(arms) <= 3)])
     ax = canvas.axes(ax, 3.6 + 0.1 * len(arms))
     key: list[tuple[Artist, str]] = []
     curves = dict(iter(table.reset_index("time").groupby(["arm", "uncertainty"], sort=False)))
-    alpha = 0.16 if len(arms) <= 3 else 0.07
+    alpha = 0.2 if len(arms) <= 3 else 0.08
     for position, arm in enumerate(arms):
         colour = canvas.SERIES[position % len(canvas.SERIES)]
-        for band in bands:
-            own = curves[arm, band]
-            ax.fill_between(
-                own["time"], own["lower"], own["upper"], color=colour, alpha=alpha, lw=0
-            )
-        own, dashes = curves[arm, uncertainty], _DASHES[position % len(_DASHES)]
-        (line,) = ax.plot(own["time"], own["mean"], color=colour, linestyle=dashes, linewidth=1.8)
-        key += [(line, str(arm))] * (len(arms) > 1)
-    for depth, band in enumerate(bands, 1):
-        patch = Patch(color=canvas.GREY, alpha=alpha * depth, linewidth=0)
-        key.append((patch, f"{100 * probability:g}% {band} band"))
+        inner, own = curves[arm, "statistical"], curves[arm, uncertainty]
+        ax.fill_between(
+            *inner[["time", "lower", "upper"]].T.values, color=colour, alpha=alpha, lw=0
+        )
+        style: dict[str, Any] = {"color": colour, "linestyle": _DASHES[position % len(_DASHES)]}
+        (line,) = ax.plot(own["time"], own["mean"], linewidth=2, **style)
+        if uncertainty == "total":
+            ax.plot(own["time"], own[["lower", "upper"]], linewidth=0.6, alpha=0.7, **style)
+        key += [(line, arm_name(result, arm))] * (len(arms) > 1)
+    mass = f"{100 * probability:g}%"
+    key.append((Patch(color=canvas.GREY, alpha=0.2, linewidth=0), f"{mass} statistical band"))
+    if uncertainty == "total":
+        key.append((Line2D([], [], color=canvas.GREY, linewidth=0.6), f"{mass} total limits"))
     ax.margins(x=0)
     ax.set_ylim(max(ax.get_ylim()[0], 0), 1.005)
     ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -45,7 +45,7 @@ class Numerals:
 
     def estimate(self, mean: float, lower: float, upper: float) -> str:
         limits = self.interval(lower, upper)
-        return f"{self(mean)} ({limits})" if limits else self(mean)
+        return f"{self(mean) or 'unknown'} ({limits})" if limits else self(mean)
 
 
 def exact(value: float) -> str:

@@ -21,7 +21,7 @@ def _support(result: Any) -> tuple[Support, str, str]:
     support = canvas.require(getattr(result, "support", result), Support, "transport")
     if isinstance(result, Result):
         return support, result.description.name, result.placement.population.name
-    return support, "Source", "Target"
+    return support, "source", "target"
 
 
 def mix_rows(support: Support) -> pd.DataFrame:
@@ -68,7 +68,7 @@ def plot_mix(result: Any, *, ax: Axes | None = None) -> Axes:
     for place, before, after in zip(y, table["in_trial"], table["in_target"], strict=True):
         words = f"{before} \N{RIGHTWARDS ARROW} {after}"
         ax.text(1.03, place, words, transform=ax.get_yaxis_transform(), va="center", size=8.5)
-    return canvas.finish(ax, f"{target} minus {trial}, in SDs{cut}")
+    return canvas.finish(ax, f"Difference in SDs, {target} minus {trial}{cut}")
 
 
 def plot_overlap(result: Any, *, ax: Axes | None = None) -> Axes:

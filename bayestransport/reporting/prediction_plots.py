@@ -15,7 +15,7 @@ _PARTS = {"mix": "trial", "within groups": "observed"}
 def plot_calibration(
     risk: PredictionRisk, *, probability: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """Observed against predicted outcomes: in the source, at the target's mix, and in any pilot."""
+    """Observed against predicted outcomes: in the source, at target's mix, and in any pilot."""
     canvas.require(risk, PredictionRisk, "prediction_risk")
     table, ax = risk.calibration(probability=probability), canvas.axes(ax, 4.2)
     key: list[tuple[Artist, str]] = []
@@ -23,7 +23,7 @@ def plot_calibration(
         colour, marker = canvas.SERIES[position % len(canvas.SERIES)], "soD^v"[position % 5]
         ax.vlines(own["predicted"], own["lower"], own["upper"], colour, linewidth=1)
         (points,) = ax.plot(own["predicted"], own["observed"], marker, color=colour, ms=5)
-        key.append((points, {"target": "source, at the target's mix"}.get(population, population)))
+        key.append((points, {"target": "source, at target's mix"}.get(population, population)))
     ends = table["predicted"].min(), table["predicted"].max()
     line = ax.axline((ends[0], ends[0]), slope=1, color=canvas.GREY, lw=0.8, ls="--", zorder=1)
     ax.update_datalim([(end, end) for end in ends])

@@ -18,13 +18,15 @@ from bayestransport.reporting.content import (
     Table,
     Text,
     capital,
+    includes,
     intervals,
     labels,
     notes,
 )
-from bayestransport.reporting.judgement_sections import every_warning, software
 from bayestransport.reporting.numerals import Numerals, chance, percent
+from bayestransport.reporting.opening import NOT_COVERED
 from bayestransport.reporting.prediction_plots import MEASURES, plot_calibration, plot_drift
+from bayestransport.reporting.record_sections import every_warning, software
 from bayestransport.reporting.scope import BOUNDARY, Scope
 
 
@@ -60,25 +62,23 @@ def _answer(
     }
     keys = [key for key in ways if key in rows.index]
     last = rows.loc[keys[-1]]
+    if keys[-1] == PILOT and last["share"] < 1 - 1e-9:
+        whom = f"the {percent(last['share'])} of the target that the pilot covers"
     yield Text(
         f"In {whom}, {ways[keys[-1]]}, the model's {MEASURES[measure]} is estimated at "
         f"{write(last['mean'])} (95% interval {write.interval(last['lower'], last['upper'])}), "
         f"against {write(rows.loc['source', 'mean'])} in the source.",
         "lead",
     )
-    shown = rows.loc[["source", *keys]].iterrows()
-    yield Cards(
-        [
-            (capital(k), write(r["mean"]), f"95%: {write.interval(r['lower'], r['upper'])}")
-            for k, r in shown
-        ]
-    )
-    yield from (Text(note, "note") for note in risk.notes)
+    yield Cards.of({capital(key): rows.loc[key] for key in ["source", *keys]}, write)
+    if "gap" in risk.estimates[keys[-1]]:
+        gap = risk.summary().loc["gap"]
+        yield Text(_calibration_words(gap.loc[keys[-1]], Numerals.suiting(gap)))
+    yield Text(" ".join(risk.notes), "note")
     if share := risk.support.unsupported_share:
         words = "of the target has no counterpart in the source. Nothing is established for them."
         yield Text(f"{capital(percent(share))} {words}", "caution")
-    if risk.warnings:
-        yield Text("The analysis raised warnings: see “Checks and warnings”.", "caution")
+    yield from (Text(text, "caution") for text in risk.warnings if not text.startswith(NOT_COVERED))
     if bar is not None:
         table = risk.adequacy(**bar)
         columns = {
@@ -95,6 +95,13 @@ def _answer(
             if n in asked or getattr(scope, n)
         }
     )
+
+
+def _calibration_words(gap: pd.Series, write: Numerals) -> str:
+    size = write.estimate(*gap[["mean", "lower", "upper"]])
+    verdict = "it predicts too little" if gap["lower"] > 0 else "it predicts too much"
+    verdict = "no bias either way is established" if includes(gap, 0) else verdict
+    return f"On the same basis, the mean outcome less the mean prediction is {size}: {verdict}."
 
 
 def _by_measure(caption: str, table: pd.DataFrame) -> Table:
@@ -115,22 +122,26 @@ def _by_measure(caption: str, table: pd.DataFrame) -> Table:
 
 
 def _performance(risk: PredictionRisk, summary: pd.DataFrame) -> Iterator[Block]:
-    yield _by_measure("Every measure", summary)
     if "observed" in risk.estimates["source"]:
         table = risk.calibration()
         predicted = {"Predicted": map(Numerals.suiting(table), table["predicted"])}
         numbers = intervals("Calibration", table, None, predicted, "observed")
         caption = "Points above the line are under-predicted, and those below it over-predicted."
         yield Chart(caption, partial(plot_calibration, risk), numbers)
+    yield _by_measure("Every measure", summary)
 
 
 def _drift(risk: PredictionRisk, measure: str) -> Iterator[Block]:
     table = risk.split()
     if table.empty:
         return
-    caption = f"Why the {MEASURES[measure]} changes from the source."
-    numbers = _by_measure("Change from the source", table)
-    yield Chart(caption, partial(plot_drift, risk, measure=measure), numbers)
+    for name in ("observed", "loss") if measure == "loss" else (measure,):
+        if name in table.index.unique("measure"):
+            numbers = _by_measure(
+                "Change from the source", table.xs(name, level="measure", drop_level=False)
+            )
+            caption = f"Why the {MEASURES[name]} changes from the source."
+            yield Chart(caption, partial(plot_drift, risk, measure=name), numbers)
     yield from (
         Text(note.replace("`by`", "the covariates"), "note") for note in table.attrs["notes"]
     )
@@ -138,5 +149,6 @@ def _drift(risk: PredictionRisk, measure: str) -> Iterator[Block]:
         pilot = risk.pilot_check()
         write = Numerals.suiting(pilot)
         extra = {capital(name): map(write, pilot[name]) for name in ("predicted", "observed")}
+        extra["Gap per 1,000"] = map(Numerals(), pilot["per_1000"])
         yield intervals("The pilot against its predictions", pilot, write, extra, "gap")
         yield from notes(pilot)

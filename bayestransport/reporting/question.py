@@ -15,7 +15,8 @@ from bayestransport.effects.tables import Estimate, estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, require_choice
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
-from bayestransport.reporting.numerals import Numerals
+from bayestransport.reporting.effect_plots import arm_name
+from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.scope import Scope
 
 
@@ -80,6 +81,17 @@ class Question:
         """The contrast of the pictures that hold only one."""
         return next(iter(self.each.values()))
 
+    def named(self, arm: Label) -> str:
+        return arm_name(self.result, arm)
+
+    def versus_of(self, contrast: str) -> str:
+        pair = self.each[contrast]
+        return f"{self.named(pair['arm'])} vs {self.named(pair['versus'])}"
+
+    @property
+    def stakes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("threshold", "cost", "value", "better")}
+
     @property
     def which(self) -> str:
         """Words for the caption of such a picture."""
@@ -96,7 +108,7 @@ class Question:
     @cached_property
     def numerals(self) -> Numerals:
         """One rounding for every figure on the effect's scale."""
-        rows = [self.row(c, u) for c in self.estimates for u in ("statistical", "total")]
+        rows = [self.row(contrast, "total") for contrast in self.estimates]
         return Numerals.suiting(pd.DataFrame(rows), self.null or 0.0)
 
     @property
@@ -111,6 +123,12 @@ class Question:
     def line(self) -> float | None:
         """The threshold, or else no effect."""
         return self.null if self.threshold is None else self.threshold
+
+    @property
+    def line_name(self) -> str:
+        if self.line == self.null:
+            return f"{self.null:g} (no effect)"
+        return f"the threshold of {exact(self.line or 0)}"
 
     @property
     def delta(self) -> list[Component]:

@@ -32,6 +32,7 @@ def _page(report: Report, name: str, *, autoescape: bool) -> str:
         finalize=None if autoescape else _markdown_text,
     )
     environment.filters |= {"svg": _svg, "numeric": _numeric, "is_wide": _is_wide}
+    environment.tests["unbroken"] = re.compile(r"\S{24}").search
     sections = [section for section in report.sections if section.blocks]
     template = environment.get_template(name)
     return template.render(report=report, sections=sections, undeclared=UNDECLARED)
@@ -51,7 +52,7 @@ def _numeric(table: Table) -> list[bool]:
 def _is_wide(table: Table) -> bool:
     """Whether its rows must be stacked to fit a phone."""
     widths = [max((len(str(c)) for c in cells), default=0) for cells in table.columns.values()]
-    return len(widths) > 2 and sum(width + 3 for width in widths) > 56
+    return len(widths) > 2 and sum(width + 3 for width in widths) > 44
 
 
 def _svg(chart: Chart, number: str) -> Markup:
@@ -69,7 +70,7 @@ def _svg(chart: Chart, number: str) -> Markup:
     body = out.getvalue().split("<svg", 1)[1].split(">", 1)[1]
     opening = Markup('<svg role="img" aria-label="{}" viewBox="0 0 {:.1f} {:.1f}" width="{:.0f}">')
     body = re.sub(r'<g id="[^"]*"', "<g", body)  # these ids would repeat from picture to picture
-    return opening.format(chart.caption, width, height, 1.45 * width) + Markup(body)
+    return opening.format(chart.caption, width, height, 1.4 * width) + Markup(body)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -14,8 +14,10 @@ from bayestransport.errors import BayesTransportError, listing, require_choice
 from bayestransport.files import PathLike, replacing
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
-from bayestransport.reporting import answer_sections as first
-from bayestransport.reporting import judgement_sections as second
+from bayestransport.reporting import answer_sections as why
+from bayestransport.reporting import judgement_sections as judged
+from bayestransport.reporting import opening
+from bayestransport.reporting import record_sections as recorded
 from bayestransport.reporting.content import Report, Section, capital
 from bayestransport.reporting.question import Question
 from bayestransport.reporting.rendering import RENDERERS
@@ -101,7 +103,7 @@ def _checked_paths(path: Any) -> list[Path]:
                 f"path={one!r} must name a file ending in .html, .md or .json."
             )
         if not Path(one).expanduser().parent.is_dir():
-            raise BayesTransportError(f"Cannot write {str(one)!r}: make its folder first.")
+            raise BayesTransportError(f"Cannot write {str(one)!r}: make its folder why.")
     return [Path(one) for one in paths]
 
 
@@ -114,30 +116,30 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
     _require_table("sensitivity", sensitivity, "total_lower", "prior_sensitivity")
     _require_table("held_out", held_out, "covered", "leave_one_study_out")
     result = q.result
-    decision = list(second.decision(q))  # first, so that a wrong cost is refused at once
+    decision, information = judged.decision(q)  # first, so that a wrong cost is refused at once
     if held_out is True:
         held_out = leave_one_study_out(
             result.fit, scale=q.scale, quantity=result.request.quantity, evidence=q.evidence
         )
-    weighted, cautions = second.weighting(q)
-    covers = [] if q.is_person else first.coverage(result, q.source)
-    checks = second.checks(q, weighted, None if held_out is False else held_out)
+    weighted, cautions = recorded.weighting(q)
+    covers = [] if q.is_person else why.coverage(result, q.source)
+    checks = recorded.checks(q, weighted, None if held_out is False else held_out)
     sections = [
-        ("answer", "The answer", first.answer(q, cautions)),
-        ("comparison", f"{capital(q.source)} and the target", first.comparison(q)),
-        ("intervals", "What the two intervals mean", first.uncertainty(q)),
-        ("assumptions", "What is assumed to carry over", first.assumptions(q)),
+        ("answer", "The answer", opening.answer(q, cautions)),
+        ("comparison", f"{capital(q.source)} and the target", why.comparison(q)),
+        ("intervals", "What the two intervals mean", why.uncertainty(q)),
+        ("assumptions", "What is assumed to carry over", why.assumptions(q)),
         ("support", f"Whom {q.source} covers", covers),
-        ("differences", "What else may differ", first.differences(q)),
-        ("sensitivity", "What would change the answer", second.robustness(q, sensitivity)),
+        ("differences", "What else may differ", why.differences(q)),
+        ("sensitivity", "What would change the answer", judged.robustness(q, sensitivity)),
         ("decision", "Cost and decision", decision),
-        ("learning", "What to learn next", second.learning(q)),
+        ("learning", "What to learn next", [*judged.learning(q), *information]),
         ("checks", "Checks and warnings", checks),
-        ("record", "For the record", second.record(q)),
+        ("record", "For the record", recorded.record(q)),
     ]
     return Report(
         f"From {result.description.name} to {result.name}",
-        q.what + (f", {next(iter(q.each))}" if len(q.each) == 1 and not q.is_plain else ""),
+        q.what + (f", {q.versus_of(*q.each)}" if len(q.each) == 1 and not q.is_plain else ""),
         q.summary,
         result.warnings,
         [Section(key, title, list(blocks)) for key, title, blocks in sections],

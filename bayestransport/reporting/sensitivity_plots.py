@@ -26,10 +26,11 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     (median,) = ax.plot(curve.index, curve["median"], color=BLUE, linewidth=1.8)
     line = ax.axhline(tipping.threshold, color=ORANGE, linewidth=1.1, linestyle="--")
     canvas.reference(ax, 0.0, None)
+    is_null = contrast.control is not None and tipping.threshold == contrast.scale.null
     key: list[tuple[Artist, str]] = [
         (median, "Median"),
         (band, f"{100 * contrast.probability:g}% statistical interval"),
-        (line, f"Threshold, {exact(tipping.threshold)}"),
+        (line, "No effect" if is_null else f"Threshold, {exact(tipping.threshold)}"),
     ]
     if tipping.reachable:
         (point,) = ax.plot(tipping.delta, tipping.threshold, "o", color=ORANGE, ms=7)
@@ -62,7 +63,8 @@ def plot_tipping_contour(
     x, y, medians = grid.columns, grid.index, np.ma.masked_invalid(grid.to_numpy())
     ax = canvas.axes(ax, 3.9)
     lines = ax.contour(x, y, medians, 7, colors=GREY, linewidths=0.7, linestyles="solid")
-    ax.clabel(lines, fmt=exact, fontsize=8.5)
+    for text in ax.clabel(lines, fmt=exact, fontsize=8.5):
+        text.set_clip_on(False)
     label = what_is_estimated(contrast.result, contrast.scale.name)
     key: list[tuple[Artist, str]] = [(Line2D([], [], color=GREY, linewidth=0.7), label)]
     start = np.median(contrast.of(contrast.result.means["statistical"]))

@@ -1,0 +1,141 @@
+"""The last sections of a report: checks, warnings, and what it takes to repeat the analysis."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.analysis.weighting import weighting_check
+from bayestransport.inference.storage import versions
+from bayestransport.model.printing import overview, prior_table
+from bayestransport.reporting.content import (
+    Block,
+    Chart,
+    Facts,
+    Table,
+    Text,
+    capital,
+    intervals,
+    labels,
+    notes,
+    unless_refused,
+)
+from bayestransport.reporting.effect_plots import plot_held_out
+from bayestransport.reporting.numerals import Numerals
+from bayestransport.reporting.population_plots import plot_weights
+from bayestransport.reporting.question import Question
+
+_TITLES = {"sd": "SD", "p_value": "P value"}
+_CHECKS = {
+    "r_hat": "R-hat",
+    "ess_bulk": "bulk ESS",
+    "ess_tail": "tail ESS",
+    "divergences": "divergences",
+    "weight_ess": "weight ESS",
+    "pareto_k": "Pareto k",
+}
+
+
+def weighting(q: Question) -> tuple[list[Block], list[str]]:
+    """The cross-check by weighting, and what the opening must say of it."""
+    cautions: list[str] = []
+
+    def blocks() -> Iterator[Block]:
+        check = weighting_check(q.result, evidence=q.evidence, target=q.target, **q.contrast)
+        table = check.estimates
+        if check.disagrees:
+            cautions.append(
+                "A doubly robust estimate disagrees with the model's, which may miss for people "
+                "like the target's: see “Checks and warnings”."
+            )
+        verdicts = table["disagrees"].map({True: "disagrees", False: "agrees"})
+        is_model = table.index.get_level_values("method") == "model"
+        verdicts = verdicts.mask(is_model | table["mean"].isna(), "")
+        caption = "The same question by weighting, with statistical intervals"
+        yield intervals(caption, table, q.numerals, {"With the model": verdicts})
+        yield from notes(table, q.result.warnings)
+        if check.weights.nunique() > 10:
+            yield Chart(
+                "Each row's weight. Were a few very large, a few people would decide the answer.",
+                partial(plot_weights, check),
+            )
+
+    return [] if q.is_person else unless_refused("The cross-check by weighting", blocks()), cautions
+
+
+def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) -> Iterator[Block]:
+    """Fit checks, dropped rows and every warning."""
+    result, diagnostics = q.result, q.result.fit.diagnostics
+    found = diagnostics.to_series()
+    figures = [
+        f"{_CHECKS[n]} {Numerals(3 if n == 'r_hat' else None)(v)}"
+        for n, v in found.items()
+        if n in _CHECKS
+    ]
+    arms = {str(arm): q.named(arm) for arm in result.description.arms}
+    dropped = [
+        f"{count:,}" + f" ({arms.get(str(arm), arm)})" * (not q.is_plain)
+        for arm, count in result.dropped.items()
+        if count
+    ]
+    engine = f"{diagnostics.engine}, {diagnostics.draws:,} draws. {diagnostics.choice}"
+    yield Facts(
+        {
+            "Convergence": f"{'Passed' if diagnostics.ok else 'Failed'}: {', '.join(figures)}.",
+            "Engine": engine.strip(),
+            "Dropped for blanks": "; ".join(dropped) or "Nobody",
+        }
+    )
+    yield from every_warning(result.warnings)
+    yield from weighted
+    if (pilot := result.pilot_check) is not None:
+        columns = {_TITLES.get(n, capital(n)): list(map(_cell, pilot[n])) for n in pilot}
+        yield Table("The pilot against what was predicted for it", labels(pilot) | columns, pilot)
+        yield from notes(pilot, result.warnings)
+    if held_out is not None:
+        shown = held_out.dropna(subset="predicted").set_index("contrast", append=True)
+        write = Numerals.suiting(shown)
+        extra = {"Observed": map(write, shown["observed"]), "Covered": map(_cell, shown["covered"])}
+        numbers = intervals("Held-out studies", shown, write, extra, "predicted")
+        yield Chart(
+            "Each study, predicted from the others.", partial(plot_held_out, held_out), numbers
+        )
+        yield from notes(held_out)
+
+
+def _cell(value: Any) -> str:
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    return (
+        "" if pd.isna(value) else Numerals()(value) if pd.api.types.is_number(value) else str(value)
+    )
+
+
+def every_warning(warnings: Sequence[str]) -> list[Block]:
+    return [Text(text, "caution") for text in dict.fromkeys(warnings)] or [
+        Text("No warnings were raised in fitting or transport.")
+    ]
+
+
+def software() -> dict[str, str]:
+    return {
+        "Report made with": ", ".join(f"{name} {version}" for name, version in versions().items())
+    }
+
+
+def record(q: Question) -> Iterator[Block]:
+    """The model, hashes, seeds and versions."""
+    result, description = q.result, q.result.description
+    model, equation, *_, priors_in = overview(description)
+    facts = {
+        "Model": model,
+        "Equation": equation,
+        "Evidence hash": description.digest,
+        "Target hash": result.placement.population.digest or "None",
+        "Seeds": f"fit {result.fit.seed}, transport {result.request.seed}",
+    }
+    yield Facts(facts | software())
+    priors = prior_table(description).rename_axis("term")
+    columns = {capital(name): priors[name] for name in priors}
+    yield Table(priors_in.rstrip(":"), labels(priors) | columns, priors)
