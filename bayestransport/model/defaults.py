@@ -18,7 +18,7 @@ _WIDTHS = {
     "modifier": (0.5, 1.0),
     "level_sd": (0.5, 1.0),
     "cell_sd": (0.5, 1.0),
-    "cell_effect_sd": (0.25, 0.5),
+    "cell_effect_sd": (0.5, 1.0),
     "study_sd": (0.25, 0.5),
     "baseline_sd": (0.75, 0.75),
     "cluster_sd": (0.5, 1.0),
@@ -26,7 +26,7 @@ _WIDTHS = {
     "study_hazard_sd": (0.0, 1.0),
     "arm_hazard_sd": (0.0, 2.0),
     "delta_effect": (0.1, 0.2),
-    "delta_baseline": (0.25, 0.5),
+    "delta_baseline": (0.4, 0.7),
     "delta_unsupported": (0.5, 1.0),
 }
 # These must reach differences between arms and studies, which the within-arm SD leaves out.
@@ -37,7 +37,7 @@ PROPORTIONAL_DELTA = 0.35
 # A factor with this many levels has partially pooled effects.
 POOLED_LEVELS = 4
 # Past this many levels its baselines are pooled too, and it is indexed like a study.
-DENSE_LEVELS = 40
+DENSE_LEVELS = 16
 
 
 @stored("yardstick")
