@@ -11,6 +11,7 @@ from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import Floats
 from bayestransport.data.expressions import columns_in
 from bayestransport.data.reference import Label
+from bayestransport.effects.adherence import arm_column
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result
@@ -161,17 +162,23 @@ def _by_covariate(
 def _features(result: Result, points: pd.DataFrame, shares: Floats) -> tuple[np.ndarray, Floats]:
     """Levels, values and squares, and the model's own terms of one column, with each's owner."""
     columns, found = result.description.reference.columns, []
-    for name in columns:
+    mediators = result.description.mediation.columns if result.description.mediation else ()
+    by_arm = {
+        arm_column(m, arm): m for m in mediators for arm in range(len(result.description.arms))
+    }
+    for name in (*columns, *by_arm):
         if isinstance(points[name].dtype, pd.CategoricalDtype):
             codes = points[name].cat.codes.to_numpy()
             common = np.argsort(-np.bincount(codes, shares), kind="stable")[:_MOST_LEVELS]
-            found.append((name, codes[:, None] == common))
+            found.append((by_arm.get(name, name), codes[:, None] == common))
         else:
             centred = points[name].to_numpy() - shares @ points[name].to_numpy()
             found.append((name, np.column_stack([centred, centred**2])))
     for text, term in result.description.predictor.terms.items():
-        used = {c for factor in term.factors for c in columns_in(factor.text, columns)}
-        if len(used) == 1 and text not in columns:
+        used = {
+            c for factor in term.factors for c in columns_in(factor.text, [*columns, *mediators])
+        }
+        if len(used) == 1 and text not in (*columns, *mediators):
             found.append((used.pop(), term.columns(points)))
     features = np.hstack([np.empty((len(points), 0)), *(values for _, values in found)])
     standardize(features, shares)

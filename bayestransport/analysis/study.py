@@ -14,7 +14,7 @@ from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Label
 from bayestransport.effects.request import Delta
 from bayestransport.effects.result import Result
-from bayestransport.effects.scenario import newcomers
+from bayestransport.effects.scenario import Linear
 from bayestransport.effects.tables import estimates
 from bayestransport.effects.transporting import rerun
 from bayestransport.errors import BayesTransportError
@@ -148,7 +148,7 @@ def _weights(result: Result, model: Model) -> Weights | str:
         result.placement.population.points,
         {b.name: b.sd for b in new.predictor.blocks},
     )
-    for block, _, _ in newcomers(old.predictor, points, old.predictor.features(points)):
+    for block, _, _ in Linear(old.predictor, points, None, 1, 0).newcomers:
         if block.sd != widths[block.name]:
             return "levels that the trial lacks are drawn from the prior"
     if not weights.is_reliable(_LEAST_EFFICIENCY * len(weights.values)):

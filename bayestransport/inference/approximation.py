@@ -210,7 +210,8 @@ class Approximation:
     def mean(self, noise: Floats | None = None) -> Floats:
         """The coefficients at the mode of the unknowns: their mean, or a draw per column of
         `noise`."""
-        solution = self._solve(self.setting[None], None if noise is None else noise[None])
+        noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
+        solution = self._solve(self.setting[None], noise[None])
         return np.asarray(solution.coefficients[0].T)
 
     def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
@@ -232,7 +233,11 @@ class Approximation:
         """Rows multiplied by the coefficients' covariance at the mode of the unknowns."""
         values, _ = self.unknowns.constrain(np.tile(self.setting, (len(vectors), 1)))
         weights, sd = self._weights(values, len(vectors)), self.prior_sd(values, len(vectors))
-        return self.arrow.solve(weights, sd**-2.0, vectors).coefficients[:, :, 0]
+        parts = [
+            self.arrow.solve(weights[s], sd[s] ** -2.0, vectors[s], 0 * vectors[s, :, None])
+            for s in self._chunks(len(vectors))
+        ]
+        return np.concatenate([part.coefficients[:, :, 0] for part in parts])
 
     def _find_mode(self) -> None:
         for _ in range(8):

@@ -21,8 +21,8 @@ LEAST_EVENTS = 10
 _LEAST_EFFICIENCY = 0.25
 # A tail that was not stretched may exceed the approximation by at most this many log units.
 _TAIL_EXCESS = 1.5
-# Operations on factorizations, above which several draws share one setting of the scales.
-_BUDGET = 6e10
+# Nanoseconds of factorization, above which several draws share one setting of the scales.
+_BUDGET = 3e9
 _MOST_NUMBERS = 50_000_000
 
 

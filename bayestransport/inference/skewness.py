@@ -9,23 +9,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestransport.arrays import Floats
+from bayestransport.arrays import CHUNK, Floats, slices
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.quantile_map import QuantileMap
 
 # Tails are looked for at this many SDs, and stretched if they are this many log units too high.
 _TAIL, _WORTH_STRETCHING = 3.5, 0.7
 _MOST_DIRECTIONS = 12
+# Weights move a mean by at most their own SD, in posterior SDs. If that is well under the Monte
+# Carlo error among the first draws, as with very many rows, the others are not weighed.
+_PILOT, _NEGLIGIBLE = 255, 0.01
 _GRID = 2 * np.sinh(np.linspace(-3, 3, 41))
 
 
 def exact_over_quadratic(approximation: Approximation, coefficients: Floats) -> Floats:
     """The log of the exact likelihood over its approximation, up to a constant."""
     with np.errstate(all="ignore"):
-        logs = sum(part.evaluate(coefficients, {}) for part in approximation.inexact)
-    steps = coefficients - approximation.centre
+        logs = np.sum([part.evaluate(coefficients, {}) for part in approximation.inexact], axis=0)
     for quadratic in approximation.approximated:
-        logs = logs - quadratic.at(steps)
+        for part in slices(len(coefficients), 8 * CHUNK // coefficients.shape[1]):
+            logs[part] -= quadratic.at(coefficients[part] - approximation.centre)
     return np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf)
 
 
@@ -95,27 +98,32 @@ class Stretch:
         """Stretched draws, and their log weights to the exact posterior given the scales."""
         approximation = self.approximation
         if not self.profiles:
-            return coefficients, exact_over_quadratic(approximation, coefficients)
+            first = exact_over_quadratic(approximation, coefficients[:_PILOT])
+            if first.std() < _NEGLIGIBLE:
+                return coefficients, np.zeros(len(coefficients))
+            return coefficients, np.append(
+                first, exact_over_quadratic(approximation, coefficients[_PILOT:])
+            )
+        parts = [
+            self._moved(coefficients[s], settings[s])
+            for s in slices(len(settings), 8 * CHUNK // len(self.mean))
+        ]
+        moved, logs = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return moved, logs + exact_over_quadratic(approximation, moved)
+
+    def _moved(self, coefficients: Floats, settings: Floats) -> tuple[Floats, Floats]:
+        """Stretched draws, and their log weights to the approximation."""
+        approximation, count = self.approximation, len(self.rows)
         scores = (coefficients - self.mean) @ self.rows.T
         values, slopes = QuantileMap.of(self.profiles)(scores)
         # Where a scale is small its coefficients have little room, and are moved that much less.
-        room = (
-            np.minimum(
-                approximation.sd_at(settings) / approximation.sd_at(approximation.setting[None]), 1
-            )
-            ** 2
-        )
+        at_mode = approximation.sd_at(approximation.setting[None])
+        room = np.minimum(approximation.sd_at(settings) / at_mode, 1) ** 2
         moved = coefficients + (values - scores) @ self.steps * room
-        response = (room @ (self.rows[:, None] * self.steps).reshape(-1, len(self.mean)).T).reshape(
-            -1, *[len(self.rows)] * 2
-        )
-        log_jacobian = np.linalg.slogdet(np.eye(len(self.rows)) + response * (slopes[:, None] - 1))[
-            1
-        ]
-        change = approximation.log_conditional(moved, settings) - approximation.log_conditional(
-            coefficients, settings
-        )
-        return moved, exact_over_quadratic(approximation, moved) + change + log_jacobian
+        response = room @ (self.rows[:, None] * self.steps).reshape(count**2, -1).T
+        jacobian = np.eye(count) + response.reshape(-1, count, count) * (slopes[:, None] - 1)
+        after, before = (approximation.log_conditional(x, settings) for x in (moved, coefficients))
+        return moved, after - before + np.linalg.slogdet(jacobian)[1]
 
 
 def _loosest_rows(approximation: Approximation, deviations: Floats) -> Floats:

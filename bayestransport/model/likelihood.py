@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import reduce
+from itertools import pairwise, starmap
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -138,17 +140,24 @@ class Rows(RowByRow):
         return each @ self.weight if ops is NUMPY else (each * self.weight).sum(axis=-1)
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
-        score, curvature = np.empty((2, len(self.y)))
-        for rows in slices(len(self.y), CHUNK // len(coefficients)):
-            part = self.take(rows)
-            both = self.family.score_and_weight(
-                self.link, part.eta(coefficients), part.y, part.by_row(given)
-            )
-            score[rows], curvature[rows] = (values.mean(axis=0) * part.weight for values in both)
         size = coefficients.shape[1]
-        return Quadratic(
-            self.design.transposed_times(score, size), self.design.gram(curvature, size)
-        )
+
+        def own(rows: slice) -> Quadratic:
+            block = self.take(rows)
+            score, curvature = np.empty((2, len(block.y)))
+            for some in slices(len(block.y), CHUNK // len(coefficients)):
+                part = block.take(some)
+                both = self.family.score_and_weight(
+                    self.link, part.eta(coefficients), part.y, part.by_row(given)
+                )
+                score[some], curvature[some] = (
+                    values.mean(axis=0) * part.weight for values in both
+                )
+            return Quadratic(
+                block.design.transposed_times(score, size), block.design.gram(curvature, size)
+            )
+
+        return reduce(add, in_threads(own, list(slices(len(self.y), CHUNK // 4))))
 
     def watched(self) -> Design:
         return self.design
@@ -178,17 +187,27 @@ def collapsed_rows(
     if not family.pools_rows:
         keys += [people.outcome, people.exposure]
     group, first = distinct(*keys)
-    rows = individual_rows(people.take(first), predictor, family, link)
     if family.pools_rows:
         weight = np.bincount(group, people.count * people.exposure)
         y = np.bincount(group, people.count * people.outcome) / weight
-        return replace(rows, y=y, weight=weight, offset=None)
-    rows = replace(rows, weight=np.bincount(group, people.count))
-    if family.name != "gaussian":
-        return rows
-    edges = np.searchsorted(rows.arm, np.arange(len(predictor.arms) + 1))
-    arms = [rows.take(slice(a, b)) for a, b in pairwise(edges) if b > a]
-    return _concatenate([_factorized(arm, sd) for arm in arms])
+    else:
+        weight, y = np.bincount(group, people.count), people.outcome[first]
+    # A part at a time, so that a million rows are never spread into columns twice over.
+    edges = np.union1d(
+        np.searchsorted(people.arm[first], range(len(predictor.arms) + 1)),
+        range(0, len(first), CHUNK),
+    )
+    parts = []
+    for own in starmap(slice, pairwise(edges)):
+        rows = individual_rows(people.take(first[own]), predictor, family, link)
+        offset = (
+            None
+            if family.pools_rows or not family.takes_exposure
+            else np.log(people.exposure[first[own]])
+        )
+        rows = replace(rows, y=y[own], weight=weight[own], offset=offset)
+        parts.append(_factorized(rows, sd) if family.name == "gaussian" else rows)
+    return _concatenate(parts)
 
 
 def _factorized(rows: Rows, sd: float) -> Rows:
@@ -231,6 +250,7 @@ def _concatenate(parts: list[Rows]) -> Rows:
     )
     columns: Mapping[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("y", "weight", "arm")
+        for name in ("y", "weight", "arm", "offset")
+        if getattr(parts[0], name) is not None
     }
     return replace(parts[0], design=design, **columns)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestransport.arrays import NUMPY, Floats
 from bayestransport.errors import BayesTransportError, require_choice, suggestion
+from bayestransport.families.links import LINKS
 from bayestransport.model.distributions import DISTRIBUTIONS, Distribution
 from bayestransport.stored import stored
 
@@ -90,6 +91,10 @@ class Prior:
         """The quantiles at these standard normal scores, which turns normal draws into its own."""
         if self.name == "Normal":
             return self.parameters["mu"] + self.parameters["sigma"] * scores
+        if self.name == "HalfNormal":  # a default, which should not cost the import of scipy.stats
+            return np.asarray(
+                -self.parameters["sigma"] * LINKS["probit"].forward(NUMPY.normal_cdf(-scores) / 2)
+            )
         return np.asarray(self._frozen().ppf(np.clip(NUMPY.normal_cdf(scores), 1e-16, 1 - 1e-16)))
 
     def log_kernel(self, x: Floats) -> Floats:

@@ -19,6 +19,8 @@ from bayestransport.stored import stored
 
 MAX_COLUMNS = 2_000
 MAX_GROUPS = 50_000
+# That of a level which one person in ten has.
+_LEAST_INDICATOR_SD = 0.3
 
 
 @stored("factor")
@@ -61,6 +63,15 @@ class Factor:
         )
         table = table[:, 1:] if len(self.levels) == 2 else table
         return np.asarray((table - self.centre)[np.maximum(encode(values, self.levels), -1)])
+
+    def least_spread(self, patterns: pd.DataFrame) -> float:
+        """A floor for an indicator's SD, or one rare level would get a prior too wide to mean
+        anything."""
+        if self.levels is not None:
+            return _LEAST_INDICATOR_SD
+        values = self.columns(patterns)
+        ends = values.min(), values.max()
+        return float(_LEAST_INDICATOR_SD * np.ptp(ends)) if np.isin(values, ends).all() else 0.0
 
     @property
     def labels(self) -> list[str]:
@@ -115,7 +126,8 @@ class Term:
                 columns - basis @ overlap,
             )
         spread = float(np.sqrt((shares @ columns**2).sum()))
-        return replace(term, spread=spread if spread > noise else 0.0)
+        least = np.prod([factor.least_spread(patterns) for factor in factors])
+        return replace(term, spread=max(spread, float(least)) if spread > noise else 0.0)
 
     @property
     def name(self) -> str:

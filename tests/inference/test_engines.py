@@ -147,8 +147,8 @@ def test_arms_that_balance_exactly_do_not_hide_a_coupling():
         site=np.arange(2000) // 50, arm=np.arange(2000) % 2
     )
     rows["y"] = np.random.default_rng(0).random(2000) < np.where(rows["arm"], 0.5, 0.1)
-    groups = Approximation(bt.Model(simulate.trial("binomial", rows, study="site"))).arrow.groups
-    assert [group.shape for group in groups] == [(40, 2)]
+    groups = Approximation(bt.Model(simulate.trial("binomial", rows, study="site"))).arrow.batches
+    assert [batch.members.shape for batch in groups] == [(2, 40)]
 
 
 def no_events_in_sixty():

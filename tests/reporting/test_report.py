@@ -87,7 +87,6 @@ def test_each_kind_of_result(written, kind, section, words):
         assert " is left out." not in whole
 
 
-@pytest.mark.xfail(reason="explain_shift, weighting and reweighted priors fail on mediators")
 def test_adherence_meets_no_error_about_its_own_columns(written):
     text, _ = written(kinds.adherence(), sensitivity=None)
     assert "not a column" not in "".join(text.values())
