@@ -96,7 +96,7 @@ def standard_priors(description: Description) -> dict[str, Priors]:
     predictor, found = description.predictor, {}
     kind = "prognostic" if description.treatment is None else "modifier"
     if description.treatment is not None:
-        sceptical = Prior("Normal", sigma=description.yardstick.width("delta_baseline"))
+        sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
         found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
     slopes = {block.source: block.prior for block in predictor.of_kind(kind) if block.prior}
     scales = {parameter.name: parameter.prior for parameter in predictor.scales}
@@ -122,7 +122,7 @@ def standard_deltas(result: Result) -> dict[str, Delta]:
         wide.append(Unmeasured("effect, added", Prior("Normal", sigma=2 * width("delta_effect"))))
         wide.append(Unmeasured("effect, in proportion", factor, scale="factor"))
     if not request.observes_baseline and result.knows_means:
-        prior = Prior("Normal", sigma=2 * width("delta_baseline"))
+        prior = Prior("Normal", sigma=2 * width("sceptical_effect"))
         wide.append(Unmeasured("baseline", prior, on="baseline"))
     if wide:
         found["wide delta"] = wide

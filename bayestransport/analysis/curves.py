@@ -143,6 +143,7 @@ def _cumulative_hazards(result: Result, knots: Floats, population: str) -> dict[
         scenarios = {"statistical": trial}
     hazards = {}
     for name, scenario in scenarios.items():
+        scenario = scenario.with_shares_kept()
         survival = [
             replace(scenario, quantity=SurvivalAt(t)).standardize(None, groups).means[0, :, 0]
             for t in knots[1:]

@@ -18,7 +18,7 @@ def require_result(result: object, argument: str = "result") -> None:
 def require_threshold(result: Result, threshold: object, scale: str = "difference") -> float:
     """The threshold as a float, if an effect on `scale` could lie on either side of it."""
     require_result(result)
-    chosen = result._scale(scale)
+    chosen = result.scale_named(scale)
     lower, upper = result.request.quantity.bounds(result.description)
     chosen.require_suits((lower, upper), result.label)
     if isinstance(threshold, bool) or not isinstance(threshold, Real):

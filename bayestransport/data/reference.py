@@ -38,6 +38,8 @@ class Reference:
         The columns on which the effect may depend. The others only shift the baseline.
     published
         Which patterns are points that stand for published summaries, if any are.
+    study_level
+        The numeric columns that have one value for everyone in each published arm.
     """
 
     covariates: tuple[Covariate, ...]
@@ -47,6 +49,7 @@ class Reference:
     cells: tuple[str, ...] = ()
     modifiers: tuple[str, ...] = ()
     published: NDArray[np.bool_] | None = None
+    study_level: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -92,6 +92,7 @@ class _ParquetTable(Table):
         self._require_unchanged()
         with _reading(self._origin):
             frame = _from_arrow(self._files.to_table(columns=self._select(columns)), 0)
+        pa.default_memory_pool().release_unused()  # or Arrow keeps twice the table's size
         self._require_unchanged()
         return frame
 

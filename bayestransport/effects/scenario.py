@@ -148,11 +148,21 @@ class Scenario:
                 np.where(shares[..., None] > 0, drawn, at_mean), at_mean, shares, amounts
             )
 
-        parts = in_threads(work, list(slices(len(self.draws), max(8, CHUNK // len(points)))))
+        parts = in_threads(work, self._chunks())
         axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
         return Standardized(
             *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
         )
+
+    def _chunks(self) -> list[slice]:
+        return list(slices(len(self.draws), max(8, CHUNK // len(self.population.points))))
+
+    def with_shares_kept(self) -> "Scenario":
+        """The same scenario, quicker to standardize many times, if its shares are few enough to
+        hold."""
+        if len(self.draws) * len(self.population.points) > 128 * CHUNK:
+            return self
+        return replace(self, weights=np.concatenate(in_threads(self._weights, self._chunks())))
 
     def _weights(self, rows: slice) -> Floats:
         if self.weights is not None:

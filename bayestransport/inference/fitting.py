@@ -101,7 +101,9 @@ class Fit:
         own = people > 0
         counts = reference.counts[own] * (people[own] / reference.counts[own].sum(axis=1))[:, None]
         patterns = reference.patterns[own].reset_index(drop=True)
-        return studies[position], replace(reference, patterns=patterns, counts=counts)
+        return studies[position], replace(
+            reference, patterns=patterns, counts=counts, published=None
+        )
 
     def __repr__(self) -> str:
         return "\n".join([*overview(self.description)[:2], repr(self.diagnostics)])

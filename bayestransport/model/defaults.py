@@ -25,6 +25,7 @@ _WIDTHS = {
     "hazard_sd": (0.0, 2.0),
     "study_hazard_sd": (0.0, 1.0),
     "arm_hazard_sd": (0.0, 2.0),
+    "sceptical_effect": (0.25, 0.5),
     "delta_effect": (0.1, 0.2),
     "delta_baseline": (0.4, 0.7),
     "delta_unsupported": (0.5, 1.0),

@@ -127,9 +127,12 @@ def summarize(people: Participants) -> tuple[Reference, Integers]:
     covariates = tuple(Covariate(column, levels.get(column)) for column in frame)
     published = np.bincount(pattern, people.record < 0) == 0
     patterns = frame.iloc[first].reset_index(drop=True)
-    return Reference(
-        covariates, patterns, counts, people.arms, published=published if published.any() else None
-    ), pattern
+    reference = Reference(covariates, patterns, counts, people.arms)
+    if published.any():
+        alike = frame.groupby([people.study, people.record]).nunique().max() == 1
+        study_level = tuple(c for c in frame if alike[c] and c not in levels and published.all())
+        reference = replace(reference, published=published, study_level=study_level)
+    return reference, pattern
 
 
 def _points(source: Published, columns: Sequence[str], trial: Reference | None) -> Participants:

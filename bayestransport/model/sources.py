@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -155,7 +156,7 @@ def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Partici
             part.clusters if len(parts) == 1 else [f"{position + 1}: {c}" for c in part.clusters]
         )
     arrays: dict[str, Any] = {
-        n: np.concatenate([getattr(part, n) for part in relabelled]) for n in _ARRAYS
+        n: reduce(np.append, [getattr(part, n) for part in relabelled]) for n in _ARRAYS
     }
     arrays["study"], first = distinct(study := arrays["study"])
     frame = pd.concat([part.covariates for part in parts], ignore_index=True)

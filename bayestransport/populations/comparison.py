@@ -39,12 +39,9 @@ def groups_of(reference: Reference) -> tuple[Group, ...]:
 
 
 def _resolved(counts: Floats, published: NDArray[np.bool_] | None) -> Floats:
-    """Summary points trace out a distribution no more finely than as many people would."""
-    fractional = np.abs(counts - np.round(counts)) > 1e-9 if published is None else published
-    if not counts[fractional].any():
-        return counts
-    shrink = min(1.0, effective_size(counts[fractional]) / counts[fractional].sum())
-    return np.where(fractional, counts * shrink, counts)
+    """A point that stands for published summaries shows no more of the trial's reach than one
+    person."""
+    return counts if published is None else np.where(published, np.minimum(counts, 1.0), counts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Where the trial ends: along each column, along combinations of them, and towards the target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from bayestransport.populations.regions import OUT_OF_RANGE, REMOTE, Beyond, Box
 
 _EVIDENCE = 20.0
 _TAIL = 8
+# How far past the last study a study-level column is supported, as a share of its range.
+_STUDY_ROOM = 0.1
 # Remote: each participant there would stand for 100 times their share, and an arm has under five.
 _RATIO = 100.0
 _FEW = 5
@@ -87,6 +89,19 @@ def outside_ranges(both: Comparison) -> list[Box]:
             interval = np.sort([[bounds[side], sign * np.inf]])
             boxes.append(Box(OUT_OF_RANGE, why, (column,), interval))
     return boxes
+
+
+def outside_studies(both: Comparison, names: Sequence[str]) -> Iterator[Box]:
+    """The two ends of study-level columns, whose few values say nothing of a tail."""
+    for column, covariate in enumerate(both.covariates):
+        if covariate.name in names:
+            least, most = both.trial[:, column].min(), both.trial[:, column].max()
+            why, room = (
+                f"the studies range from {number(least)} to {number(most)}",
+                _STUDY_ROOM * (most - least) + 1e-9 * abs(most),
+            )
+            for interval in ([-np.inf, least - room], [most + room, np.inf]):
+                yield Box(OUT_OF_RANGE, why, (column,), np.array([interval]))
 
 
 def broken_relations(both: Comparison, shares: Floats) -> list[Beyond]:

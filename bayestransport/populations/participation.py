@@ -123,14 +123,19 @@ def saturated_shares(
     """The saturated model: each trial row's cell, and the trial's and target's shares by cell.
 
     A cell is a distinct row of features. Returns None when the cells are too many for the trial
-    to estimate their shares, which is so for any continuous feature.
+    to estimate their shares, or when the target lies between the trial's values of a number.
     """
     most = max(trial_weights.sum() / _PEOPLE_PER_CELL, 4)
     cell = np.zeros(len(trial) + len(target), dtype=np.intp)
     for in_trial, in_target in zip(trial.T, target.T, strict=True):
         values, codes = np.unique(np.concatenate([in_trial, in_target]), return_inverse=True)
         cells, cell = np.unique(cell * len(values) + codes, return_inverse=True)
-        if len(cells) > most:
+        between = (
+            (in_target > in_trial.min())
+            & (in_target < in_trial.max())
+            & ~np.isin(in_target, in_trial)
+        )
+        if len(cells) > most or between.any():
             return None
     size = int(cell.max()) + 1
     source = np.bincount(cell[: len(trial)], trial_weights, size) / trial_weights.sum()

@@ -1,7 +1,7 @@
 """A population known only from its summaries, turned into weighted covariate points."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -186,7 +186,12 @@ def _pose(summaries: Summaries, reference: Reference | None, names: list[str]) -
                 f"{entry.where} and {direct[name].where} describe the same column. Keep one."
             )
         if name is not None:
-            direct[name] = entry
+            # Such a column has no spread to lend: a lone mean is everyone's value.
+            is_level = reference is not None and name in reference.study_level
+            is_lone = entry.mean is not None and entry == Summary(
+                entry.key, entry.where, entry.mean, bare=entry.bare
+            )
+            direct[name] = replace(entry, sd=0.0, bare=False) if is_level and is_lone else entry
         elif touched := columns_of(entry.key, names):
             terms.append(Term(entry, touched, {}))
     patterns, counts = pd.DataFrame(), np.empty(0)

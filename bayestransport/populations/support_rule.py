@@ -79,6 +79,7 @@ def learn_support(
     crossed = tuple(c for c in both.factors if both.covariates[c].name in reference.cells)
     regions: list[Region] = [*holes.absent_cells(both, crossed)]
     with_known_levels = both.remaining(regions)
+    regions += edges.outside_studies(both, reference.study_level)
     regions += edges.outside_ranges(both)
     shares = both.remaining(regions)
     regions += holes.empty_combinations(both, shares)

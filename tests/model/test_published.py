@@ -244,12 +244,19 @@ def test_bcg_vaccine(shared):
         (40, -0.97, 0.14),
         (50, -1.29, 0.20),
     ):
-        target = bt.Target.from_summaries({"latitude": {"mean": latitude, "sd": 0}})
+        target = bt.Target.from_summaries({"latitude": latitude})
         effect = bt.transport(fit, target, unmeasured=None, unsupported="extrapolate").effect(
             "log_odds_ratio"
         )
         assert_mean(effect, mean, slack=ROUNDING + THEIRS * sd)
         assert_sd(effect, sd, slack=ROUNDING + THEIRS * sd)
+
+
+def test_a_study_level_covariate_is_not_extrapolated_unasked():
+    fit = fitted(arms(summaries={"age": "age"}), modifiers="age")
+    assert bt.transport(fit, bt.Target.from_summaries({"age": 57})).support.unsupported_share == 0
+    with pytest.raises(bt.BayesTransportError, match="the studies range from 50 to 60"):
+        bt.transport(fit, bt.Target.from_summaries({"age": 64}))
 
 
 def test_plaque_psoriasis(shared):

@@ -32,7 +32,14 @@ def assess(trial, target, *, arm=None, counts=None, shares=None, cells=(), colum
             covariates.append(Covariate(name, tuple(levels)))
     if counts is None:
         counts = np.eye(2)[np.arange(len(trial)) % 2 if arm is None else np.asarray(arm, int)]
-    reference = Reference(tuple(covariates), trial, np.asarray(counts, float), ("a", "b"), cells)
+    reference = Reference(
+        tuple(covariates),
+        trial,
+        np.asarray(counts, float),
+        ("a", "b"),
+        cells,
+        published=(np.asarray(counts) % 1 > 0).any(axis=1),
+    )
     size = len(target) if shares is None else None
     shares = np.full(len(target), 1 / len(target)) if shares is None else np.asarray(shares)
     columns = reference.columns if columns is None else columns
