@@ -198,6 +198,40 @@ def table(results: list[list[Run]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def beside_bambi(results: list[list[Run]], psoriasis: Path | None) -> list[str]:
+    """Two more whole processes, whose goals are stated in Bambi's time on a job."""
+    bambi = {run.job: run for runs in results for run in runs if run.contender == "bambi"}
+    lines = []
+    with tempfile.TemporaryDirectory() as scratch:
+        draws = Path(scratch) / "draws.txt"
+        others = [
+            ("The demo with its report", 1, 1.0, ["-m", "bayestransport", "demo", "--out", scratch])
+        ]
+        if psoriasis is not None:
+            others.append(
+                (
+                    "The psoriasis network",
+                    3,
+                    0.9,
+                    [str(SCRIPTS.parent / "psoriasis.py"), str(psoriasis), str(draws)],
+                )
+            )
+        for title, job, goal, arguments in others:
+            if job not in bambi:
+                continue
+            taken = [measure([sys.executable, *arguments]) for _ in range(2)][-1]
+            if taken.returncode:
+                sys.exit(taken.stderr)
+            ess = f", bulk ESS {array_stats.ess(np.loadtxt(draws)):,.0f}" if draws.exists() else ""
+            # A stopped Bambi would have taken longer, so the ratio is then an upper bound.
+            ratio = taken.seconds / bambi[job].seconds
+            lines.append(
+                f"{title}: {taken.seconds:.1f} s{ess}; {ratio:.2f} of Bambi's job {job} (goal at "
+                f"most {goal})."
+            )
+    return lines
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -208,6 +242,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has rstanarm")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the numbers of rows")
     parser.add_argument("--repeats", type=int, default=1, help="report the median of this many")
+    parser.add_argument("--psoriasis", type=Path, help="the folder of multinma's psoriasis data")
     return parser.parse_args()
 
 
@@ -219,7 +254,7 @@ def main() -> int:
         cores = len(os.sched_getaffinity(0))
     contenders = available(options)
     results = [compare(JOBS[n], contenders, options.scale, options.repeats) for n in options.jobs]
-    print(table(results))
+    print(table(results), "", *beside_bambi(results, options.psoriasis), sep="\n")
     print(f"\n{platform.system()} {platform.machine()}, {cores} cores, scale {options.scale:g}.")
     found = [problem for runs in results for problem in problems(runs)]
     for problem in found:
