@@ -1,5 +1,4 @@
-"""Arms known from a paper: their totals or reconstructed times, and summaries of
-their covariates."""
+"""Arms known from a paper, by their totals or reconstructed times."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -82,9 +81,8 @@ class PublishedArms(Published):
         measures |= {"event": event, "exposure": exposure}
         if (form := frozenset(role for role, column in measures.items() if column)) not in _FORMS:
             raise BayesTransportError(
-                f"PublishedArms was given {', '.join(sorted(form)) or 'no outcome'}. "
-                "Give events= and n=; "
-                "mean=, sd= and n=; or time= and event=."
+                f"PublishedArms was given {', '.join(sorted(form)) or 'no outcome'}. Give events= "
+                "and n=; mean=, sd= and n=; or time= and event=."
             )
         typed = {"treatment": treatment, "study": study, **measures}
         self.roles = roles = find_roles(table.columns, typed, ["treatment"])
@@ -154,9 +152,8 @@ def _one_per_arm(rows: Participants, roles: Mapping[str, str]) -> Participants:
         again = int(np.argmax(first[group] != np.arange(len(rows))))
         raise BayesTransportError(
             f"Arm {rows.arms[rows.arm[again]]!r} is in {place_of(rows, again)} and in another row. "
-            "Name the "
-            "column that tells the studies apart in study=; rows of one study must be different "
-            "people."
+            "Name the column that tells the studies apart in study=; rows of one study must be "
+            "different people."
         )
     return rows
 

@@ -161,9 +161,8 @@ class PublishedEffects(Published):
                 self.warnings = (
                     warn(
                         f"se={self.roles['se']!r} is read as the standard error of the log "
-                        f"{self.scale}. "
-                        f"To say so, give logs and scale='log_{self.scale}'; otherwise give lower= "
-                        "and upper=."
+                        f"{self.scale}. To say so, give logs and scale='log_{self.scale}'; "
+                        "otherwise give lower= and upper=."
                     ),
                 )
             return values["estimate"], figures(frame, self.roles, "se", rows, positive=True)
@@ -179,8 +178,7 @@ class PublishedEffects(Published):
         )
 
     def _sizes(self, sizes: Floats | None) -> tuple[float, Floats]:
-        """The SD of one person's outcome on the link scale, and each row's people, given or
-        implied."""
+        """One person's SD on the link scale, and each row's people, given or implied."""
         if sizes is not None:
             return float(np.sqrt(np.mean(self.errors**2 * sizes)) / 2), sizes
         typical = float(np.sqrt(np.mean(self.estimates**2 + self.errors**2)))
@@ -241,10 +239,9 @@ def _independent_groups(treated: Participants, comparators: Participants) -> np.
     if is_total.any():
         raise BayesTransportError(
             f"{place_of(treated, int(is_total.argmax())).capitalize()} overlaps the study's other "
-            "rows: one-way subgroup "
-            "tables and totals count the same people again, so they are not independent evidence. "
-            "Keep one "
-            "table, by the modifier that matters most, or give the cells of a crossed one."
+            "rows: one-way subgroup tables and totals count the same people again, so they are "
+            "not independent evidence. Keep one table, by the modifier that matters most, or give "
+            "the cells of a crossed one."
         )
     comparison, one = distinct(group, treated.arm)
     wrong = (one[comparison] != np.arange(len(group))) | (
@@ -253,8 +250,7 @@ def _independent_groups(treated: Participants, comparators: Participants) -> np.
     if (wrong := wrong | (treated.arm == comparators.arm)).any():
         raise BayesTransportError(
             f"The effect in {place_of(treated, int(wrong.argmax()))} is not independent of another "
-            "for the same people. "
-            "Name study= and by= to tell rows apart, and within them give each arm once, against "
-            "one other arm."
+            "for the same people. Name study= and by= to tell rows apart, and within them give "
+            "each arm once, against one other arm."
         )
     return group

@@ -97,10 +97,9 @@ def control_first(arms: tuple[Label, ...], control: Label | None, column: str) -
     if not 2 <= len(arms) <= MAX_ARMS:
         raise BayesTransportError(
             f"treatment={column!r} has "
-            f"{'only one arm' if len(arms) == 1 else f'{len(arms):,} arms'} "
-            f"({listing(arms, 5)}). An effect needs 2 to {MAX_ARMS} arms: "
-            "name the column that holds "
-            "the arm, or give treatment=None to transport a plain outcome."
+            f"{'only one arm' if len(arms) == 1 else f'{len(arms):,} arms'} ({listing(arms, 5)}). "
+            f"An effect needs 2 to {MAX_ARMS} arms: name the column that holds the arm, or give "
+            "treatment=None to transport a plain outcome."
         )
     if control is None:
         if {label_key(arm) for arm in arms} != {label_key(0), label_key(1)}:

@@ -112,8 +112,7 @@ class Approximation:
         return {name: np.broadcast_to(value, shape) for name, value in values.items()}
 
     def expand(self, draws: Floats) -> None:
-        """Expand the likelihood around the mean of a few draws, with its curvature averaged over
-        them."""
+        """Expand the likelihood at the mean of a few draws, averaging its curvature over them."""
         self.centre = centre = draws.mean(axis=0)
         unit = {"sigma": np.ones(len(self.description.arms))}
         self.pieces = [rows.quadratic(centre[None], unit) for rows in self.by_arm]
@@ -208,15 +207,13 @@ class Approximation:
         return np.concatenate(densities), coefficients.reshape(-1, self.arrow.size)
 
     def mean(self, noise: Floats | None = None) -> Floats:
-        """The coefficients at the mode of the unknowns: their mean, or a draw per column of
-        `noise`."""
+        """At the unknowns' mode: the coefficients' mean, or a draw per column of `noise`."""
         noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
         solution = self._solve(self.setting[None], noise[None])
         return np.asarray(solution.coefficients[0].T)
 
     def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
-        """The approximate log density of each draw given its setting, up to a term
-        in the setting."""
+        """Each draw's approximate log density, up to a term in its setting."""
         values, _ = self.unknowns.constrain(settings)
         steps, weights = coefficients - self.centre, self._weights(values, len(settings))
         total = (

@@ -34,8 +34,7 @@ class _OnDemand(BackendArray):
         if np.prod(self.shape) > MAX_POINTWISE:
             raise BayesTransportError(
                 f"A value for each draw and person would be {np.prod(self.shape):,} numbers, past "
-                "the "
-                f"limit of {MAX_POINTWISE:,}. Fit with fewer draws, or on a sample of the rows."
+                f"the limit of {MAX_POINTWISE:,}. Fit with fewer draws, or on a sample of the rows."
             )
         return self._compute().reshape(self.shape)
 

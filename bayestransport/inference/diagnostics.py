@@ -115,8 +115,7 @@ def check_chains(draws: Draws, dense: int) -> Diagnostics:
     if divergences:
         problems.append(
             f"{divergences:,} of {len(draws):,} draws diverged, so part of the posterior may be "
-            "missed: "
-            "give the scales firmer priors, or use fewer terms."
+            "missed: give the scales firmer priors, or use fewer terms."
         )
     if not (r_hat <= MAX_R_HAT and group_r_hat <= _MAX_GROUP_R_HAT):
         problems.append(

@@ -21,8 +21,7 @@ _JITTER = 1 + 1e-12
 
 
 def _cost(rest: int, sizes: Integers, columns: Integers) -> float:
-    """Rough nanoseconds for one setting, given the groups' sizes and the columns
-    that each meets."""
+    """Rough nanoseconds for one setting, given each group's members and the columns it meets."""
     return float(
         rest**3 / 60 + 5 * rest**2 + (sizes * columns * (2.0 * sizes + columns / 10 + 4)).sum()
     )
@@ -132,8 +131,10 @@ class _Batch:
 
 
 class Arrow:
-    """Integrates exp(b @ x - x @ A @ x / 2) for A a weighted sum of fixed matrices
-    plus a diagonal."""
+    """Integrates exp(b @ x - x @ A @ x / 2).
+
+    A is a weighted sum of fixed matrices plus a diagonal.
+    """
 
     def __init__(self, matrices: Sequence[Any], groups: Sequence[Integers]) -> None:
         self.size = matrices[0].shape[0]

@@ -151,8 +151,7 @@ def fit(
     if draws * chains * model.description.predictor.size > MAX_NUMBERS:
         raise BayesTransportError(
             f"draws={draws:,} in {chains} chains of {model.description.predictor.size:,} "
-            "coefficients "
-            f"is past the limit of {MAX_NUMBERS:,} numbers. Ask for fewer draws."
+            f"coefficients is past the limit of {MAX_NUMBERS:,} numbers. Ask for fewer draws."
         )
     seed = settle_seed(seed)
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)

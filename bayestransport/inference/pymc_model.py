@@ -110,8 +110,7 @@ class Blueprint:
         values: Mapping[str, Tensor],
         white: Callable[[int, Tensor, Tensor, Tensor], Tensor],
     ) -> Tensor:
-        """The coefficients, given the parameters' `values` and each stage's whitened
-        coordinates."""
+        """The coefficients, from the parameters' `values` and the whitened coordinates."""
         done, start = [], 0
         for variable in self.special:
             own = slice(start, start := start + variable.size)
@@ -123,8 +122,7 @@ class Blueprint:
         return (self.mean + self.unit * ops.concatenate(done, axis=-1))[..., self.inverse]
 
     def add_priors(self, *, labelled: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
-        """Add the priors to the current PyMC model: the coefficients, and the
-        parameters by name."""
+        """Add the priors to the current PyMC model. Returns coefficients and parameters."""
         values = {variable.name: variable.create(labelled=labelled) for variable in self.parameters}
         values |= {variable.name: variable.create(labelled=False) for variable in self.special}
 

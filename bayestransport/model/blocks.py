@@ -18,8 +18,10 @@ from bayestransport.model.terms import Grouping, Term
 
 
 def exchangeable_coding(size: int) -> Floats:
-    """Contrasts under which standard normal coefficients give any two of `size` arms a difference
-    with SD 1, correlated at 1/2 with the others, so that no arm is special."""
+    """Contrasts with no special arm.
+
+    Standard normal coefficients give any two arms a difference with SD 1.
+    """
     helmert = np.triu(-np.ones((size, size - 1)))
     helmert[np.arange(1, size), np.arange(size - 1)] = np.arange(1, size)
     return np.asarray(helmert / np.sqrt(2 * (helmert**2).sum(axis=0)))
@@ -161,8 +163,8 @@ class BlockBuilder:
         if by_level and stated and stated.name == "Normal" and not _is_centred_normal(stated):
             raise BayesTransportError(
                 f"The prior {stated} for {term.name!r} is not centred on 0, but no level of a "
-                "factor "
-                "is the reference. Centre it, or state it for a term such as I(column == 'level')."
+                "factor is the reference. Centre it, or state it for a term such as I(column == "
+                "'level')."
             )
         # A Normal prior is for the difference between two levels, so each level gets half its
         # variance.

@@ -77,8 +77,7 @@ def judge_domains(
 def sharing_sources(
     sources: Sequence[Source], domains: Iterable[Domain]
 ) -> tuple[tuple[Source, ...], tuple[str, ...]]:
-    """The evidence less the studies whose outcomes follow another mechanism, and the warnings
-    raised."""
+    """The evidence whose outcomes carry over to the target, and a warning for the rest."""
     kept, warnings = tuple(sources), []
     for domain in domains:
         if not domain.is_used:

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 @stored("mediation")
 @dataclass(frozen=True, eq=False)
 class Mediation:
-    """The mediators, the covariates within which their distribution is stated, and the trial's
-    counts of both."""
+    """The mediators, the covariates on which they depend, and the trial's counts of both."""
 
     columns: tuple[str, ...]
     given: tuple[str, ...]
@@ -28,8 +27,7 @@ class Mediation:
 def set_apart(
     pooled: Pooled, mediators: Sequence[str], question: "Question"
 ) -> tuple[Pooled, Mediation | None]:
-    """The evidence by its baseline covariates alone, once the diagram licenses the mediator
-    formula."""
+    """The evidence by baseline covariates alone, if the diagram licenses the mediator formula."""
     if not mediators:
         return pooled, None
     from bayestransport.graph.sharing import check_mediators
@@ -52,8 +50,8 @@ def set_apart(
     ]:
         raise BayesTransportError(
             f"In the diagram the mediators depend on {listing(numeric)}, so their distribution "
-            "must be stated "
-            "within its levels. Group it into bands, or name it in subgroups= if it has few values."
+            "must be stated within its levels. Group it into bands, or name it in subgroups= if "
+            "it has few values."
         )
     trial, _ = summarize(
         replace(people, covariates=people.covariates[sorted({*mediators, *licence.given})])

@@ -12,6 +12,8 @@ def observed_arms(people: Participants, family: Family) -> pd.DataFrame:
 
     For a count the mean is a rate, and for a time to an event it is the events per unit of time.
     """
+    if not len(people):
+        return pd.DataFrame(columns=["study", "arm", "n", "mean", "se"]).set_index(["study", "arm"])
     is_survival = family.name == "survival"
     total = people.count * (people.event if is_survival else people.outcome)
     base = people.count * (people.outcome if is_survival else people.exposure)

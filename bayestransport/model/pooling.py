@@ -3,17 +3,20 @@
 A published record becomes a few weighted points, made by the same code as a summarised target's.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats, Integers
 from bayestransport.data.columns import conform, describe_covariate, find_column, match_column
 from bayestransport.data.participants import Participants, distinct
 from bayestransport.data.published import Published
+from bayestransport.data.published_effects import PublishedEffects
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.data.source import Source, place_of
 from bayestransport.data.trial import Trial, drop_blanks
@@ -26,15 +29,52 @@ _POINTS, _SURVIVAL_POINTS = 128, 64
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """Complete rows and published points, their distinct patterns, and each row's source and
-    pattern."""
+    """Complete rows and published points, with each one's source and covariate pattern."""
 
+    sources: Sequence[Source]
     people: Participants
     source: Integers
     reference: Reference
     pattern: Integers
     dropped: dict[str, int]
     warnings: tuple[str, ...]
+
+    def published[T: Published](self, kind: type[T]) -> Iterator[tuple[T, Participants]]:
+        """Each published source of one kind, with its points."""
+        for position, source in enumerate(self.sources):
+            if isinstance(source, kind):
+                yield source, self.people.take(self.source == position)
+
+    @cached_property
+    def is_effect(self) -> NDArray[np.bool_]:
+        """Which rows are one side of a published effect."""
+        kinds = np.array([isinstance(source, PublishedEffects) for source in self.sources])
+        return np.asarray(kinds[self.source])
+
+    @cached_property
+    def measured(self) -> Participants:
+        """The rows and points that have outcomes of their own."""
+        return self.people.take(~self.is_effect) if self.is_effect.any() else self.people
+
+    @cached_property
+    def participants(self) -> Participants:
+        """The trials' own rows."""
+        is_own = self.people.record < 0
+        return self.people if is_own.all() else self.people.take(is_own)
+
+    def study_counts(self) -> Any:
+        """People by study and pattern, as a sparse matrix, if there are several studies."""
+        if len(self.people.studies) == 1:
+            return None
+        from scipy import sparse
+
+        return sparse.csr_array((self.people.count, (self.people.study, self.pattern)))
+
+    def exposure(self) -> Any:
+        """Total exposure by pattern, if the outcome has one."""
+        if not any("exposure" in source.roles for source in self.sources):
+            return None
+        return np.bincount(self.pattern, self.people.count * self.people.exposure)
 
 
 def pool(
@@ -85,7 +125,7 @@ def pool(
     }
     people = replace(people, covariates=people.covariates.assign(**used))
     position = np.repeat(np.arange(len(sources)), [len(parts[source]) for source in sources])
-    return Pooled(people, position, *summarize(people), dropped, tuple(warnings))
+    return Pooled(sources, people, position, *summarize(people), dropped, tuple(warnings))
 
 
 def _columns_of(trial: Trial, columns: Sequence[str]) -> pd.DataFrame:
@@ -167,8 +207,7 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
 def _with_study_level(
     summaries: Sequence[Mapping[str, Any]], trial: Reference | None
 ) -> list[dict[str, Any]]:
-    """Without a trial to lend a spread, a lone mean that cannot be a proportion is everyone's
-    value."""
+    """With no trial to lend a spread, read a lone measurement as everyone's value."""
     result = [
         {key: value for key, value in summary.items() if value is not None} for summary in summaries
     ]
@@ -207,8 +246,7 @@ def _integration_points(
     if parsed is None or len(covered) < len(columns):
         raise BayesTransportError(
             f"{where} omit {listing(column for column in columns if column not in covered)}, which "
-            "the model uses. "
-            "Add its mean and SD or its shares, or leave it out of the model."
+            "the model uses. Add its mean and SD or its shares, or leave it out of the model."
         )
     points = summary_points(parsed, trial, columns=columns, size=size)
     kept = points.weights > 0

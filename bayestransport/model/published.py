@@ -23,8 +23,7 @@ _IDENTITY = LINKS["identity"]
 def padded_points(
     points: Participants, predictor: Predictor
 ) -> tuple[Design, Floats, Participants]:
-    """The design with as many rows for every record, their shares (records by points), and the
-    records."""
+    """A design with equally many points per record, the points' shares, and the records."""
     record, first = distinct(points.record)
     sizes = np.bincount(record)
     slots = np.arange(sizes.max())
@@ -59,8 +58,7 @@ class Averaged(Likelihood):
 
     @abstractmethod
     def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
-        """The log likelihood's slope in the means, and its expected curvature as a
-        sparse matrix."""
+        """The slope in the means, and the expected curvature as a sparse matrix."""
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
         from scipy import sparse
@@ -90,8 +88,7 @@ class Averaged(Likelihood):
 
 @dataclass(frozen=True, eq=False)
 class ArmTotals(Averaged):
-    """Each arm's observed mean `y`, with `weight` people, units of exposure or units
-    of precision."""
+    """Each arm's observed mean `y`. Its `weight` is its people, exposure or precision."""
 
     family: Family
     y: Floats
@@ -227,10 +224,9 @@ def require_informed(
         if arms:
             raise BayesTransportError(
                 f"Only its prior would inform how {block.source!r} modifies the effect of "
-                f"{listing(arms)}: there are no "
-                "rows for that, and too few published results that differ in it. "
-                "Share it with like arms "
-                "through same_modifiers=, add studies, or make the term prognostic."
+                f"{listing(arms)}: there are no rows for that, and too few published results that "
+                "differ in it. Share it with like arms through same_modifiers=, add studies, or "
+                "make the term prognostic."
             )
 
 

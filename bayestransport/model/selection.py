@@ -15,7 +15,7 @@ from bayestransport.errors import BayesTransportError
 from bayestransport.model.domains import Domain
 from bayestransport.model.formula import Formula, parse_formula
 from bayestransport.model.pooling import Pooled, pool
-from bayestransport.model.sources import has_only_effects, leading
+from bayestransport.model.sources import leading, published_scale
 
 if TYPE_CHECKING:
     from bayestransport.graph.diagram import SelectionDiagram
@@ -28,8 +28,7 @@ _SHARE_IN_FULL_CELLS = 0.99
 
 @dataclass(frozen=True)
 class Question:
-    """The treatment and outcome under the diagram's names, and the covariates that
-    were measured."""
+    """The diagram's treatment and outcome, and the covariates that were measured."""
 
     diagram: "SelectionDiagram | None"
     treatment: str | None
@@ -102,10 +101,10 @@ def choose_formula(
     elif observational or mediators:
         raise BayesTransportError(
             f"{'mediators=' if mediators else 'An observational source'} needs diagram=, to check "
-            "that the terms "
-            "block the right paths. Draw what causes the treatment, the mediators and the outcome."
+            "that the terms block the right paths. Draw what causes the treatment, the mediators "
+            "and the outcome."
         )
-    elif has_only_effects(sources) and not formula.terms:
+    elif published_scale(sources) and not formula.terms:
         chosen = sources[0].columns
     if chosen or mediators:
         formula = parse_formula(
@@ -158,8 +157,7 @@ def _indicators(sources: Sequence[Source], columns: Iterable[str]) -> list[str]:
 
 
 def _crossable(reference: Reference, columns: Sequence[str]) -> tuple[str, ...]:
-    """As many categorical columns as the data can fill the cells of, those with few
-    levels first."""
+    """As many categorical columns as the data can cross, those with few levels first."""
     factors = [c for c in reference.covariates if c.name in columns and len(c.levels or ()) > 1]
     people = reference.counts.sum()
     chosen: list[str] = []
@@ -179,8 +177,7 @@ def _crossable(reference: Reference, columns: Sequence[str]) -> tuple[str, ...]:
 def fill_in_donors(
     sources: Sequence[Source], question: Question, reference: Reference, domains: Sequence[Domain]
 ) -> tuple[Reference | None, Any]:
-    """The trials' patterns in the model's columns and the diagram's other covariates, and by
-    domain."""
+    """The trials' patterns in the model's and the diagram's columns, and counts by domain."""
     trials = [source for source in sources if isinstance(source, Trial)]
     if question.diagram is None or not trials:
         return None, None

@@ -81,8 +81,10 @@ def leading(sources: Sequence[Source]) -> Source:
     return next((source for source in sources if isinstance(source, Trial)), sources[0])
 
 
-def has_only_effects(sources: Sequence[Source]) -> bool:
-    return all(isinstance(source, PublishedEffects) for source in sources)
+def published_scale(sources: Sequence[Source]) -> str | None:
+    """The scale of the evidence if it is all published effects, which have no baseline."""
+    scales = [source.scale for source in sources if isinstance(source, PublishedEffects)]
+    return scales[0].removeprefix("log_") if len(scales) == len(sources) else None
 
 
 def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str]:
@@ -127,9 +129,8 @@ def _require_convertible(source: PublishedEffects, family: str, link: str) -> No
     ):
         raise BayesTransportError(
             f"{source.name!r} has effects on scale={source.scale!r}, which cannot inform a "
-            f"{family} model with a "
-            f"{link} link. Give its arms to PublishedArms, or adjusted effects on the link's own "
-            "scale with marginal=False."
+            f"{family} model with a {link} link. Give its arms to PublishedArms, or adjusted "
+            "effects on the link's own scale with marginal=False."
         )
 
 
@@ -182,9 +183,9 @@ def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
         apart = [arm for arm, linked in zip(arms, reached, strict=True) if not linked]
         raise BayesTransportError(
             "The evidence is disconnected: no study, or chain of studies, compares "
-            f"{listing(apart)} "
-            f"with {arms[0]!r}. Add a study that links them, check the arms' spelling and blanks, "
-            "or, if whole sites were randomized, name the site in cluster= and not in study=."
+            f"{listing(apart)} with {arms[0]!r}. Add a study that links them, check the arms' "
+            "spelling and blanks, or, if whole sites were randomized, name the site in cluster= "
+            "and not in study=."
         )
 
 
@@ -209,3 +210,9 @@ def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:
         for member in members:
             leader[member] = min(members)
     return [sorted(set(leader)).index(first) for first in leader]
+
+
+def arm_groups(classes: Sequence[int], arms: Sequence[Label]) -> list[list[Label]]:
+    """The inverse of `arm_classes`."""
+    groups = ([a for a, c in zip(arms, classes, strict=True) if c == k] for k in sorted({*classes}))
+    return [group for group in groups if len(group) > 1]

@@ -82,7 +82,6 @@ def _require_size(width: int, patterns: int) -> None:
         raise too_many_columns("The model", width)
     if width * patterns > MAX_DESIGN:
         raise BayesTransportError(
-            f"The model has {width:,} coefficients on {patterns:,} distinct rows. "
-            "The limit for their "
-            f"product is {MAX_DESIGN:,}: use fewer terms, or round continuous covariates."
+            f"The model has {width:,} coefficients on {patterns:,} distinct rows. The limit for "
+            f"their product is {MAX_DESIGN:,}: use fewer terms, or round continuous covariates."
         )

@@ -145,8 +145,7 @@ class SurvivalRows(RowByRow):
 
 @dataclass(frozen=True, eq=False)
 class SurvivalMixture(Likelihood):
-    """Reconstructed patients: each one's likelihood is averaged over the points of
-    their `record`."""
+    """Reconstructed patients, each averaged over the points of their `record`."""
 
     design: Design
     shares: Floats

@@ -65,8 +65,7 @@ class Factor:
         return np.asarray((table - self.centre)[np.maximum(encode(values, self.levels), -1)])
 
     def least_spread(self, patterns: pd.DataFrame) -> float:
-        """A floor for an indicator's SD, or one rare level would get a prior too wide to mean
-        anything."""
+        """A floor for an indicator's SD, or a rare level would get an absurdly wide prior."""
         if self.levels is not None:
             return _LEAST_INDICATOR_SD
         values = self.columns(patterns)
@@ -158,8 +157,7 @@ class Term:
 @stored("grouping")
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Crossed cells, or a factor with many levels: looked up by position, never spread into
-    columns."""
+    """Crossed cells, or a factor's many levels: looked up, never spread into columns."""
 
     cells: pd.DataFrame
 
