@@ -37,8 +37,8 @@ class Trial(Source):
     control
         The comparator's label. It may be left out for 0/1 and booleans.
     family
-        The outcome's distribution. It may be left out for a 0/1 outcome, with `event` or
-        `exposure`, or for a plainly continuous outcome.
+        The outcome's distribution. It may be left out for a 0/1 outcome, with `event`, or
+        for a plainly continuous outcome.
     study
         The site or trial within which people were randomized.
     cluster
@@ -256,7 +256,10 @@ def _evident_family(y: Floats, roles: Mapping[str, str]) -> str:
     if "event" in roles:
         return "survival"
     if "exposure" in roles:
-        return "poisson"
+        raise BayesTransportError(
+            f"family= is needed with exposure={roles['exposure']!r}. Give 'negative_binomial', or "
+            "'poisson' if the counts vary no more than chance allows."
+        )
     values = pd.unique(y)
     if np.isin(values, (0, 1)).all():
         return "binomial"

@@ -125,7 +125,7 @@ class Approximation:
         self.pieces += [reduce(add, fixed)] if fixed else []
         matrices = [piece.information for piece in self.pieces]
         # An entry can cancel to zero at one point, so every entry ever seen counts.
-        seen = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
+        seen: Any = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
         if self._seen is None or seen.nnz > self._seen.nnz:
             self._groups = independent_groups(self.predictor, seen)
         self._seen = seen

@@ -15,6 +15,7 @@ from bayestransport.files import PathLike
 from bayestransport.inference import direct
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.diagnostics import Diagnostics
+from bayestransport.inference.dispersion import overdispersion
 from bayestransport.inference.draws import Draws
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
@@ -50,6 +51,7 @@ class Fit:
     diagnostics: Diagnostics
     seed: int
     model: Model | None = field(default=None, metadata={"stored": False})
+    cautions: tuple[str, ...] = ()
 
     @property
     def engine(self) -> str:
@@ -59,7 +61,7 @@ class Fit:
     @property
     def warnings(self) -> tuple[str, ...]:
         """Every warning raised on the way here."""
-        return (*self.description.warnings, *self.diagnostics.problems)
+        return (*self.description.warnings, *self.diagnostics.problems, *self.cautions)
 
     @cached_property
     def idata(self) -> "xr.DataTree":
@@ -157,7 +159,8 @@ def fit(
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
     for problem in diagnostics.problems:
         warn(problem)
-    return Fit(model.description, posterior, diagnostics, seed, model)
+    cautions = tuple(map(warn, overdispersion(model, posterior)))
+    return Fit(model.description, posterior, diagnostics, seed, model, cautions)
 
 
 def _sample(

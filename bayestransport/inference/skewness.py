@@ -29,7 +29,7 @@ def exact_over_quadratic(approximation: Approximation, coefficients: Floats) -> 
     for quadratic in approximation.approximated:
         for part in slices(len(coefficients), 8 * CHUNK // coefficients.shape[1]):
             logs[part] -= quadratic.at(coefficients[part] - approximation.centre)
-    return np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf)
+    return np.where(np.isnan(logs), -np.inf, logs)
 
 
 @dataclass(frozen=True, eq=False)

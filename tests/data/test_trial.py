@@ -47,6 +47,7 @@ def test_every_coding_of_the_treatment_gives_the_same_draws(coding, control):
         ({"score": np.arange(200.0)}, {"family": "gamma"}, "is 0 in row 1 .*above 0"),
         ({"n": 0.5}, {"count": "n"}, "count='n' is 0.5"),
         ({"t": 1.0}, {"exposure": "t", "family": "gaussian"}, "exposure='t' does not apply"),
+        ({"t": 1.0}, {"exposure": "t"}, "family= is needed with exposure='t'"),
         ({"d": 2}, {"event": "d"}, "event='d' is 2"),
         (
             {"d": 1, "score": np.arange(200) - 1},

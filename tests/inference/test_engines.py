@@ -285,3 +285,30 @@ def test_importing_and_a_direct_fit_load_nothing_heavy():
 def test_bad_arguments(options, message):
     with pytest.raises(bt.BayesTransportError, match=message):
         bt.fit(bt.Model(harbor_trial()), **options)
+
+
+def test_counts_too_variable_for_a_poisson_are_flagged_and_others_are_not():
+    assert not fitted(simulate.trial("poisson"), **TERMS).warnings
+    with pytest.warns(bt.BayesTransportWarning, match="negative_binomial"):
+        fit = fitted(simulate.trial("poisson", simulate.trial_rows("negative_binomial")), **TERMS)
+    assert "too narrow" in simulate.carried(fit).warnings[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("engine", "rows"), [("direct", 40_000), ("nuts", 20_000)])
+def test_ctrl_c_stops_a_fit_and_returns_no_draws(engine, rows):
+    """Each fit would take minutes, so the generous timeout fails only if the signal is ignored."""
+    script = f"""
+import os, signal, threading
+from tests.simulate import bt, trial, trial_rows
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rows = trial_rows("binomial", {rows})
+model = bt.Model(trial("binomial", rows), modifiers=["bs(x, df=9)", "group"])
+bt.fit(model, engine="{engine}", draws=100, chains=1, progress=False)
+threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+bt.fit(model, engine="{engine}", draws=1_000_000, progress=False)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert done.stderr.rstrip().endswith("KeyboardInterrupt")
