@@ -120,8 +120,8 @@ def survey_target(rng, family):
     sample = pd.DataFrame({"x": x, "g": g, "weight": np.where(g, 3.0, 1.0), **design})
     sample = sample[rng.random(len(sample)) < 0.9 / sample.weight]
     target = bt.Target.from_rows(sample, weights="weight", strata="stratum", cluster="area")
-    shares = sample[["x", "g"]].assign(share=sample.weight / sample.weight.sum())
-    fixed = partial(bt.Target.from_shares, shares, share="share")
+    shares = (sample.groupby(["x", "g"]).weight.sum() / sample.weight.sum()).reset_index()
+    fixed = partial(bt.Target.from_shares, shares, share="weight")
     rows = randomized(rng, 2000)
     return case(rng, family, rows, target=target, fixed=fixed, truth=survey_truth(family))
 
