@@ -22,9 +22,9 @@ from bayestransport.effects.quantities import Mean
 from bayestransport.effects.result import Result
 from bayestransport.effects.transporting import conclude
 from bayestransport.errors import BayesTransportError, listing, warn
-from bayestransport.populations.cells import Cells
+from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.patterns import stack
-from bayestransport.populations.support import SUPPORTED, describe_support, learn_support
+from bayestransport.populations.support.account import SUPPORTED, describe_support, learn_support
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 

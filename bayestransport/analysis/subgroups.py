@@ -30,9 +30,9 @@ from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, listing, require_choice
 from bayestransport.model.formula import as_names
 from bayestransport.model.sources import Evidence
-from bayestransport.populations.cells import Cells
+from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.resolve import resolve
-from bayestransport.populations.rows import Rows
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 

@@ -19,8 +19,8 @@ from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.placement import make_probe
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.balancing import InfeasibleBalanceError, entropy_weights
-from bayestransport.populations.participation import Participation, effective_size
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.populations.support.participation import Participation, effective_size
 
 
 class Weighted:

@@ -42,6 +42,6 @@ def load(path: PathLike) -> Fit | Result:
 def _register_classes() -> None:
     for layer in _LAYERS:
         package = importlib.import_module(f"{bayestransport.__name__}.{layer}")
-        for module in pkgutil.iter_modules(package.__path__):
-            if module.name not in _SKIPPED:
-                importlib.import_module(f"{package.__name__}.{module.name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if module.name.rpartition(".")[2] not in _SKIPPED:
+                importlib.import_module(module.name)

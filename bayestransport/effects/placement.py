@@ -21,11 +21,16 @@ from bayestransport.effects.scenario import Linear
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.fitting import Fit
 from bayestransport.model.description import Description
-from bayestransport.populations.cells import Cells
+from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.rows import Rows
-from bayestransport.populations.support import SUPPORTED, Support, describe_support, learn_support
+from bayestransport.populations.support.account import (
+    SUPPORTED,
+    Support,
+    describe_support,
+    learn_support,
+)
 from bayestransport.populations.target import Target
 from bayestransport.populations.thinning import Probe
 from bayestransport.stored import stored

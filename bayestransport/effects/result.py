@@ -21,7 +21,7 @@ from bayestransport.files import PathLike
 from bayestransport.inference.fitting import Fit
 from bayestransport.inference.variables import coordinate
 from bayestransport.model.description import Description
-from bayestransport.populations.support import Support
+from bayestransport.populations.support.account import Support
 from bayestransport.populations.target import Target
 from bayestransport.stored import stored
 

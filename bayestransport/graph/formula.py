@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from .parsing import quoted
+from bayestransport.graph.parsing import quoted
 
 type Expression = Probability | Sum | Ratio
 

@@ -10,10 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from ..errors import listing
-from .formula import Expression, Probability, Ratio, Sum, probabilities, spell
-from .mixed import MixedGraph, reach
-from .separators import minimal_separators
+from bayestransport.errors import listing
+from bayestransport.graph.formula import Expression, Probability, Ratio, Sum, probabilities, spell
+from bayestransport.graph.mixed import MixedGraph, reach
+from bayestransport.graph.separators import minimal_separators
 
 type Factors = dict[str, Expression]  # each node's conditional distribution, causes first
 

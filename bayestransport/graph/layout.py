@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from .mixed import MixedGraph
+from bayestransport.graph.mixed import MixedGraph
 
 type Link = tuple[str, str, str]  # one end, "->" or "<->", the other end
 type Slot = str | tuple[Link, int]  # a node, or an edge's passage through a column

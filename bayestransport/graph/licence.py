@@ -13,10 +13,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import listing
-from ..stored import stored
-from .diagram import SelectionDiagram
-from .question import Separation, fewest, with_columns
+from bayestransport.errors import listing
+from bayestransport.graph.diagram import SelectionDiagram
+from bayestransport.graph.question import Separation, fewest, with_columns
+from bayestransport.stored import stored
 
 type Verdict = Literal["standardize", "measure", "refit", "formula", "impossible"]
 

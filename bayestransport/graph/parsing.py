@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple, NoReturn
 
-from ..errors import BayesTransportError, suggestion
-from .mixed import Edge
+from bayestransport.errors import BayesTransportError, suggestion
+from bayestransport.graph.mixed import Edge
 
 MOST_EDGES = 1_000_000
 _MOST_NESTING = 20

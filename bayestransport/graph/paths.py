@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Self
 
-from .mixed import MixedGraph, Step
+from bayestransport.graph.mixed import MixedGraph, Step
 
 
 class OpenPath(tuple[str, ...]):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from .diagram import SelectionDiagram
-from .mixed import MixedGraph
-from .paths import OpenPath, open_paths
+from bayestransport.graph.diagram import SelectionDiagram
+from bayestransport.graph.mixed import MixedGraph
+from bayestransport.graph.paths import OpenPath, open_paths
 
 
 def unused_name(name: str, taken: Collection[str | None]) -> str:

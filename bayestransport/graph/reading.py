@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from ..errors import BayesTransportError, listing, suggestion
-from .parsing import Parts, parse
+from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.graph.parsing import Parts, parse
 
 _FORMS = (
     "Give arrow text such as 'S -> age -> y; arm -> y', dagitty text, a list of (cause, effect) "

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..errors import BayesTransportError, listing, nearest, warn
-from .diagram import SelectionDiagram
-from .licence import Licence, check_transport
-from .question import Separation, fewest, unused_name, with_columns
+from bayestransport.errors import BayesTransportError, listing, nearest, warn
+from bayestransport.graph.diagram import SelectionDiagram
+from bayestransport.graph.licence import Licence, check_transport
+from bayestransport.graph.question import Separation, fewest, unused_name, with_columns
 
 __all__ = [
     "Licence",

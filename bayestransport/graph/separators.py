@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import overload
 
-from ..errors import BayesTransportError
-from .mixed import MixedGraph
+from bayestransport.errors import BayesTransportError
+from bayestransport.graph.mixed import MixedGraph
 
 MOST_SETS = 100_000
 

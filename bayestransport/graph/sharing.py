@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from ..errors import listing
-from . import reading
-from .diagram import SelectionDiagram
-from .question import Separation, fewest, with_columns
+from bayestransport.errors import listing
+from bayestransport.graph import reading
+from bayestransport.graph.diagram import SelectionDiagram
+from bayestransport.graph.question import Separation, fewest, with_columns
 
 
 @dataclass(frozen=True)

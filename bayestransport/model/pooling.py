@@ -237,7 +237,11 @@ def _integration_points(
     size: int,
     where: str,
 ) -> tuple[pd.DataFrame, Floats]:
-    from bayestransport.populations.summaries import Summaries, summarised_columns, summary_points
+    from bayestransport.populations.summaries.points import (
+        Summaries,
+        summarised_columns,
+        summary_points,
+    )
 
     if not columns:
         return pd.DataFrame(index=range(1)), np.ones(1)

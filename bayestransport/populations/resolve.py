@@ -10,10 +10,10 @@ import pandas as pd
 
 from bayestransport.data.reference import Reference
 from bayestransport.errors import BayesTransportError, listing, warn
-from bayestransport.populations.completion import Completion
+from bayestransport.populations.filling.completion import Completion
+from bayestransport.populations.inputs.reading import Reader
 from bayestransport.populations.patterns import Floats, Integers, Patterns, join, row_keys, stack
 from bayestransport.populations.population import Population, Shares
-from bayestransport.populations.reading import Reader
 from bayestransport.populations.shares import (
     ExactShares,
     GammaShares,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
-from bayestransport.populations.survey import Replication
 from bayestransport.stored import stored
 
 type Floats = NDArray[np.float64]

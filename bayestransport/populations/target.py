@@ -10,11 +10,11 @@ from bayestransport.data.columns import matching_columns
 from bayestransport.data.reference import Label, Reference
 from bayestransport.data.tables import TableLike, open_table
 from bayestransport.errors import BayesTransportError, listing, require_choice, warn
-from bayestransport.populations.cells import Cells, check_counts, check_shares, check_size
-from bayestransport.populations.rows import Rows, check_rows
+from bayestransport.populations.inputs.cells import Cells, check_counts, check_shares, check_size
+from bayestransport.populations.inputs.rows import Rows, check_rows
 
 if TYPE_CHECKING:
-    from bayestransport.populations.summaries import Summaries
+    from bayestransport.populations.summaries.points import Summaries
 
 type Missing = Literal["fill", "drop", "raise"]
 
@@ -149,7 +149,7 @@ class Target:
         correlation
             The correlations between columns. Without it their dependence comes from the trial.
         """
-        from bayestransport.populations.summaries import Summaries
+        from bayestransport.populations.summaries.points import Summaries
 
         size = check_size(n)
         parsed = Summaries.parse(summaries, n=size, correlation=correlation, argument="summaries")
@@ -180,7 +180,7 @@ class Target:
         """Those of `columns` that it describes, if only through a summary of a term."""
         if isinstance(self.source, Rows | Cells):
             return tuple(name for name in columns if matching_columns(self.columns, name))
-        from bayestransport.populations.summaries import summarised_columns
+        from bayestransport.populations.summaries.points import summarised_columns
 
         return summarised_columns(self.source, dict.fromkeys(columns))
 

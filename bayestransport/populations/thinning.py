@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.calibration import orthonormal, rake
+from bayestransport.populations.numerics.calibration import orthonormal, rake
 from bayestransport.populations.patterns import Floats, Integers, Patterns, join, priority_sample
 
 type Probe = Callable[[pd.DataFrame, slice], Floats]

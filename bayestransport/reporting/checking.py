@@ -14,7 +14,7 @@ from bayestransport.effects.transporting import delta_components, judge_support
 from bayestransport.errors import warn
 from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.prior_draws import draw_prior
-from bayestransport.populations.support import Support
+from bayestransport.populations.support.account import Support
 from bayestransport.reporting.analysis_file import Analysis
 from bayestransport.reporting.running import SEED, Findings, about, build_model, read_targets
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from bayestransport.analysis.weighting import WeightingCheck, weighting_check
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.support import Support
+from bayestransport.populations.support.account import Support
 from bayestransport.reporting import canvas
 from bayestransport.reporting.numerals import Numerals, percent
 

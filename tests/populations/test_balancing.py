@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.balancing import entropy_weights
+from bayestransport.populations.numerics.balancing import entropy_weights
 
 
 def test_harbor_weights():

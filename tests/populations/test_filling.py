@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit
 
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.filling import Filler
+from bayestransport.populations.filling.filler import Filler
 
 
 def factor(codes, levels="ab"):

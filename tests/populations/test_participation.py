@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.participation import (
+from bayestransport.populations.support.participation import (
     effective_size,
     fit_participation,
     saturated_shares,

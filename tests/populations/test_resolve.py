@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bayestransport import BayesTransportError, BayesTransportWarning, Target
-from bayestransport.populations import reading, rows
+from bayestransport.populations.inputs import reading, rows
 from bayestransport.populations.resolve import resolve, sample_rows
 from tests.populations.toys import Probe, exact, reference_of, share_draws
 

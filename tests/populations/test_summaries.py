@@ -6,7 +6,11 @@ from scipy.special import expit
 
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.summaries import Summaries, summarised_columns, summary_points
+from bayestransport.populations.summaries.points import (
+    Summaries,
+    summarised_columns,
+    summary_points,
+)
 
 
 def reference_of(frame):

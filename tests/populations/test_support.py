@@ -6,7 +6,7 @@ import pytest
 
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.populations.population import Population
-from bayestransport.populations.support import (
+from bayestransport.populations.support.account import (
     MISSING_IN_ARM,
     OUT_OF_RANGE,
     REMOTE,

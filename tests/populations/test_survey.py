@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bayestransport import BayesTransportWarning, Target
-from bayestransport.populations import rows
+from bayestransport.populations.inputs import rows
 from tests.populations.toys import design_se, exact, reference_of, share_draws
 
 Y = reference_of({"y": [0.0, 1.0]})

@@ -4,8 +4,8 @@ import pytest
 from scipy.special import expit
 
 from bayestransport import BayesTransportError, BayesTransportWarning, Target
-from bayestransport.populations import reading, rows
 from bayestransport.populations import resolve as resolving
+from bayestransport.populations.inputs import reading, rows
 from bayestransport.populations.resolve import resolve
 from tests.populations.toys import Probe, design_se, reference_of, share_draws
 

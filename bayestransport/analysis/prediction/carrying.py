@@ -16,8 +16,8 @@ from bayestransport.data.reference import Covariate
 from bayestransport.effects.bootstrap import Bootstrap, Regression
 from bayestransport.effects.features import MOST_CELLS, MOST_FEATURES, Features
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.participation import fit_participation
 from bayestransport.populations.population import Population
+from bayestransport.populations.support.participation import fit_participation
 
 CHAINS, DRAWS = 4, 4000
 SAMPLE = 16_384

@@ -14,7 +14,7 @@ from bayestransport.data.columns import conform, find_column, match_column, numb
 from bayestransport.data.participants import distinct
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.errors import BayesTransportError, listing, warn
-from bayestransport.populations.rows import amounts
+from bayestransport.populations.inputs.rows import amounts
 
 COUNT_NAMES = ("n", "count")
 _FEW_GROUPS = 40

@@ -12,7 +12,7 @@ from bayestransport.arrays import Floats
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.errors import BayesTransportError, require_choice
 from bayestransport.model.priors import is_number
-from bayestransport.populations.support import Support
+from bayestransport.populations.support.account import Support
 
 if TYPE_CHECKING:
     import xarray as xr

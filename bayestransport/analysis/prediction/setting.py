@@ -14,8 +14,8 @@ from bayestransport.effects.placement import Placement
 from bayestransport.effects.request import Request
 from bayestransport.effects.transporting import judge_support
 from bayestransport.errors import BayesTransportError, listing, suggestion
-from bayestransport.populations.cells import Cells
-from bayestransport.populations.rows import Rows
+from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.target import Target
 
 _MOST_GROUPS = 10_000

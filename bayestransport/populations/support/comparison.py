@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.data.reference import Reference
-from bayestransport.populations.participation import Floats, effective_size
-from bayestransport.populations.regions import Covariates, Features, Region
+from bayestransport.populations.support.participation import Floats, effective_size
+from bayestransport.populations.support.regions import Covariates, Features, Region
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.
 TRACE = 0.01

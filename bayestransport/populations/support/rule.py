@@ -14,10 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.data.reference import Reference
-from bayestransport.populations import edges, holes
-from bayestransport.populations.comparison import Comparison, groups_of
-from bayestransport.populations.participation import Floats, saturated_shares
-from bayestransport.populations.regions import Covariates, Region, encode
+from bayestransport.populations.support import edges, holes
+from bayestransport.populations.support.comparison import Comparison, groups_of
+from bayestransport.populations.support.participation import Floats, saturated_shares
+from bayestransport.populations.support.regions import Covariates, Region, encode
 from bayestransport.stored import stored
 
 _CHUNK = 32_768

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestransport.populations.donors import (
+from bayestransport.populations.filling.donors import (
     WELL_FILLED,
     Cells,
     Donors,
@@ -15,7 +15,7 @@ from bayestransport.populations.donors import (
     dirichlet,
     members,
 )
-from bayestransport.populations.smoothing import (
+from bayestransport.populations.numerics.regression import (
     Basis,
     Floats,
     fit_linear,

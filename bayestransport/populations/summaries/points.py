@@ -10,23 +10,23 @@ import pandas as pd
 from bayestransport.data.columns import match_column
 from bayestransport.data.reference import Reference
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.balancing import InfeasibleBalanceError
-from bayestransport.populations.donors import Integers
-from bayestransport.populations.lattice import kronecker
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_cloud import ROWS, Cloud
-from bayestransport.populations.summary_constraints import Constraints
-from bayestransport.populations.summary_fitting import Pairs, Problem, check_pairs
-from bayestransport.populations.summary_margins import Margin, read_margin
-from bayestransport.populations.summary_terms import (
+from bayestransport.populations.filling.donors import Integers
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
+from bayestransport.populations.numerics.lattice import kronecker
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.cloud import ROWS, Cloud
+from bayestransport.populations.summaries.constraints import Constraints
+from bayestransport.populations.summaries.fitting import Pairs, Problem, check_pairs
+from bayestransport.populations.summaries.margins import Margin, read_margin
+from bayestransport.populations.summaries.terms import (
     Correlations,
     Term,
     columns_of,
     is_term,
     read_correlation,
 )
-from bayestransport.populations.summary_thinning import Thinner, spread_sample
-from bayestransport.populations.summary_values import Summary, read_number, read_summary
+from bayestransport.populations.summaries.thinning import Thinner, spread_sample
+from bayestransport.populations.summaries.values import Summary, read_number, read_summary
 from bayestransport.stored import stored
 
 _MOST_FIGURES = 1000

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestransport.populations.donors import Cells, Integers
-from bayestransport.populations.lattice import fold, kronecker, lattice
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_margins import Margin
+from bayestransport.populations.filling.donors import Cells, Integers
+from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.margins import Margin
 
 ROWS = 4096
 _THIN_LEVEL = 10

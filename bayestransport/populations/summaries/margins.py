@@ -11,10 +11,10 @@ from bayestransport.data.columns import conform
 from bayestransport.data.labels import label_key
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.balancing import InfeasibleBalanceError
-from bayestransport.populations.smoothing import Floats, expit
-from bayestransport.populations.summary_constraints import Constraints
-from bayestransport.populations.summary_values import Summary
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
+from bayestransport.populations.numerics.regression import Floats, expit
+from bayestransport.populations.summaries.constraints import Constraints
+from bayestransport.populations.summaries.values import Summary
 
 _FEW_VALUES = 12
 _NORMAL_IQR = 1.349

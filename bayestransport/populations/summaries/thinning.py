@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayestransport.populations.balancing import InfeasibleBalanceError
-from bayestransport.populations.donors import Integers
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_cloud import Cloud, standardise
-from bayestransport.populations.summary_constraints import Constraints, stack
+from bayestransport.populations.filling.donors import Integers
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.cloud import Cloud, standardise
+from bayestransport.populations.summaries.constraints import Constraints, stack
 
 _PROBES = 384
 _HELD_OUT = 32

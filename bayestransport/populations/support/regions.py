@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.data.reference import Covariate
-from bayestransport.populations.participation import Floats
+from bayestransport.populations.support.participation import Floats
 from bayestransport.stored import stored
 
 type Mask = NDArray[np.bool_]

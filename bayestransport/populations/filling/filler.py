@@ -14,11 +14,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.conditional_levels import LevelConditional
-from bayestransport.populations.conditional_numbers import NumberConditional
-from bayestransport.populations.donors import WELL_FILLED, Donors, Integers, members
-from bayestransport.populations.lattice import fold, kronecker, lattice
-from bayestransport.populations.smoothing import Floats
+from bayestransport.populations.filling.donors import WELL_FILLED, Donors, Integers, members
+from bayestransport.populations.filling.levels import LevelConditional
+from bayestransport.populations.filling.numbers import NumberConditional
+from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
+from bayestransport.populations.numerics.regression import Floats
 
 type _Conditional = LevelConditional | NumberConditional
 type _Step = tuple[int, list[int], _Conditional]

@@ -13,8 +13,8 @@ from bayestransport.data.expressions import condition
 from bayestransport.data.syntax import parse_expression
 from bayestransport.data.tables import Table
 from bayestransport.errors import BayesTransportError, listing
+from bayestransport.populations.inputs.survey import Replication, plan_replication
 from bayestransport.populations.patterns import Floats, Integers, Patterns, row_keys, sparse_totals
-from bayestransport.populations.survey import Replication, plan_replication
 
 type Booleans = NDArray[np.bool_]
 

@@ -9,8 +9,8 @@ import pandas as pd
 from bayestransport.data.columns import find_column
 from bayestransport.data.tables import Table
 from bayestransport.errors import BayesTransportError, listing
+from bayestransport.populations.inputs.rows import Block, amounts
 from bayestransport.populations.patterns import Floats
-from bayestransport.populations.rows import Block, amounts
 
 # Where shares are known, blanks are filled as if this many people stood behind them.
 CENSUS = 1e9

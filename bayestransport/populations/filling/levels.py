@@ -4,8 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestransport.populations.donors import Cells, Donors, Integers, borrowed, chunks, dirichlet
-from bayestransport.populations.smoothing import Basis, Floats, expit, fit_logistic
+from bayestransport.populations.filling.donors import (
+    Cells,
+    Donors,
+    Integers,
+    borrowed,
+    chunks,
+    dirichlet,
+)
+from bayestransport.populations.numerics.regression import Basis, Floats, expit, fit_logistic
 
 
 class LevelConditional:

@@ -9,10 +9,10 @@ import pandas as pd
 from bayestransport.data.columns import conform, find_column, matching_columns
 from bayestransport.data.reference import Covariate, Label, Reference
 from bayestransport.errors import BayesTransportError, listing, nearest
-from bayestransport.populations.cells import Cells
+from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.rows import Block, Design, Rows
+from bayestransport.populations.inputs.spelling import check_levels
 from bayestransport.populations.patterns import Floats, Patterns, join, priority_sample
-from bayestransport.populations.rows import Block, Design, Rows
-from bayestransport.populations.spelling import check_levels
 from bayestransport.populations.target import Target
 
 # Blocks are merged until they hold this many patterns, so that a few patterns are always exact.
@@ -61,7 +61,7 @@ class Reader:
         if isinstance(target.source, Rows | Cells):
             self.source = target.source
         else:
-            from bayestransport.populations.summaries import summary_points
+            from bayestransport.populations.summaries.points import summary_points
 
             asked = list(dict.fromkeys([*model, *given, *extra]))
             summary = summary_points(target.source, reference, columns=asked)

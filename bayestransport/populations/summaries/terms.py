@@ -11,10 +11,10 @@ from bayestransport.data.columns import match_column
 from bayestransport.data.expressions import columns_in, evaluate
 from bayestransport.data.labels import label_key
 from bayestransport.errors import BayesTransportError, listing, suggestion
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_constraints import Constraints
-from bayestransport.populations.summary_margins import proportion
-from bayestransport.populations.summary_values import Summary, read_number
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.constraints import Constraints
+from bayestransport.populations.summaries.margins import proportion
+from bayestransport.populations.summaries.values import Summary, read_number
 
 type Correlations = tuple[tuple[str, str, float], ...]
 

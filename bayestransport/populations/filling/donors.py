@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.populations.smoothing import Floats, paired_normals
+from bayestransport.populations.numerics.regression import Floats, paired_normals
 
 type Integers = NDArray[np.int64]
 

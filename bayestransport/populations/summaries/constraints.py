@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.populations.balancing import InfeasibleBalanceError, entropy_weights
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_values import Summary
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.values import Summary
 
 _SLACK = 1e-7
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.balancing import InfeasibleBalanceError
-from bayestransport.populations.lattice import kronecker
-from bayestransport.populations.smoothing import Floats
-from bayestransport.populations.summary_cloud import (
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
+from bayestransport.populations.numerics.lattice import kronecker
+from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.summaries.cloud import (
     ROWS,
     Cloud,
     copula,
@@ -26,9 +26,9 @@ from bayestransport.populations.summary_cloud import (
     open_cells,
     standardise,
 )
-from bayestransport.populations.summary_constraints import Constraints
-from bayestransport.populations.summary_margins import Margin, moments
-from bayestransport.populations.summary_terms import Term
+from bayestransport.populations.summaries.constraints import Constraints
+from bayestransport.populations.summaries.margins import Margin, moments
+from bayestransport.populations.summaries.terms import Term
 
 type Pairs = dict[tuple[int, int], float]
 

@@ -6,9 +6,21 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.populations.comparison import Comparison, Group, ranked_values
-from bayestransport.populations.participation import Floats, fit_participation, gram, standardize
-from bayestransport.populations.regions import OUT_OF_RANGE, REMOTE, Beyond, Box, Features, number
+from bayestransport.populations.support.comparison import Comparison, Group, ranked_values
+from bayestransport.populations.support.participation import (
+    Floats,
+    fit_participation,
+    gram,
+    standardize,
+)
+from bayestransport.populations.support.regions import (
+    OUT_OF_RANGE,
+    REMOTE,
+    Beyond,
+    Box,
+    Features,
+    number,
+)
 
 _EVIDENCE = 20.0
 _TAIL = 8

@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.data.reference import Covariate, Reference
-from bayestransport.populations.participation import (
+from bayestransport.populations.population import Population
+from bayestransport.populations.support.participation import (
     Floats,
     effective_size,
     fit_participation,
     saturated_shares,
 )
-from bayestransport.populations.population import Population
-from bayestransport.populations.regions import (
+from bayestransport.populations.support.regions import (
     MISSING_IN_ARM,
     OUT_OF_RANGE,
     REMOTE,
@@ -24,7 +24,7 @@ from bayestransport.populations.regions import (
     UNSEEN_LEVEL,
     number,
 )
-from bayestransport.populations.support_rule import SupportRule, compare_samples, learn_support
+from bayestransport.populations.support.rule import SupportRule, compare_samples, learn_support
 from bayestransport.stored import stored
 
 __all__ = [

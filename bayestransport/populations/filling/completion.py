@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.data.reference import Reference
-from bayestransport.populations.filling import Filler
+from bayestransport.populations.filling.filler import Filler
+from bayestransport.populations.inputs.reading import Reader
 from bayestransport.populations.patterns import Floats, Integers, Patterns, priority_sample
 from bayestransport.populations.population import Shares
-from bayestransport.populations.reading import Reader
 from bayestransport.populations.shares import FilledShares
 
 DONORS = 100_000

@@ -1,0 +1,1 @@
+"""A population known only from its summaries, turned into weighted covariate points."""
