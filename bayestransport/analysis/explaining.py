@@ -17,8 +17,8 @@ from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result
 from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
+from bayestransport.populations.numerics.weighted import standardize
 from bayestransport.populations.patterns import stack
-from bayestransport.populations.support.participation import standardize
 from bayestransport.threads import one_blas_thread
 
 JOINT = "covariates in combination"

@@ -24,7 +24,9 @@ from bayestransport.effects.transporting import conclude
 from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.patterns import stack
-from bayestransport.populations.support.account import SUPPORTED, describe_support, learn_support
+from bayestransport.populations.support.account import describe_support
+from bayestransport.populations.support.regions import SUPPORTED
+from bayestransport.populations.support.rule import learn_support
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 

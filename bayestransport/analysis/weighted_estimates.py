@@ -20,7 +20,8 @@ from bayestransport.effects.placement import make_probe
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
-from bayestransport.populations.support.participation import Participation, effective_size
+from bayestransport.populations.numerics.weighted import effective_size
+from bayestransport.populations.support.participation import Participation
 
 
 class Weighted:

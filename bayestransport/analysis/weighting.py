@@ -25,7 +25,7 @@ from bayestransport.errors import BayesTransportError, warn
 from bayestransport.model.formula import as_names
 from bayestransport.model.priors import is_number
 from bayestransport.model.sources import Evidence
-from bayestransport.populations.support.participation import effective_size
+from bayestransport.populations.numerics.weighted import effective_size
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 

@@ -18,9 +18,10 @@ from bayestransport.model.formula import parse_formula
 from bayestransport.model.model import Model
 from bayestransport.model.pooling import pool
 from bayestransport.model.terms import Grouping, Term, learn_terms
+from bayestransport.populations.numerics.weighted import gram
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve
-from bayestransport.populations.support.participation import Participation, fit_participation, gram
+from bayestransport.populations.support.participation import Participation, fit_participation
 from bayestransport.populations.target import Target
 
 # Rows of both samples times features: 4 GB, held twice.

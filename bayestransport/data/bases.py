@@ -8,11 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
-
-type Floats = NDArray[np.float64]
 
 MOST_DF = 50
 MOST_DEGREE = 10

@@ -13,7 +13,7 @@ from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.printing import paragraphs
 from bayestransport.model.priors import is_number
-from bayestransport.populations.support.regions import number
+from bayestransport.populations.wording import number
 
 _WIDTH = 100
 

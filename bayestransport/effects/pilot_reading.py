@@ -27,7 +27,8 @@ from bayestransport.families.links import LINKS
 from bayestransport.model.description import Description
 from bayestransport.model.predictor import Parameter
 from bayestransport.model.priors import Prior
-from bayestransport.populations.support.account import SUPPORTED, learn_support
+from bayestransport.populations.support.regions import SUPPORTED
+from bayestransport.populations.support.rule import learn_support
 
 # Distinct rows times clusters, each of which every draw must solve for.
 _MOST_WORK = 200_000

@@ -25,12 +25,9 @@ from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import (
-    SUPPORTED,
-    Support,
-    describe_support,
-    learn_support,
-)
+from bayestransport.populations.support.account import Support, describe_support
+from bayestransport.populations.support.regions import SUPPORTED
+from bayestransport.populations.support.rule import learn_support
 from bayestransport.populations.target import Target
 from bayestransport.populations.thinning import Probe
 from bayestransport.stored import stored

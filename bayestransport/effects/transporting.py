@@ -26,7 +26,7 @@ from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.inference.fitting import Fit, settle_seed
 from bayestransport.model.description import Description
 from bayestransport.model.priors import Prior
-from bayestransport.populations.support.account import UNSEEN_LEVEL
+from bayestransport.populations.support.regions import UNSEEN_LEVEL
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-type Floats = NDArray[np.float64]
-type Integers = NDArray[np.int64]
+from bayestransport.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)

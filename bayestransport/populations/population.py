@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.stored import stored
 
 
@@ -14,10 +14,10 @@ class Shares(Protocol):
     """The distribution of the points' shares."""
 
     @property
-    def mean(self) -> NDArray[np.float64]:
+    def mean(self) -> Floats:
         """One share per point, summing to 1."""
 
-    def draw(self, rng: np.random.Generator, size: int) -> NDArray[np.float64]:
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
         """`size` draws by points. Each row sums to 1."""
 
 
@@ -48,7 +48,7 @@ class Population:
 
     points: pd.DataFrame
     shares: Shares
-    segments: NDArray[np.int64]
+    segments: Integers
     name: str = "target"
     size: float | None = None
     notes: tuple[str, ...] = ()

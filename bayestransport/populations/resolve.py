@@ -8,11 +8,12 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Reference
 from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.populations.filling.completion import Completion
 from bayestransport.populations.inputs.reading import Reader
-from bayestransport.populations.patterns import Floats, Integers, Patterns, join, row_keys, stack
+from bayestransport.populations.patterns import Patterns, join, row_keys, stack
 from bayestransport.populations.population import Population, Shares
 from bayestransport.populations.shares import (
     ExactShares,

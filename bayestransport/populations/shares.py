@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
 from bayestransport.stored import stored
-
-type Floats = NDArray[np.float64]
 
 _CHUNK_VALUES = 2**20
 
@@ -144,9 +142,9 @@ class FilledShares:
     """
 
     base: Shares
-    parent: NDArray[np.int64]
+    parent: Integers
     fraction: Floats
-    varied: NDArray[np.int64]
+    varied: Integers
     replicates: Floats
 
     @property

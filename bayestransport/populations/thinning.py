@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError
 from bayestransport.populations.numerics.calibration import orthonormal, rake
-from bayestransport.populations.patterns import Floats, Integers, Patterns, join, priority_sample
+from bayestransport.populations.patterns import Patterns, join, priority_sample
 
 type Probe = Callable[[pd.DataFrame, slice], Floats]
 

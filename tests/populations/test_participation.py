@@ -3,11 +3,8 @@ import pandas as pd
 import pytest
 
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.support.participation import (
-    effective_size,
-    fit_participation,
-    saturated_shares,
-)
+from bayestransport.populations.numerics.weighted import effective_size
+from bayestransport.populations.support.participation import fit_participation, saturated_shares
 
 GROUPS = np.array([[1.0], [0.0]])
 

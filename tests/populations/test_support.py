@@ -6,14 +6,14 @@ import pytest
 
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.populations.population import Population
-from bayestransport.populations.support.account import (
+from bayestransport.populations.support.account import describe_support
+from bayestransport.populations.support.regions import (
     MISSING_IN_ARM,
     OUT_OF_RANGE,
     REMOTE,
     UNSEEN_LEVEL,
-    describe_support,
-    learn_support,
 )
+from bayestransport.populations.support.rule import learn_support
 
 
 def assess(trial, target, *, arm=None, counts=None, shares=None, cells=(), columns=None):

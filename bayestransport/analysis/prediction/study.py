@@ -21,7 +21,8 @@ from bayestransport.effects.request import Request
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.description import Description
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import SupportRule, describe_support, learn_support
+from bayestransport.populations.support.account import describe_support
+from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
 
 _REASONS = 8

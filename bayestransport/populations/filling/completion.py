@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Reference
 from bayestransport.populations.filling.filler import Filler
 from bayestransport.populations.inputs.reading import Reader
-from bayestransport.populations.patterns import Floats, Integers, Patterns, priority_sample
+from bayestransport.populations.patterns import Patterns, priority_sample
 from bayestransport.populations.population import Shares
 from bayestransport.populations.shares import FilledShares
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.populations.numerics.regression import Floats, paired_normals
-
-type Integers = NDArray[np.int64]
+from bayestransport.arrays import Floats, Integers
+from bayestransport.populations.numerics.regression import paired_normals
 
 WELL_FILLED = 30.0
 _BORROWED = 8.0

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.filling.donors import WELL_FILLED, Donors, Integers, members
+from bayestransport.populations.filling.donors import WELL_FILLED, Donors, members
 from bayestransport.populations.filling.levels import LevelConditional
 from bayestransport.populations.filling.numbers import NumberConditional
 from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
-from bayestransport.populations.numerics.regression import Floats
 
 type _Conditional = LevelConditional | NumberConditional
 type _Step = tuple[int, list[int], _Conditional]

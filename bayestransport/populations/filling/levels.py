@@ -4,15 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestransport.populations.filling.donors import (
-    Cells,
-    Donors,
-    Integers,
-    borrowed,
-    chunks,
-    dirichlet,
-)
-from bayestransport.populations.numerics.regression import Basis, Floats, expit, fit_logistic
+from bayestransport.arrays import Floats, Integers
+from bayestransport.populations.filling.donors import Cells, Donors, borrowed, chunks, dirichlet
+from bayestransport.populations.numerics.regression import Basis, expit, fit_logistic
 
 
 class LevelConditional:

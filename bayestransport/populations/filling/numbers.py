@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.populations.filling.donors import (
     WELL_FILLED,
     Cells,
     Donors,
-    Integers,
     borrowed,
     chunks,
     dirichlet,
@@ -17,7 +17,6 @@ from bayestransport.populations.filling.donors import (
 )
 from bayestransport.populations.numerics.regression import (
     Basis,
-    Floats,
     fit_linear,
     fit_positive,
     paired_normals,

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.data.columns import find_column
 from bayestransport.data.tables import Table
 from bayestransport.errors import BayesTransportError, listing
 from bayestransport.populations.inputs.rows import Block, amounts
-from bayestransport.populations.patterns import Floats
 
 # Where shares are known, blanks are filled as if this many people stood behind them.
 CENSUS = 1e9

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.data.columns import conform, find_column, matching_columns
 from bayestransport.data.reference import Covariate, Label, Reference
 from bayestransport.errors import BayesTransportError, listing, nearest
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Block, Design, Rows
 from bayestransport.populations.inputs.spelling import check_levels
-from bayestransport.populations.patterns import Floats, Patterns, join, priority_sample
+from bayestransport.populations.patterns import Patterns, join, priority_sample
 from bayestransport.populations.target import Target
 
 # Blocks are merged until they hold this many patterns, so that a few patterns are always exact.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.stored import stored
 
 # Larger designs are combined at random into this many strata of two units and of three. That moves
@@ -20,13 +21,13 @@ SINGLES = 1024
 class Replication:
     """Resampling units, numbered stratum by stratum. `sizes` counts each stratum's units."""
 
-    sizes: NDArray[np.int64]
+    sizes: Integers
 
     @property
     def units(self) -> int:
         return int(self.sizes.sum())
 
-    def multipliers(self, rng: np.random.Generator, size: int) -> NDArray[np.float64]:
+    def multipliers(self, rng: np.random.Generator, size: int) -> Floats:
         """Draws by units, with mean 1: m - 1 picks of a stratum's m units, times m / (m - 1).
 
         A unit alone in its stratum gets an exponential multiplier. Once shares are normalised, that
@@ -45,7 +46,7 @@ class Replication:
         return multipliers
 
 
-def plan_replication(sizes: NDArray[np.int64]) -> tuple[Replication, NDArray[np.int16]]:
+def plan_replication(sizes: Integers) -> tuple[Replication, NDArray[np.int16]]:
     """The resampling units for strata with `sizes` clusters, and the unit of each cluster.
 
     Clusters are taken as numbered stratum by stratum.
@@ -55,7 +56,7 @@ def plan_replication(sizes: NDArray[np.int64]) -> tuple[Replication, NDArray[np.
     return _combine(sizes)
 
 
-def _combine(sizes: NDArray[np.int64]) -> tuple[Replication, NDArray[np.int16]]:
+def _combine(sizes: Integers) -> tuple[Replication, NDArray[np.int16]]:
     """Split each stratum at random into pairs and at most one triple, and deal those into groups.
 
     Every such split gives an unbiased variance, and so does pooling sets of one size.

@@ -1,11 +1,10 @@
 """Entropy balancing: the weights nearest to a base that give stated means."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
-
-type Floats = NDArray[np.float64]
 
 _TOLERANCE = 1e-11  # in SDs of a feature
 _ACCEPTED = 1e-8

@@ -1,9 +1,8 @@
 """Weights for a sample that reproduce known totals."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Floats = NDArray[np.float64]
+from bayestransport.arrays import Floats
 
 _NEWTON_STEPS = 40
 _RANK_TOLERANCE = 1e-12

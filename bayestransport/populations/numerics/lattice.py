@@ -3,18 +3,19 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
+
+from bayestransport.arrays import Floats, Integers
 
 _CANDIDATES = 128
 
 
-def lattice(size: int, dimensions: int) -> NDArray[np.int64]:
+def lattice(size: int, dimensions: int) -> Integers:
     """A rank-1 lattice: `size` points, each column a permutation of 0 to `size` - 1."""
     generator = np.array(_generator(size, dimensions), dtype=np.int64)
     return np.arange(size)[:, None] * generator % size
 
 
-def fold(places: NDArray[np.float64]) -> NDArray[np.float64]:
+def fold(places: Floats) -> Floats:
     """The tent transform of places modulo 1. Without it lattices suit only periodic functions."""
     return np.asarray(np.minimum(1 - np.abs(2 * (places % 1.0) - 1), 1 - 1e-12))
 
@@ -39,7 +40,7 @@ def _generator(size: int, dimensions: int) -> tuple[int, ...]:
     return tuple(chosen)
 
 
-def kronecker(size: int, dimensions: int) -> NDArray[np.float64]:
+def kronecker(size: int, dimensions: int) -> Floats:
     """Points in the unit cube of which every consecutive run is evenly spread."""
     limit = 10 * dimensions + 20
     primes = [n for n in range(2, limit) if all(n % k for k in range(2, int(n**0.5) + 1))]

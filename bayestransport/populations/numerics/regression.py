@@ -5,9 +5,8 @@ from itertools import combinations
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Floats = NDArray[np.float64]
+from bayestransport.arrays import Floats, Integers
 
 _MOST_INTERACTIONS = 120
 _MAIN_PRECISION = 0.1  # per squared residual SD, or logit: nearly flat
@@ -81,7 +80,7 @@ class Basis:
         most = _MOST_INTERACTIONS // 8 if plain else _MOST_INTERACTIONS
         return cls(terms, tuple(pairs[: np.searchsorted(used, most, side="right")]))
 
-    def matrix(self, predictors: Floats) -> tuple[Floats, NDArray[np.int64]]:
+    def matrix(self, predictors: Floats) -> tuple[Floats, Integers]:
         """The design, and each column's penalty group. Group 0 holds the main terms."""
         columns = list(zip(self.terms, predictors.T, strict=True))
         intercept = np.full((len(predictors), 1), 10.0)  # large, so that it is barely penalised
@@ -128,7 +127,7 @@ def expit(logits: Floats) -> Floats:
 
 def fit_linear(
     design: Floats,
-    groups: NDArray[np.int64],
+    groups: Integers,
     y: Floats,
     people: Floats,
     accuracy: Floats | float = 1.0,
@@ -158,9 +157,7 @@ def softplus(predictor: Floats) -> tuple[Floats, Floats]:
     return np.logaddexp(0, floored), expit(floored)
 
 
-def fit_positive(
-    design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats
-) -> Regression:
+def fit_positive(design: Floats, groups: Integers, y: Floats, people: Floats) -> Regression:
     """Fit a `softplus` mean by quasi-likelihood. `y` is non-negative and averages 1."""
     predictor = np.full(len(y), 0.5)
     for _ in range(5):
@@ -171,9 +168,7 @@ def fit_positive(
     return fit
 
 
-def fit_logistic(
-    design: Floats, groups: NDArray[np.int64], y: Floats, people: Floats
-) -> Regression:
+def fit_logistic(design: Floats, groups: Integers, y: Floats, people: Floats) -> Regression:
     """Fit the probability that `y` is 1."""
     precision = np.where(groups == 0, _MAIN_PRECISION, 4.0)
     coefficients = np.zeros(design.shape[1])
@@ -200,7 +195,7 @@ def fit_logistic(
 
 
 def _learn_precision(
-    groups: NDArray[np.int64],
+    groups: Integers,
     coefficients: Floats,
     covariance: Floats,
     precision: Floats,

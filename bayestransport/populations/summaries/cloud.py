@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestransport.populations.filling.donors import Cells, Integers
+from bayestransport.arrays import Floats, Integers
+from bayestransport.populations.filling.donors import Cells
 from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
-from bayestransport.populations.numerics.regression import Floats
 from bayestransport.populations.summaries.margins import Margin
 
 ROWS = 4096

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
-from bayestransport.populations.numerics.regression import Floats
 from bayestransport.populations.summaries.values import Summary
 
 _SLACK = 1e-7
@@ -39,7 +38,7 @@ class Constraints:
                 np.where(values < value, level - 1, level),
             ]
 
-    def take(self, rows: NDArray[np.int64]) -> "Constraints":
+    def take(self, rows: Integers) -> "Constraints":
         return Constraints([f[rows] for f in self.zero], [f[rows] for f in self.at_least_zero])
 
     def solve(self, base: Floats) -> Floats:

@@ -12,10 +12,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError, listing
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
 from bayestransport.populations.numerics.lattice import kronecker
-from bayestransport.populations.numerics.regression import Floats
+from bayestransport.populations.numerics.weighted import moments
 from bayestransport.populations.summaries.cloud import (
     ROWS,
     Cloud,
@@ -27,7 +28,7 @@ from bayestransport.populations.summaries.cloud import (
     standardise,
 )
 from bayestransport.populations.summaries.constraints import Constraints
-from bayestransport.populations.summaries.margins import Margin, moments
+from bayestransport.populations.summaries.margins import Margin
 from bayestransport.populations.summaries.terms import Term
 
 type Pairs = dict[tuple[int, int], float]

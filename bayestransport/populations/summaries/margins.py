@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.data.columns import conform
 from bayestransport.data.labels import label_key
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError, listing
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.numerics.regression import Floats, expit
+from bayestransport.populations.numerics.regression import expit
+from bayestransport.populations.numerics.weighted import moments
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.values import Summary
 
@@ -183,11 +185,6 @@ class Margin:
         scores = _link(values, start - pad, end + pad)
         moved = _fit(scores, weights, stated, low - pad, high + pad)
         return np.clip(np.round(moved) + 0.0 if self.whole else moved, low, high)
-
-
-def moments(values: Floats, weights: Floats) -> tuple[float, float]:
-    mean = float(weights @ values / weights.sum())
-    return mean, float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
 
 
 def _link(values: Floats, low: float, high: float) -> Floats:

@@ -7,13 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.columns import match_column
 from bayestransport.data.reference import Reference
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.filling.donors import Integers
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
 from bayestransport.populations.numerics.lattice import kronecker
-from bayestransport.populations.numerics.regression import Floats
 from bayestransport.populations.summaries.cloud import ROWS, Cloud
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.fitting import Pairs, Problem, check_pairs

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.data.columns import match_column
 from bayestransport.data.expressions import columns_in, evaluate
 from bayestransport.data.labels import label_key
 from bayestransport.errors import BayesTransportError, listing, suggestion
-from bayestransport.populations.numerics.regression import Floats
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.margins import proportion
 from bayestransport.populations.summaries.values import Summary, read_number

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayestransport.populations.filling.donors import Integers
+from bayestransport.arrays import Floats, Integers
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.numerics.regression import Floats
 from bayestransport.populations.summaries.cloud import Cloud, standardise
 from bayestransport.populations.summaries.constraints import Constraints, stack
 

@@ -6,38 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Covariate, Reference
+from bayestransport.populations.numerics.weighted import effective_size
 from bayestransport.populations.population import Population
-from bayestransport.populations.support.participation import (
-    Floats,
-    effective_size,
-    fit_participation,
-    saturated_shares,
-)
+from bayestransport.populations.support.participation import fit_participation, saturated_shares
 from bayestransport.populations.support.regions import (
-    MISSING_IN_ARM,
-    OUT_OF_RANGE,
-    REMOTE,
     SUPPORTED,
     UNSEEN_LEVEL,
-    number,
 )
-from bayestransport.populations.support.rule import SupportRule, compare_samples, learn_support
+from bayestransport.populations.support.rule import SupportRule, compare_samples
+from bayestransport.populations.wording import number, percent
 from bayestransport.stored import stored
-
-__all__ = [
-    "MISSING_IN_ARM",
-    "OUT_OF_RANGE",
-    "REMOTE",
-    "SUPPORTED",
-    "UNSEEN_LEVEL",
-    "Support",
-    "SupportRule",
-    "describe_support",
-    "learn_support",
-]
 
 _MOST_GROUPS = 8
 _MOST_BALANCE_ROWS = 12
@@ -95,7 +76,7 @@ class Support:
 
     def _headlines(self) -> list[str]:
         return [
-            f"Unsupported: {_percent(self.unsupported_share)} of the target",
+            f"Unsupported: {percent(self.unsupported_share)} of the target",
             f"Overlap index: {self.overlap:.2f} (1 is identical, under 0.5 is low)",
             f"Effective trial size: {self.ess:,.1f} of {self.trial_size:,.0f}",
         ]
@@ -103,7 +84,7 @@ class Support:
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         tables = []
         if len(self.unsupported):
-            shown = self.unsupported.assign(share=self.unsupported["share"].map(_percent))
+            shown = self.unsupported.assign(share=self.unsupported["share"].map(percent))
             tables.append(("Whom the trial does not cover", shown))
         if len(self.balance):
             rows, title = self.balance, "Balance"
@@ -112,7 +93,7 @@ class Support:
                 largest = rows["standardized_difference"].abs().nlargest(_MOST_BALANCE_ROWS)
                 rows = rows.loc[largest.index]
             cells = [
-                (name, level, *map(_percent if level else number, means), f"{difference:+.2f}")
+                (name, level, *map(percent if level else number, means), f"{difference:+.2f}")
                 for name, level, *means, difference in rows.itertuples(index=False)
             ]
             headings = ["column", "level", "trial", "target", "difference in SDs"]
@@ -120,14 +101,10 @@ class Support:
         return tables
 
 
-def _percent(share: float) -> str:
-    return "under 0.1%" if 1e-12 < share < 0.0005 else f"{max(share, 0.0):.1%}"
-
-
 def describe_support(
     reference: Reference,
     population: Population,
-    reasons: NDArray[np.int64],
+    reasons: Integers,
     rule: SupportRule,
     *,
     columns: Sequence[str],
@@ -155,7 +132,7 @@ def describe_support(
 
 
 def _unsupported(
-    points: pd.DataFrame, shares: Floats, reasons: NDArray[np.int64], rule: SupportRule
+    points: pd.DataFrame, shares: Floats, reasons: Integers, rule: SupportRule
 ) -> pd.DataFrame:
     # Calibrated weights can be negative, but each reason's total is exact and is kept.
     weights = np.maximum(shares, 0.0)
@@ -209,7 +186,7 @@ def _balance(
 
 
 def _participation(
-    reference: Reference, population: Population, reasons: NDArray[np.int64], columns: Sequence[str]
+    reference: Reference, population: Population, reasons: Integers, columns: Sequence[str]
 ) -> tuple[float, float, pd.DataFrame]:
     """The overlap index, the effective size and the distributions of the score."""
     both = compare_samples(reference, population.points, population.shares.mean, columns)

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats
 from bayestransport.data.reference import Reference
-from bayestransport.populations.support.participation import Floats, effective_size
+from bayestransport.populations.numerics.weighted import effective_size
 from bayestransport.populations.support.regions import Covariates, Features, Region
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.
@@ -137,10 +138,3 @@ class Comparison:
         kept += [(column, level) for share, column, level in levels if share > least]
         table = np.array(kept, dtype=np.intp).reshape(-1, 2)
         return Features(table[:, 0], table[:, 1], np.tile([-np.inf, np.inf], (len(kept), 1)))
-
-
-def ranked_values(ordered: Floats, people: Floats, ranks: Floats | list[float]) -> Floats:
-    """The values of the people at `ranks`, counted from the start of `ordered`."""
-    running = np.cumsum(people)
-    wanted = np.minimum(np.asarray(ranks), running[-1]) * (1 - 1e-9)
-    return np.asarray(ordered[np.searchsorted(running, wanted)])

@@ -6,21 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.populations.support.comparison import Comparison, Group, ranked_values
-from bayestransport.populations.support.participation import (
-    Floats,
-    fit_participation,
-    gram,
-    standardize,
-)
-from bayestransport.populations.support.regions import (
-    OUT_OF_RANGE,
-    REMOTE,
-    Beyond,
-    Box,
-    Features,
-    number,
-)
+from bayestransport.arrays import Floats
+from bayestransport.populations.numerics.weighted import gram, ranked_values, standardize
+from bayestransport.populations.support.comparison import Comparison, Group
+from bayestransport.populations.support.participation import fit_participation
+from bayestransport.populations.support.regions import OUT_OF_RANGE, REMOTE, Beyond, Box, Features
+from bayestransport.populations.wording import number
 
 _EVIDENCE = 20.0
 _TAIL = 8

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.populations.support.comparison import TRACE, Comparison, Group, ranked_values
-from bayestransport.populations.support.participation import Floats
+from bayestransport.arrays import Floats
+from bayestransport.populations.numerics.weighted import ranked_values
+from bayestransport.populations.support.comparison import TRACE, Comparison, Group
 from bayestransport.populations.support.regions import (
     MISSING_IN_ARM,
     REMOTE,

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
-
-type Floats = NDArray[np.float64]
+from bayestransport.populations.numerics.weighted import gram, standardize
 
 _STEPS = 30
-_CHUNK = 65_536
 _PEOPLE_PER_CELL = 10
 
 
@@ -68,16 +67,6 @@ def fit_participation(
     return Participation(float(beta[0] - centre @ coefficients), coefficients, not converged)
 
 
-def standardize(features: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Centre and scale in place, and return both. A constant feature becomes zero."""
-    centre = shares @ features
-    features -= centre
-    scale = np.sqrt(np.einsum("i,ij,ij->j", shares, features, features))
-    scale[scale <= 1e-12 * np.abs(centre)] = np.inf
-    features /= scale
-    return centre, scale
-
-
 def _newton(
     design: Floats, sign: Floats, weights: Floats, offset: float, *, precision: float
 ) -> tuple[Floats, bool]:
@@ -108,15 +97,6 @@ def _newton(
     return beta, False
 
 
-def gram(features: Floats, weights: Floats) -> Floats:
-    """The weighted cross-product of the features, in bounded memory."""
-    total = np.zeros((features.shape[1], features.shape[1]))
-    for start in range(0, len(features), _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        total += (features[rows].T * weights[rows]) @ features[rows]
-    return total
-
-
 def saturated_shares(
     trial: Floats, trial_weights: Floats, target: Floats, target_weights: Floats
 ) -> tuple[NDArray[np.intp], Floats, Floats] | None:
@@ -141,13 +121,3 @@ def saturated_shares(
     source = np.bincount(cell[: len(trial)], trial_weights, size) / trial_weights.sum()
     destination = np.bincount(cell[len(trial) :], target_weights, size) / target_weights.sum()
     return cell[: len(trial)], source, destination
-
-
-def effective_size(weights: Floats, counts: Floats | None = None) -> float:
-    """Kish's effective sample size, where `counts` people carry each weight."""
-    people = np.ones(len(weights)) if counts is None else counts
-    largest = weights[people > 0].max(initial=0.0)
-    if largest <= 0:
-        return 0.0
-    relative = np.minimum(weights / largest, 1.0)
-    return float((people @ relative) ** 2 / (people @ relative**2))

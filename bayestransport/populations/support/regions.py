@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats
 from bayestransport.data.reference import Covariate
-from bayestransport.populations.support.participation import Floats
+from bayestransport.populations.wording import number
 from bayestransport.stored import stored
 
 type Mask = NDArray[np.bool_]
@@ -37,11 +38,6 @@ def cell_keys(values: Floats, columns: tuple[int, ...], sizes: tuple[int, ...]) 
     """Number the crossed cells. A level that the trial never saw takes the position `size`."""
     codes = tuple(values[:, column].astype(np.intp) for column in columns)
     return np.asarray(np.ravel_multi_index(codes, [size + 1 for size in sizes], mode="clip"))
-
-
-def number(value: float) -> str:
-    """A covariate's value as a reader would write it."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 @stored("support_cells")

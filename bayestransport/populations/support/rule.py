@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Reference
 from bayestransport.populations.support import edges, holes
 from bayestransport.populations.support.comparison import Comparison, groups_of
-from bayestransport.populations.support.participation import Floats, saturated_shares
+from bayestransport.populations.support.participation import saturated_shares
 from bayestransport.populations.support.regions import Covariates, Region, encode
 from bayestransport.stored import stored
 
@@ -31,7 +32,7 @@ class SupportRule:
     covariates: Covariates
     regions: tuple[Region, ...]
 
-    def reasons(self, frame: pd.DataFrame) -> NDArray[np.int64]:
+    def reasons(self, frame: pd.DataFrame) -> Integers:
         """Zero for each supported row of a conformed frame, else the code of the reason."""
         codes = np.array([*(region.reason for region in self.regions), 0], dtype=np.int64)
         return codes[self.locate(frame)]

@@ -1,0 +1,48 @@
+"""Statistics of weighted rows."""
+
+import numpy as np
+
+from bayestransport.arrays import Floats, slices
+
+_CHUNK = 65_536
+
+
+def moments(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean and the SD."""
+    mean = float(weights @ values / weights.sum())
+    return mean, float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
+
+
+def standardize(features: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Centre and scale in place, and return both. A constant feature becomes zero."""
+    centre = shares @ features
+    features -= centre
+    scale = np.sqrt(np.einsum("i,ij,ij->j", shares, features, features))
+    scale[scale <= 1e-12 * np.abs(centre)] = np.inf
+    features /= scale
+    return centre, scale
+
+
+def gram(features: Floats, weights: Floats) -> Floats:
+    """The weighted cross-product of the features, in bounded memory."""
+    total = np.zeros((features.shape[1], features.shape[1]))
+    for rows in slices(len(features), _CHUNK):
+        total += (features[rows].T * weights[rows]) @ features[rows]
+    return total
+
+
+def effective_size(weights: Floats, counts: Floats | None = None) -> float:
+    """Kish's effective sample size, where `counts` people carry each weight."""
+    people = np.ones(len(weights)) if counts is None else counts
+    largest = weights[people > 0].max(initial=0.0)
+    if largest <= 0:
+        return 0.0
+    relative = np.minimum(weights / largest, 1.0)
+    return float((people @ relative) ** 2 / (people @ relative**2))
+
+
+def ranked_values(ordered: Floats, people: Floats, ranks: Floats | list[float]) -> Floats:
+    """The values of the people at `ranks`, counted from the start of `ordered`."""
+    running = np.cumsum(people)
+    wanted = np.minimum(np.asarray(ranks), running[-1]) * (1 - 1e-9)
+    return np.asarray(ordered[np.searchsorted(running, wanted)])
