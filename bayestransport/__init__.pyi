@@ -40,21 +40,21 @@ from .model.model import Model as Model
 from .model.priors import Prior as Prior
 from .model.priors import Priors as Priors
 from .populations.target import Target as Target
-from .reporting.diagram_plot import plot_diagram as plot_diagram
-from .reporting.effect_plots import plot_effects as plot_effects
-from .reporting.effect_plots import plot_held_out as plot_held_out
-from .reporting.effect_plots import plot_subgroups as plot_subgroups
-from .reporting.effect_plots import plot_survival as plot_survival
-from .reporting.effect_plots import plot_uncertainty as plot_uncertainty
-from .reporting.population_plots import plot_mix as plot_mix
-from .reporting.population_plots import plot_overlap as plot_overlap
-from .reporting.population_plots import plot_weights as plot_weights
-from .reporting.prediction_plots import plot_calibration as plot_calibration
-from .reporting.prediction_plots import plot_drift as plot_drift
-from .reporting.report import write_report as write_report
-from .reporting.scope import Scope as Scope
-from .reporting.sensitivity_plots import plot_sensitivity as plot_sensitivity
-from .reporting.sensitivity_plots import plot_tipping as plot_tipping
-from .reporting.sensitivity_plots import plot_tipping_contour as plot_tipping_contour
+from .reporting.plots.diagrams import plot_diagram as plot_diagram
+from .reporting.plots.effects import plot_effects as plot_effects
+from .reporting.plots.effects import plot_held_out as plot_held_out
+from .reporting.plots.effects import plot_subgroups as plot_subgroups
+from .reporting.plots.effects import plot_survival as plot_survival
+from .reporting.plots.effects import plot_uncertainty as plot_uncertainty
+from .reporting.plots.populations import plot_mix as plot_mix
+from .reporting.plots.populations import plot_overlap as plot_overlap
+from .reporting.plots.populations import plot_weights as plot_weights
+from .reporting.plots.predictions import plot_calibration as plot_calibration
+from .reporting.plots.predictions import plot_drift as plot_drift
+from .reporting.plots.sensitivity import plot_sensitivity as plot_sensitivity
+from .reporting.plots.sensitivity import plot_tipping as plot_tipping
+from .reporting.plots.sensitivity import plot_tipping_contour as plot_tipping_contour
+from .reporting.report.scope import Scope as Scope
+from .reporting.report.writing import write_report as write_report
 
 __version__: str

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.reporting import analysis_file
-from bayestransport.reporting.schema import Section
+from bayestransport.reporting.cli import analysis_file
+from bayestransport.reporting.cli.schema import Section
 from tests.reporting.commands import HARBOR, ROOT, answer, harbor_file, refusal, row
 
 PAGE = (ROOT / "docs/analysis-file.md").read_text(encoding="utf-8")

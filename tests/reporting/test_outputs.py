@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bayestransport import BayesTransportError
-from bayestransport.reporting.outputs import MANIFEST, publishing
+from bayestransport.reporting.cli.outputs import MANIFEST, publishing
 from tests.reporting.commands import contents
 
 

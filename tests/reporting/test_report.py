@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.reporting import answer_sections
+from bayestransport.reporting.cli.tables import write_csv
 from bayestransport.reporting.numerals import Numerals, chance, percent
-from bayestransport.reporting.spreadsheets import write_csv
+from bayestransport.reporting.report import answer_sections
 from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
 from tests.reporting import kinds
 

@@ -9,7 +9,10 @@ import pandas as pd
 from bayestransport.analysis.weighting import weighting_check
 from bayestransport.inference.storage import versions
 from bayestransport.model.printing import overview, prior_table
-from bayestransport.reporting.content import (
+from bayestransport.reporting.numerals import Numerals
+from bayestransport.reporting.plots.effects import plot_held_out
+from bayestransport.reporting.plots.populations import plot_weights
+from bayestransport.reporting.report.content import (
     Block,
     Chart,
     Facts,
@@ -21,10 +24,7 @@ from bayestransport.reporting.content import (
     notes,
     unless_refused,
 )
-from bayestransport.reporting.effect_plots import plot_held_out
-from bayestransport.reporting.numerals import Numerals
-from bayestransport.reporting.population_plots import plot_weights
-from bayestransport.reporting.question import Question
+from bayestransport.reporting.report.question import Question
 
 _TITLES = {"sd": "SD", "p_value": "P value"}
 _CHECKS = {

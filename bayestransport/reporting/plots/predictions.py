@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from bayestransport.analysis.prediction.performance import PredictionRisk
 from bayestransport.errors import require_choice
-from bayestransport.reporting import canvas
-from bayestransport.reporting.canvas import Mark, Row
+from bayestransport.reporting.plots import canvas
+from bayestransport.reporting.plots.canvas import Mark, Row
 
 MEASURES = {"prediction": "mean prediction", "observed": "mean outcome", "loss": "loss"}
 _PARTS = {"mix": "trial", "within groups": "observed"}

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from bayestransport.reporting.content import (
+from bayestransport.reporting.numerals import Numerals, chance, exact, percent
+from bayestransport.reporting.plots.effects import trial_name
+from bayestransport.reporting.report.content import (
     Block,
     Cards,
     Facts,
@@ -16,10 +18,8 @@ from bayestransport.reporting.content import (
     labels,
     notes,
 )
-from bayestransport.reporting.effect_plots import trial_name
-from bayestransport.reporting.numerals import Numerals, chance, exact, percent
-from bayestransport.reporting.question import Question
-from bayestransport.reporting.scope import BOUNDARY
+from bayestransport.reporting.report.question import Question
+from bayestransport.reporting.report.scope import BOUNDARY
 
 _INTERVALS = ("statistical", "total")
 _MOST_WARNINGS = 3

@@ -14,7 +14,10 @@ from bayestransport.analysis.revisiting import quietly
 from bayestransport.analysis.sensitivity import prior_sensitivity
 from bayestransport.analysis.tipping import TippingPoint, tipping_point
 from bayestransport.effects.annotated import decimals
-from bayestransport.reporting.content import (
+from bayestransport.reporting.numerals import Numerals, chance, exact, percent
+from bayestransport.reporting.plots.effects import plot_uncertainty
+from bayestransport.reporting.plots.sensitivity import plot_sensitivity, plot_tipping
+from bayestransport.reporting.report.content import (
     Block,
     Chart,
     Facts,
@@ -25,10 +28,7 @@ from bayestransport.reporting.content import (
     notes,
     unless_refused,
 )
-from bayestransport.reporting.effect_plots import plot_uncertainty
-from bayestransport.reporting.numerals import Numerals, chance, exact, percent
-from bayestransport.reporting.question import Question
-from bayestransport.reporting.sensitivity_plots import plot_sensitivity, plot_tipping
+from bayestransport.reporting.report.question import Question
 
 _MOST_DRAWN = 40
 

@@ -14,8 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context, rcdefaults, rcParams
 
-from bayestransport.reporting.canvas import Sheet
-from bayestransport.reporting.content import UNDECLARED, Block, Chart, Report, Table
+from bayestransport.reporting.plots.canvas import Sheet
+from bayestransport.reporting.report.content import UNDECLARED, Block, Chart, Report, Table
 
 _FIGURES = re.compile(r"(?:[\d\s.,%()e+\N{MINUS SIGN}]|to|under|over|no limit|unknown)*")
 _MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
@@ -23,7 +23,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.
 
 def _page(report: Report, name: str, *, autoescape: bool) -> str:
     environment = Environment(
-        loader=PackageLoader("bayestransport.reporting"),
+        loader=PackageLoader("bayestransport.reporting.report"),
         autoescape=autoescape,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -15,9 +15,9 @@ from bayestransport.effects.tables import Estimate, estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, require_choice
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
-from bayestransport.reporting.effect_plots import arm_name
 from bayestransport.reporting.numerals import Numerals, exact
-from bayestransport.reporting.scope import Scope
+from bayestransport.reporting.plots.effects import arm_name
+from bayestransport.reporting.report.scope import Scope
 
 
 @dataclass(frozen=True, eq=False)

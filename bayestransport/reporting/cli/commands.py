@@ -16,11 +16,11 @@ import typer
 
 import bayestransport as bt
 from bayestransport.errors import require_choice
-from bayestransport.reporting.outputs import publishing
+from bayestransport.reporting.cli.outputs import publishing
 
 if TYPE_CHECKING:
-    from bayestransport.reporting.analysis_file import Analysis
-    from bayestransport.reporting.running import Findings, Job
+    from bayestransport.reporting.cli.analysis_file import Analysis
+    from bayestransport.reporting.cli.running import Findings, Job
 
 app = typer.Typer(
     add_completion=False,
@@ -83,7 +83,7 @@ def run(
 def check(file: File, as_json: Json = False) -> None:
     """Check the diagram, the data and support, without fitting."""
     with _command(as_json) as said:
-        from bayestransport.reporting import checking
+        from bayestransport.reporting.cli import checking
 
         said.findings = checking.check(_read(file))
 
@@ -100,7 +100,7 @@ def transport(
 ) -> None:
     """Carry a stored fit to a new target."""
     with _command(as_json) as said:
-        from bayestransport.reporting import analysis_file, running
+        from bayestransport.reporting.cli import analysis_file, running
 
         if target.suffix.lower() == ".toml":
             analysis = _read(target)
@@ -131,7 +131,7 @@ def report(
 ) -> None:
     """Write a report from a stored result."""
     with _command(as_json) as said:
-        from bayestransport.reporting import analysis_file, running
+        from bayestransport.reporting.cli import analysis_file, running
 
         analysis = _read(file) if file else analysis_file.parse_analysis({}, result)
         path = out or result.with_suffix(".html")
@@ -165,7 +165,7 @@ def init(
 ) -> None:
     """Write a commented analysis file from your own tables."""
     with _command(as_json) as said:
-        from bayestransport.reporting.starter import write_starter
+        from bayestransport.reporting.cli.starter import write_starter
 
         write_starter(out, trial, target, {"outcome": outcome, "treatment": treatment}, control)
         said.files = [out]
@@ -181,7 +181,7 @@ def demo(
     here = Path(__file__).parent
     source = here / "harbor_ridge"
     file = (
-        source if source.exists() else here.parents[1] / "models/harbor_ridge"
+        source if source.exists() else here.parents[2] / "models/harbor_ridge"
     ) / "analysis.toml"
     with _command(as_json) as said, said.job(_read(file), out, Suffix.html) as job:
         job.run()
@@ -190,7 +190,7 @@ def demo(
 
 
 def _read(file: Path) -> "Analysis":
-    from bayestransport.reporting.analysis_file import read_analysis
+    from bayestransport.reporting.cli.analysis_file import read_analysis
 
     return read_analysis(file)
 
@@ -208,7 +208,7 @@ class _Said:
         self, analysis: "Analysis", out: Path | None, suffix: str | None, workers: int | None = None
     ) -> Iterator["Job"]:
         """A job with a report supersedes earlier outputs. One without adds to them."""
-        from bayestransport.reporting.running import Job
+        from bayestransport.reporting.cli.running import Job
 
         folder = out or analysis.path.parent / "out" / analysis.path.stem
         expected = [f"report.{suffix}", "summary.csv"] if suffix else ["sensitivity.csv"]

@@ -12,12 +12,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, Polygon
 from matplotlib.text import Text
 
-from ..errors import BayesTransportError
-from ..graph import reading
-from ..graph.diagram import SelectionDiagram
-from ..graph.layout import ARROW_LENGTH, Layout, Link, Points, arrange
-from ..graph.paths import open_paths
-from ..graph.question import Separation
+from bayestransport.errors import BayesTransportError
+from bayestransport.graph import reading
+from bayestransport.graph.diagram import SelectionDiagram
+from bayestransport.graph.layout import ARROW_LENGTH, Layout, Link, Points, arrange
+from bayestransport.graph.paths import open_paths
+from bayestransport.graph.question import Separation
+
 from .canvas import BLUE, INK, ORANGE, Sheet, axes, text_width
 
 MOST_NODES = 200

@@ -10,8 +10,11 @@ from bayestransport.analysis.curves import median_survival
 from bayestransport.analysis.explaining import explain_shift
 from bayestransport.effects.annotated import summarize_draws
 from bayestransport.effects.survival import UpToTime
-from bayestransport.reporting import effect_plots
-from bayestransport.reporting.content import (
+from bayestransport.reporting.numerals import Numerals, percent
+from bayestransport.reporting.plots import effects as effect_plots
+from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram
+from bayestransport.reporting.plots.populations import mix_rows, plot_mix, plot_overlap
+from bayestransport.reporting.report.content import (
     UNDECLARED,
     Block,
     Chart,
@@ -25,10 +28,7 @@ from bayestransport.reporting.content import (
     notes,
     unless_refused,
 )
-from bayestransport.reporting.diagram_plot import MOST_EDGES, MOST_NODES, plot_diagram
-from bayestransport.reporting.numerals import Numerals, percent
-from bayestransport.reporting.population_plots import mix_rows, plot_mix, plot_overlap
-from bayestransport.reporting.question import Question
+from bayestransport.reporting.report.question import Question
 
 _INTERVALS = ("statistical", "total")
 

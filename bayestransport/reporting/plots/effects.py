@@ -23,9 +23,9 @@ from bayestransport.data.reference import Label
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import what_is_estimated
 from bayestransport.errors import BayesTransportError, listing, require_choice
-from bayestransport.reporting import canvas
-from bayestransport.reporting.canvas import NESTED, Mark, Row
 from bayestransport.reporting.numerals import Numerals, percent
+from bayestransport.reporting.plots import canvas
+from bayestransport.reporting.plots.canvas import NESTED, Mark, Row
 
 _MOST_COLUMNS = 4
 _DASHES = ("--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (2, 3)))

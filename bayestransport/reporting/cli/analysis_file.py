@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from bayestransport.errors import BayesTransportError, listing
 from bayestransport.model.priors import Prior, Priors
-from bayestransport.reporting.file_data import Origin, read_data, read_path
-from bayestransport.reporting.file_tables import mean_outcome
-from bayestransport.reporting.schema import (
+from bayestransport.reporting.cli.data import Origin, read_data, read_path
+from bayestransport.reporting.cli.schema import (
     Call,
     Reader,
     Section,
@@ -23,6 +22,7 @@ from bayestransport.reporting.schema import (
     require_keys,
     table_of,
 )
+from bayestransport.reporting.cli.tables import mean_outcome
 
 MOST_BYTES = 10_000_000
 EVIDENCE = ("trial", "published_arms", "published_effects")

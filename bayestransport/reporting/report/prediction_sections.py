@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.prediction.performance import PILOT, PredictionRisk
-from bayestransport.reporting.answer_sections import coverage
-from bayestransport.reporting.content import (
+from bayestransport.reporting.numerals import Numerals, chance, percent
+from bayestransport.reporting.plots.predictions import MEASURES, plot_calibration, plot_drift
+from bayestransport.reporting.report.answer_sections import coverage
+from bayestransport.reporting.report.content import (
     Block,
     Cards,
     Chart,
@@ -23,11 +25,9 @@ from bayestransport.reporting.content import (
     labels,
     notes,
 )
-from bayestransport.reporting.numerals import Numerals, chance, percent
-from bayestransport.reporting.opening import NOT_COVERED
-from bayestransport.reporting.prediction_plots import MEASURES, plot_calibration, plot_drift
-from bayestransport.reporting.record_sections import every_warning, software
-from bayestransport.reporting.scope import BOUNDARY, Scope
+from bayestransport.reporting.report.opening import NOT_COVERED
+from bayestransport.reporting.report.record_sections import every_warning, software
+from bayestransport.reporting.report.scope import BOUNDARY, Scope
 
 
 def prediction_report(risk: PredictionRisk, scope: Scope, bar: Mapping[str, Any] | None) -> Report:

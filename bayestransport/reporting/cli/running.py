@@ -18,11 +18,10 @@ from bayestransport.errors import (
     require_choice,
 )
 from bayestransport.inference.fitting import require_whole
-from bayestransport.reporting.analysis_file import Analysis
-from bayestransport.reporting.file_tables import as_tables
-from bayestransport.reporting.outputs import Outputs
-from bayestransport.reporting.schema import Call
-from bayestransport.reporting.spreadsheets import write_csv
+from bayestransport.reporting.cli.analysis_file import Analysis
+from bayestransport.reporting.cli.outputs import Outputs
+from bayestransport.reporting.cli.schema import Call
+from bayestransport.reporting.cli.tables import as_tables, write_csv
 
 type Targets = dict[str, tuple[bt.Target, Call]]
 
@@ -128,7 +127,7 @@ class Job:
                 self.predict(target, call, Path(folder, inner))
 
     def fit(self) -> tuple[bt.Fit, Targets]:
-        from bayestransport.reporting.checking import unfitted
+        from bayestransport.reporting.cli.checking import unfitted
 
         model = build_model(self.analysis)
         # A slip in a target should not wait for the sampler.

@@ -11,8 +11,8 @@ from bayestransport.analysis.weighting import WeightingCheck, weighting_check
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
 from bayestransport.populations.support.account import Support
-from bayestransport.reporting import canvas
 from bayestransport.reporting.numerals import Numerals, percent
+from bayestransport.reporting.plots import canvas
 
 _MOST_LEVELS = 40
 

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from bayestransport.analysis.tipping import TippingPoint
 from bayestransport.effects.tables import what_is_estimated
 from bayestransport.errors import BayesTransportError
-from bayestransport.reporting import canvas
-from bayestransport.reporting.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
 from bayestransport.reporting.numerals import Numerals, exact
+from bayestransport.reporting.plots import canvas
+from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
 
 
 def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
@@ -63,7 +63,9 @@ def plot_tipping_contour(
     x, y, medians = grid.columns, grid.index, np.ma.masked_invalid(grid.to_numpy())
     ax = canvas.axes(ax, 3.9)
     lines = ax.contour(x, y, medians, 7, colors=GREY, linewidths=0.7, linestyles="solid")
-    for text in ax.clabel(lines, fmt=exact, fontsize=8.5):
+    # The threshold's own line is drawn over its contour, and would strike a label through.
+    levels = [level for level in lines.levels if not np.isclose(level, tipping.threshold, atol=0)]
+    for text in ax.clabel(lines, levels, fmt=exact, fontsize=8.5):
         text.set_clip_on(False)
     label = what_is_estimated(contrast.result, contrast.scale.name)
     key: list[tuple[Artist, str]] = [(Line2D([], [], color=GREY, linewidth=0.7), label)]
@@ -73,7 +75,8 @@ def plot_tipping_contour(
         ax.contourf(x, y, past, [0, past.max()], colors=[ORANGE], alpha=0.14)
         ax.contour(x, y, past, [0], colors=ORANGE, linewidths=1.8)
         patch = Patch(facecolor=(ORANGE, 0.14), edgecolor=ORANGE)
-        key.append((patch, f"Past the threshold, {exact(tipping.threshold)}"))
+        side = "Below" if start > tipping.threshold else "Above"
+        key.append((patch, f"{side} the threshold, {exact(tipping.threshold)}"))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     across = "Prevalence of the modifier, target minus trial"
     return canvas.finish(ax, across, f"What it adds, in {contrast.result.label}", key)

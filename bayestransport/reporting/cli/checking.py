@@ -15,8 +15,8 @@ from bayestransport.errors import warn
 from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.prior_draws import draw_prior
 from bayestransport.populations.support.account import Support
-from bayestransport.reporting.analysis_file import Analysis
-from bayestransport.reporting.running import SEED, Findings, about, build_model, read_targets
+from bayestransport.reporting.cli.analysis_file import Analysis
+from bayestransport.reporting.cli.running import SEED, Findings, about, build_model, read_targets
 
 _DRAWS = 256
 

@@ -14,14 +14,14 @@ from bayestransport.errors import BayesTransportError, listing, require_choice
 from bayestransport.files import PathLike, replacing
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
-from bayestransport.reporting import answer_sections as why
-from bayestransport.reporting import judgement_sections as judged
-from bayestransport.reporting import opening
-from bayestransport.reporting import record_sections as recorded
-from bayestransport.reporting.content import Report, Section, capital
-from bayestransport.reporting.question import Question
-from bayestransport.reporting.rendering import RENDERERS
-from bayestransport.reporting.scope import Scope
+from bayestransport.reporting.report import answer_sections as why
+from bayestransport.reporting.report import judgement_sections as judged
+from bayestransport.reporting.report import opening
+from bayestransport.reporting.report import record_sections as recorded
+from bayestransport.reporting.report.content import Report, Section, capital
+from bayestransport.reporting.report.question import Question
+from bayestransport.reporting.report.rendering import RENDERERS
+from bayestransport.reporting.report.scope import Scope
 
 if TYPE_CHECKING:
     from bayestransport.analysis.prediction.performance import PredictionRisk
@@ -148,7 +148,7 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
 
 def _prediction_report(risk: object, scope: Scope, adequate: Any, unused: list[str]) -> Report:
     from bayestransport.analysis.prediction.performance import PredictionRisk
-    from bayestransport.reporting.prediction_sections import prediction_report
+    from bayestransport.reporting.report.prediction_sections import prediction_report
 
     if not isinstance(risk, PredictionRisk):
         raise BayesTransportError(
