@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.data.labels import UNSEEN, distinct, encode, fold, levels_of, plain_label
+from bayestransport.data.labels import UNSEEN, encode, factorize, fold, levels_of, plain_label
 from bayestransport.data.numerals import (
     MISSING_NUMBERS,
     Reading,
@@ -174,7 +174,7 @@ def _dates(series: pd.Series, opening: str) -> BayesTransportError:
 
 def _distinct_texts(series: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     """Each row's position among the distinct texts that are not a missing number, and those."""
-    codes, values = distinct(series)
+    codes, values = factorize(series)
     labels = map(plain_label, values)
     texts = pd.Series(["" if label is None else str(label) for label in labels], dtype="str")
     texts = texts.str.lower()

@@ -66,7 +66,7 @@ def names_a_region(labels: Iterable[object]) -> bool:
     return any(_REGIONS.fullmatch(label_key(label)) for label in labels)
 
 
-def distinct(series: pd.Series) -> tuple[NDArray[np.intp], list[object]]:
+def factorize(series: pd.Series) -> tuple[NDArray[np.intp], list[object]]:
     """Each row's position among the distinct values (-1 if missing), and those values."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.cat.remove_unused_categories()
@@ -86,7 +86,7 @@ def levels_of(series: pd.Series) -> tuple[Label, ...]:
     Spellings of one label are merged under the commonest, with a warning. Case still tells
     apart the categories of a Categorical, and genotypes such as AA, Aa and aa.
     """
-    codes, values = distinct(series)
+    codes, values = factorize(series)
     declared = isinstance(series.dtype, pd.CategoricalDtype)
     spellings: dict[str, dict[Label, int]] = defaultdict(lambda: defaultdict(int))
     for value, count in zip(values, np.bincount(codes[codes >= 0]), strict=True):
@@ -106,7 +106,7 @@ def levels_of(series: pd.Series) -> tuple[Label, ...]:
 
 def encode(series: pd.Series, levels: Sequence[Label]) -> NDArray[np.int64]:
     """Each row's position in `levels`, or `BLANK`, or `UNSEEN`."""
-    codes, values = distinct(series)
+    codes, values = factorize(series)
     positions = _positions(values, levels, declared=isinstance(series.dtype, pd.CategoricalDtype))
     return np.array([*positions, BLANK], dtype=np.int64)[codes]
 

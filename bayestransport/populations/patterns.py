@@ -1,7 +1,7 @@
 """Rows collapsed to distinct covariate patterns, in an order that the rows' order cannot change."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -82,9 +82,6 @@ class Patterns:
         keys = [_sortable(self.frame[name]) for name in reversed(self.frame.columns)]
         return self.take(np.lexsort(keys)) if keys else self
 
-    def with_frame(self, frame: pd.DataFrame) -> Self:
-        return replace(self, frame=frame)
-
 
 def sparse_totals(weight: Floats, row: Any, unit: Any, rows: int, units: int) -> Any:
     """Weights summed by row and unit."""
@@ -158,7 +155,7 @@ def _sortable(column: pd.Series) -> NDArray[Any]:
     return np.asarray(pd.factorize(column, sort=True)[0])
 
 
-def priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integers, Floats]:
+def _priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integers, Floats]:
     """The `count` rows of highest priority, and their chances of being chosen.
 
     A row's priority is its size over a uniform number (Duffield, Lund and Thorup, 2007).
@@ -168,3 +165,26 @@ def priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integer
     order = np.argpartition(-priority, count)
     chosen = np.sort(order[:count])
     return chosen, np.minimum(size[chosen] / priority[order[count]], 1.0)
+
+
+class Reservoir:
+    """A priority sample of at most `most` patterns, from blocks that are seen once."""
+
+    def __init__(self, most: int, rng: np.random.Generator) -> None:
+        self._most, self._rng = most, rng
+        self._held: list[Patterns] = []
+        self._size = self._priority = np.empty(0)
+
+    def add(self, block: Patterns, size: Floats) -> None:
+        priority = size / (1 - self._rng.random(len(block)))
+        # One more than is wanted, because the first left out sets the others' chances.
+        rows, _ = _priority_sample(size, priority, self._most + 1)
+        pool = join([*self._held, block.take(rows)])
+        size, priority = np.r_[self._size, size[rows]], np.r_[self._priority, priority[rows]]
+        rows, _ = _priority_sample(size, priority, self._most + 1)
+        self._held, self._size, self._priority = [pool.take(rows)], size[rows], priority[rows]
+
+    def sample(self, count: int) -> tuple[Patterns, Floats]:
+        """`count` of the patterns, or all if there are no more, and their chances."""
+        rows, chance = _priority_sample(self._size, self._priority, count)
+        return self._held[0].take(rows), chance

@@ -8,11 +8,11 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.data.reference import Reference
 from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.populations.filling.completion import Completion
-from bayestransport.populations.inputs.reading import Reader
+from bayestransport.populations.inputs.reading import TargetReader
 from bayestransport.populations.patterns import Patterns, join, row_keys, stack
 from bayestransport.populations.population import Population, Shares
 from bayestransport.populations.shares import (
@@ -70,7 +70,7 @@ def resolve(
     columns
         The model's columns, if the reference holds others too.
     """
-    reader = Reader(target, reference, columns=columns, extra=extra, given=given)
+    reader = TargetReader(target, reference, columns=columns, extra=extra, given=given)
     completion = Completion(reader, reference, given, seed)
     blocks = reader.blocks()
     first, whole = next(blocks)
@@ -106,7 +106,7 @@ def sample_rows(
     columns: Sequence[str] | None = None,
 ) -> tuple[pd.DataFrame, Floats]:
     """About `size` complete patterns, or all where there are few, with weights that sum to 1."""
-    reader = Reader(target, reference, columns=columns, extra=(), given=given)
+    reader = TargetReader(target, reference, columns=columns, extra=(), given=given)
     completion = Completion(reader, reference, given, seed=0)
     sample, chance = reader.sample(size)
     sample = Patterns(sample.frame, sample.weight / chance, sample.variance, sample.people)
@@ -115,7 +115,7 @@ def sample_rows(
 
 
 def _exact(
-    patterns: Patterns, reader: Reader, completion: Completion, segment: Segment | None
+    patterns: Patterns, reader: TargetReader, completion: Completion, segment: Segment | None
 ) -> _Points:
     total = patterns.weight.sum()
     mean = patterns.weight / total
@@ -146,15 +146,11 @@ def _completed(
 def _segments(frame: pd.DataFrame, segment: Segment | None) -> Integers:
     if segment is None:
         return np.zeros(len(frame), dtype=np.int64)
-    step = 2**16
-    parts = [
-        segment(frame.iloc[start : start + step].reset_index(drop=True))
-        for start in range(0, len(frame), step)
-    ]
+    parts = [segment(frame.iloc[rows].reset_index(drop=True)) for rows in slices(len(frame), 2**16)]
     return np.concatenate(parts).astype(np.int64)
 
 
-def _assemble(parts: list[Thinned], reader: Reader, completion: Completion) -> _Points:
+def _assemble(parts: list[Thinned], reader: TargetReader, completion: Completion) -> _Points:
     """First every segment's patterns that keep their own weight, then the calibrated points."""
     error = max(part.error for part in parts)
     if not np.isfinite(error):
@@ -190,7 +186,7 @@ def _assemble(parts: list[Thinned], reader: Reader, completion: Completion) -> _
 
 
 def _population(
-    points: _Points, reader: Reader, completion: Completion, given: Sequence[str], digest: str
+    points: _Points, reader: TargetReader, completion: Completion, given: Sequence[str], digest: str
 ) -> Population:
     target, findings = reader.target, reader.findings
     notes, warnings, size = [*target.notes, *reader.notes], [], target.size

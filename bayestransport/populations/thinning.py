@@ -13,11 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.data.reference import Covariate
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.calibration import orthonormal, rake
-from bayestransport.populations.patterns import Patterns, join, priority_sample
+from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.populations.numerics.grouping import members
+from bayestransport.populations.numerics.weighted import moments, orthonormal
+from bayestransport.populations.patterns import Patterns, Reservoir, join
 
 type Probe = Callable[[pd.DataFrame, slice], Floats]
 
@@ -57,9 +59,9 @@ def thin(
     """Thin blocks of patterns and their segments, to at most `reserve` points a segment."""
     samplers: dict[int, _Sampler] = {}
     for block, segments in blocks:
-        for segment, rows in pd.Series(segments).groupby(segments).indices.items():
+        for segment, rows in members(segments):
             if segment not in samplers:
-                samplers[segment] = _Sampler(int(segment), covariates, probe, reserve, rng)
+                samplers[segment] = _Sampler(segment, covariates, probe, reserve, rng)
             samplers[segment].add(block if len(rows) == len(block) else block.take(rows))
     large = sum(sampler.totals is not None for sampler in samplers.values())
     start = max(POINTS // max(large, 1), FEWEST_POINTS)
@@ -72,7 +74,7 @@ class _Controls:
     def __init__(self, first: Patterns, covariates: Sequence[Covariate], probe: Probe) -> None:
         self.probe = probe
         self.numbers = {
-            covariate.name: _moments(first.frame[covariate.name].to_numpy(), first.weight)
+            covariate.name: _centre_and_unit(first.frame[covariate.name].to_numpy(), first.weight)
             for covariate in covariates
             if covariate.levels is None
         }
@@ -122,7 +124,7 @@ class _Controls:
         for name in self.numbers:
             values = part.frame[name].to_numpy()
             for _ in ("value", "square"):
-                mean, sd = _moments(values, part.weight)
+                mean, sd = _centre_and_unit(values, part.weight)
                 values = np.square((values - mean) / sd)
                 leverage += values
         for name in self.factors:
@@ -165,10 +167,9 @@ class _Sampler:
         rng: np.random.Generator,
     ) -> None:
         self.segment, self.covariates, self.probe = segment, covariates, probe
-        self.reserve, self.rng = reserve, rng
+        self.reserve, self.reservoir = reserve, Reservoir(reserve, rng)
         self.held: list[Patterns] = []
         self.totals: _Totals | None = None
-        self.size = self.priority = np.empty(0)
         self.seen = 0
 
     def add(self, part: Patterns) -> None:
@@ -183,18 +184,11 @@ class _Sampler:
         size = part.weight * (
             1 + _relative(self.controls.leverage(part), part) + _relative(volatility, part) / 2
         )
-        priority = size / (1 - self.rng.random(len(part)))
-        rows, _ = priority_sample(size, priority, self.reserve + 1)
-        size = np.concatenate([self.size, size[rows]])
-        priority = np.concatenate([self.priority, priority[rows]])
-        pool = join([*self.held, part.take(rows)])
-        rows, _ = priority_sample(size, priority, self.reserve + 1)
-        self.held, self.size, self.priority = [pool.take(rows)], size[rows], priority[rows]
+        self.reservoir.add(part, size)
 
     def _accumulate(self, part: Patterns) -> Floats:
         volatility = np.empty(len(part))
-        for start in range(0, len(part), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        for rows in slices(len(part), _CHUNK_ROWS):
             values = self.controls(part.frame.iloc[rows])
             volatility[rows] = self.controls.volatility(values)
             totals = _Totals.of(values, self.controls.width, part, rows)
@@ -207,21 +201,20 @@ class _Sampler:
 
     def finish(self, count: int) -> Thinned:
         """Double the sample until it is accurate, or is everything, or the reserve runs out."""
-        pool = join(self.held)
         if self.totals is None:
-            return Thinned(self.segment, pool)
+            return Thinned(self.segment, join(self.held))
         count = min(max(count, 8 * self.controls.balanced), self.reserve)
         while self.seen > min(2 * count, self.reserve):
-            thinned = self._calibrate(pool, count, self.totals)
+            thinned = self._calibrate(count, self.totals)
             if thinned.error < TOLERANCE or count >= self.reserve:
                 return thinned
             count = min(2 * count, self.reserve)
-        return Thinned(self.segment, pool)
+        return Thinned(self.segment, self.reservoir.sample(self.seen)[0])
 
-    def _calibrate(self, pool: Patterns, count: int, totals: _Totals) -> Thinned:
+    def _calibrate(self, count: int, totals: _Totals) -> Thinned:
         controls, width = self.controls, self.controls.width
-        rows, chance = priority_sample(self.size, self.priority, count)
-        kept, points = pool.take(rows[chance == 1]), pool.take(rows[chance < 1])
+        sample, chance = self.reservoir.sample(count)
+        kept, points = (sample.take(np.flatnonzero(rows)) for rows in (chance == 1, chance < 1))
         failed = Thinned(self.segment, kept, error=np.inf)
         if len(points) < 2 * controls.balanced:
             return failed
@@ -238,8 +231,9 @@ class _Sampler:
         spread = _spread(self._by_draw(totals.sums / totals.sums[0]) + controls.centre, values)
         basis = _basis(values[:, :width], shares, controls, float(spread.min()))
         features = values[:, :width] @ basis
-        raked = rake(features, shares, rest.sums[:width] @ basis / weight)
-        if raked is None:
+        try:
+            raked = entropy_weights(features, rest.sums[:width] @ basis / weight, shares)
+        except InfeasibleBalanceError:
             return failed
         gaps = (weight * (raked @ values) - rest.sums) / totals.sums[0]
         if np.abs(gaps[: controls.balanced]).max() > 1e-6:
@@ -293,10 +287,9 @@ def _with_differences(by_arm: Floats) -> Floats:
     return np.hstack([by_arm, by_arm[:, second] - by_arm[:, first]])
 
 
-def _moments(values: Floats, weight: Floats) -> tuple[float, float]:
-    total = weight.sum()
-    mean = float(weight @ values / total)
-    sd = float(np.sqrt(weight @ np.square(values - mean) / total))
+def _centre_and_unit(values: Floats, weight: Floats) -> tuple[float, float]:
+    """The mean and a unit to divide by: the SD, unless the column is constant."""
+    mean, sd = moments(values, weight)
     return mean, sd if sd > 1e-12 * abs(mean) else max(abs(mean), 1.0)
 
 

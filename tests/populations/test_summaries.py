@@ -153,15 +153,14 @@ def test_every_kind_of_summary_is_met(reference):
     assert len(points) <= 1024
     assert points.age.between(30, 75).all()
     assert (points.age % 1 == 0).all()
-    for part in (weights, 2 * weights * (made.halves == 0), 2 * weights * (made.halves == 1)):
-        assert part.sum() == pytest.approx(1)
-        assert mean_sd(points.age, part) == pytest.approx((51.2, 7.5))
-        assert mean_sd(points.z, part) == pytest.approx((1, 2))
-        met = [points.smoker.astype(bool), points.lines > 2, points.region == "south"]
-        assert [part @ rows for rows in met] == pytest.approx([0.45, 0.7, 0.2])
-        for column, value, level in (("crp", 1.2, 0.25), ("crp", 4.5, 0.75), ("z", 0.8, 0.5)):
-            assert part @ (points[column] < value) <= level + 1e-6
-            assert part @ (points[column] <= value) >= level - 1e-6
+    assert weights.sum() == pytest.approx(1)
+    assert mean_sd(points.age, weights) == pytest.approx((51.2, 7.5))
+    assert mean_sd(points.z, weights) == pytest.approx((1, 2))
+    met = [points.smoker.astype(bool), points.lines > 2, points.region == "south"]
+    assert [weights @ rows for rows in met] == pytest.approx([0.45, 0.7, 0.2])
+    for column, value, level in (("crp", 1.2, 0.25), ("crp", 4.5, 0.75), ("z", 0.8, 0.5)):
+        assert weights @ (points[column] < value) <= level + 1e-6
+        assert weights @ (points[column] <= value) >= level - 1e-6
     notes = " ".join(made.notes)
     assert "dependence between covariates is borrowed from the trial" in notes
     assert "'height'" in notes
@@ -220,7 +219,6 @@ def test_raking_keeps_the_trials_odds_ratio():
         [(0, 0)] * 40 + [(0, 1)] * 10 + [(1, 0)] * 20 + [(1, 1)] * 30, columns=["a", "b"]
     )
     made = points_for({"a": 0.8, "b": 0.3}, reference_of(rows))
-    assert made.halves is None
     w = made.weights
     assert w[0] * w[3] / (w[1] * w[2]) == pytest.approx(6)
 

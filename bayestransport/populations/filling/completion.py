@@ -8,8 +8,8 @@ import pandas as pd
 from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Reference
 from bayestransport.populations.filling.filler import Filler
-from bayestransport.populations.inputs.reading import Reader
-from bayestransport.populations.patterns import Patterns, priority_sample
+from bayestransport.populations.inputs.reading import TargetReader
+from bayestransport.populations.patterns import Patterns, Reservoir
 from bayestransport.populations.population import Shares
 from bayestransport.populations.shares import FilledShares
 
@@ -26,7 +26,7 @@ class Completion:
     """The fill-in models that a target turns out to need."""
 
     def __init__(
-        self, reader: Reader, reference: Reference, given: Sequence[str], seed: int
+        self, reader: TargetReader, reference: Reference, given: Sequence[str], seed: int
     ) -> None:
         self.reader, self.seed = reader, seed
         self.blanks: Filler | None = None
@@ -147,9 +147,9 @@ class Completion:
         if self.blanks or not patterns.frame[list(self.reader.names)].isna().any(axis=None):
             return
         if whole:
-            uniform = 1 - np.random.default_rng(self.seed).random(len(patterns))
-            rows, chance = priority_sample(patterns.weight, patterns.weight / uniform, DONORS)
-            donors = patterns.take(rows)
+            reservoir = Reservoir(DONORS, np.random.default_rng(self.seed))
+            reservoir.add(patterns, patterns.weight)
+            donors, chance = reservoir.sample(DONORS)
         else:
             donors, chance = self.reader.sample(DONORS)
         self.donors = donors, chance

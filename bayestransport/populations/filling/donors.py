@@ -1,32 +1,19 @@
 """The rows that fill-in learns from, their cells, and their shared bootstrap."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats, Integers
+from bayestransport.populations.numerics.grouping import CellIndex
 from bayestransport.populations.numerics.regression import paired_normals
 
 WELL_FILLED = 30.0
 _BORROWED = 8.0
-_CHUNK = 16_384
-
-
-def chunks(rows: int, size: int = _CHUNK) -> Iterator[slice]:
-    """Slices that bound the memory of a design matrix."""
-    return (slice(start, start + size) for start in range(0, rows, size))
-
-
-def members(groups: Integers) -> Iterator[tuple[int, Integers]]:
-    """Each distinct value, with the positions that hold it."""
-    order = np.argsort(groups, kind="stable")
-    values, starts = np.unique(groups[order], return_index=True)
-    return zip(values.tolist(), np.split(order, starts[1:]), strict=False)
+DESIGN_ROWS = 16_384  # bounds the memory of a design matrix
 
 
 def borrowed(people: Floats) -> Floats:
@@ -34,35 +21,8 @@ def borrowed(people: Floats) -> Floats:
     return np.asarray(_BORROWED * np.maximum(1 - people / WELL_FILLED, 0))
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """Numbers the combinations of values that donors have. Any other gets the number `size`."""
-
-    steps: tuple[tuple[pd.Index, pd.Index], ...]
-
-    @classmethod
-    def learn(cls, values: Floats) -> tuple[Self, Integers]:
-        cell = np.zeros(len(values), dtype=np.int64)
-        steps = []
-        for column in values.T:
-            codes, levels = pd.factorize(column, use_na_sentinel=False)
-            cell, seen = pd.factorize(cell * (len(levels) + 1) + codes)
-            steps.append((pd.Index(levels), pd.Index(seen)))
-        return cls(tuple(steps)), cell
-
-    @property
-    def size(self) -> int:
-        return len(self.steps[-1][1]) if self.steps else 1
-
-    def find(self, values: Floats) -> Integers:
-        cell = np.zeros(len(values), dtype=np.int64)
-        for column, (levels, seen) in zip(values.T, self.steps, strict=True):
-            cell = seen.get_indexer(cell * (len(levels) + 1) + levels.get_indexer(column))
-        return np.where(cell < 0, self.size, cell)
-
-
 @dataclass(frozen=True)
-class Bootstrap:
+class DonorNoise:
     """One normal per donor and replicate, shared so that conditionals err together."""
 
     donors: int
@@ -84,13 +44,13 @@ class Donors:
     counts: Floats
     priorities: Floats
     rows: Integers
-    bootstrap: Bootstrap
+    bootstrap: DonorNoise
 
     @classmethod
     def collapse(
         cls, values: Floats, weights: Floats, counts: Floats, replicates: int, seed: int
     ) -> Self:
-        _, cell = Cells.learn(values)
+        _, cell = CellIndex.learn(values)  # unlike `distinct`, it takes a blank as a value
         first = np.unique(cell, return_index=True)[1]
         total = np.bincount(cell, weights)
         effective = total**2 / np.bincount(cell, weights**2 / counts)
@@ -102,7 +62,7 @@ class Donors:
             effective[order],
             priorities[order],
             np.arange(len(order)),
-            Bootstrap(len(order), replicates, seed),
+            DonorNoise(len(order), replicates, seed),
         )
 
     def take(self, eligible: NDArray[np.bool_], columns: list[int], most: int) -> "Donors":

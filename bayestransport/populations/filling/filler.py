@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 
 from bayestransport.arrays import Floats, Integers
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.filling.donors import WELL_FILLED, Donors, members
+from bayestransport.populations.filling.donors import WELL_FILLED, Donors
 from bayestransport.populations.filling.levels import LevelConditional
 from bayestransport.populations.filling.numbers import NumberConditional
-from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
+from bayestransport.populations.numerics.grouping import members
+from bayestransport.populations.numerics.lattice import kronecker, lattice, tent
 
 type _Conditional = LevelConditional | NumberConditional
 type _Step = tuple[int, list[int], _Conditional]
@@ -82,13 +83,13 @@ class Filler:
         }
         kept = (weights > 0) & (counts > 0)
         values = _encode(donors, (*columns, *given), categories)[kept]
-        distinct = [len(pd.unique(column[~np.isnan(column)])) for column in values.T]
-        _check_columns(columns, distinct, categories)
+        variety = [len(pd.unique(column[~np.isnan(column)])) for column in values.T]
+        _check_columns(columns, variety, categories)
         seed = int(np.random.default_rng(seed).integers(2**62))
         pool = Donors.collapse(values, weights[kept], counts[kept], replicates, seed)
         few = tuple(
             name in categories or _few_values(count, counts[kept] @ ~np.isnan(column))
-            for name, count, column in zip((*columns, *given), distinct, values.T, strict=True)
+            for name, count, column in zip((*columns, *given), variety, values.T, strict=True)
         )
         patterns = pd.Series(pool.weights).groupby(_patterns(pool.values, len(columns))).sum()
         rare = patterns.sort_values(ascending=False, kind="stable").index[_COMMON_PATTERNS:]
@@ -182,7 +183,7 @@ class Filler:
 
         rng = np.random.default_rng([self._donors.bootstrap.seed, pattern, budget])
         shifts = kronecker(len(values), 2 * len(steps)) + rng.random(2 * len(steps))
-        grid = fold(lattice(budget, 2 * len(steps)) / budget + shifts[:, None, :])
+        grid = tent(lattice(budget, 2 * len(steps)) / budget + shifts[:, None, :])
         # The lattice's first dimensions are its best, so they pick values and the others round.
         uniforms = grid.reshape(-1, 2, len(steps))
         values = np.repeat(values, budget, axis=0)
@@ -276,9 +277,9 @@ def _patterns(values: Floats, columns: int) -> Integers:
     return np.asarray(np.isnan(values[:, :columns]) @ (1 << np.arange(columns)))
 
 
-def _few_values(distinct: int, people: float) -> bool:
+def _few_values(variety: int, people: float) -> bool:
     """Whether a number repeats enough to be treated as a set of levels."""
-    return distinct <= 2 or distinct <= min(_FEW_VALUES, people / 5)
+    return variety <= 2 or variety <= min(_FEW_VALUES, people / 5)
 
 
 def _amounts(argument: str, amounts: ArrayLike | None, default: Floats) -> Floats:
@@ -291,14 +292,14 @@ def _amounts(argument: str, amounts: ArrayLike | None, default: Floats) -> Float
 
 
 def _check_columns(
-    columns: tuple[str, ...], distinct: list[int], categories: dict[str, pd.Index]
+    columns: tuple[str, ...], variety: list[int], categories: dict[str, pd.Index]
 ) -> None:
     if not 0 < len(columns) <= _MOST_COLUMNS:
         raise BayesTransportError(
             f"{len(columns)} columns need filling; between 1 and {_MOST_COLUMNS} can be filled. "
             "Complete some of them first."
         )
-    for name, count in zip(columns, distinct, strict=False):
+    for name, count in zip(columns, variety, strict=False):
         if count == 0:
             raise BayesTransportError(
                 f"Column {name!r} is blank in every row, so there is nothing to fill it from. "

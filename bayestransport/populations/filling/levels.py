@@ -4,9 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.populations.filling.donors import Cells, Donors, borrowed, chunks, dirichlet
-from bayestransport.populations.numerics.regression import Basis, expit, fit_logistic
+from bayestransport.arrays import Floats, Integers, slices
+from bayestransport.data.participants import distinct
+from bayestransport.populations.filling.donors import DESIGN_ROWS, Donors, borrowed, dirichlet
+from bayestransport.populations.numerics.grouping import CellIndex
+from bayestransport.populations.numerics.regression import SplineBasis, expit, fit_logistic
 
 
 class LevelConditional:
@@ -22,7 +24,7 @@ class LevelConditional:
         predictors = donors.values[:, :-1]
         self.levels, level = np.unique(donors.values[:, -1], return_inverse=True)
         self._donors, self._seed, self._discrete = donors, seed, discrete
-        self._basis = Basis.learn(predictors, donors.weights, categorical, plain)
+        self._basis = SplineBasis.learn(predictors, donors.weights, categorical, plain)
         design, groups = self._basis.matrix(predictors)
         count = len(self.levels)
         # Each level against the rest, so that no answer depends on the order of the levels.
@@ -32,7 +34,7 @@ class LevelConditional:
         ]
         self._coefficients = np.stack([fit.coefficients for fit in self._fits], axis=1)
 
-        self._cells, cell = Cells.learn(predictors if discrete else predictors[:, :0])
+        self._cells, cell = CellIndex.learn(predictors if discrete else predictors[:, :0])
         size = self._cells.size + 1
         self._slots = cell * count + level
         people = donors.people(cell, size) * discrete
@@ -52,7 +54,7 @@ class LevelConditional:
     def quantile(self, predictors: Floats, uniforms: Floats, width: float = 0.0) -> Floats:
         """The level at each row's first uniform. `width` only matters for numbers."""
         values = np.empty(len(predictors))
-        for rows in chunks(len(predictors)):
+        for rows in slices(len(predictors), DESIGN_ROWS):
             below = np.cumsum(self.probabilities(predictors[rows]), axis=1)
             chosen = np.sum(below[:, :-1] <= uniforms[rows, :1] * below[:, -1:], axis=1)
             values[rows] = self.levels[chosen]
@@ -60,15 +62,13 @@ class LevelConditional:
 
     def factors(self, predictors: Floats, values: Floats) -> Floats:
         """Rows by replicates: each value's probability in a replicate, over its fitted one."""
-        _, pattern = Cells.learn(predictors)
-        distinct = predictors[np.unique(pattern, return_index=True)[1]]
+        pattern, first = distinct(np.zeros(len(values)), *predictors.T)
         level = np.searchsorted(self.levels, values)
         factors = np.empty((len(values), self._donors.bootstrap.replicates))
-        for rows in chunks(len(distinct), max(8192 // len(self.levels), 1)):
+        for rows in slices(len(first), 8192 // len(self.levels)):
             inside = (pattern >= rows.start) & (pattern < rows.stop)
-            factors[inside] = self._ratios(distinct[rows])[
-                pattern[inside] - rows.start, level[inside]
-            ]
+            ratios = self._ratios(predictors[first[rows]])
+            factors[inside] = ratios[pattern[inside] - rows.start, level[inside]]
         return factors
 
     def _ratios(self, predictors: Floats) -> Floats:

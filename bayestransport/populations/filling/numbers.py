@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.populations.filling.donors import (
+    DESIGN_ROWS,
     WELL_FILLED,
-    Cells,
     Donors,
     borrowed,
-    chunks,
     dirichlet,
-    members,
 )
+from bayestransport.populations.numerics.grouping import CellIndex, members
 from bayestransport.populations.numerics.regression import (
-    Basis,
+    SplineBasis,
     fit_linear,
     fit_positive,
     paired_normals,
     softplus,
 )
+from bayestransport.populations.numerics.weighted import moments
 
 _POOL_PEOPLE = 100
 _MOST_BANDS = 8
@@ -61,9 +61,8 @@ class NumberConditional:
         predictors, y, weights = donors.values[:, :-1], donors.values[:, -1], donors.weights
         self._donors, self._seed, self._discrete = donors, seed, discrete
         self._seen = np.unique(y)
-        self._centre = float(np.average(y, weights=weights))
-        self._unit = float(np.sqrt(np.average((y - self._centre) ** 2, weights=weights)))
-        self._basis = Basis.learn(predictors, weights, categorical, plain)
+        self._centre, self._unit = moments(y, weights)
+        self._basis = SplineBasis.learn(predictors, weights, categorical, plain)
         design, groups = self._basis.matrix(predictors)
         self._fit = fit_linear(design, groups, (y - self._centre) / self._unit, donors.heads)
         misses = np.abs(y - self._centre - self._unit * (design @ self._fit.coefficients))
@@ -74,7 +73,7 @@ class NumberConditional:
         fitted, _ = self._regress(design)
 
         self._keys = np.flatnonzero(np.array(categorical, dtype=bool) | discrete)
-        self._cells, self._cell = Cells.learn(predictors[:, self._keys])
+        self._cells, self._cell = CellIndex.learn(predictors[:, self._keys])
         size = self._cells.size + 1
         self._people = donors.people(self._cell, size)
         self._totals = np.maximum(np.bincount(self._cell, weights, size), 1e-300)
@@ -147,7 +146,7 @@ class NumberConditional:
         """Each row's mean, scale and pool."""
         cell = self._cells.find(predictors[:, self._keys])
         mean, scale = np.empty((2, len(cell)))
-        for part in chunks(len(cell)):
+        for part in slices(len(cell), DESIGN_ROWS):
             design, _ = self._basis.matrix(predictors[part])
             mean[part], scale[part] = self._locate(design, cell[part])
         pool = self._family[cell] * _MOST_BANDS
@@ -236,8 +235,7 @@ class NumberConditional:
 
 def _tilt(pool: _Pool, residuals: Floats, shifts: Floats) -> Floats:
     """Exponential tilts of the pool that move its mean by `shifts`, read at `residuals`."""
-    centre = pool.shares @ pool.residuals
-    spread = np.sqrt(pool.shares @ (pool.residuals - centre) ** 2)
+    centre, spread = moments(pool.residuals, pool.shares)
     standard = (pool.residuals - centre) / spread
     slopes = np.sinh(np.linspace(-5, 5, 81)) / 25
     exponents = slopes[:, None] * standard

@@ -10,7 +10,7 @@ from bayestransport.arrays import Floats
 from bayestransport.data.columns import find_column
 from bayestransport.data.tables import Table
 from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.inputs.rows import Block, amounts
+from bayestransport.populations.inputs.rows import RowBlock, amounts
 
 # Where shares are known, blanks are filled as if this many people stood behind them.
 CENSUS = 1e9
@@ -31,13 +31,13 @@ class Cells:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.frame.columns)
 
-    def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str]) -> Iterator[RowBlock]:
         people = self.shares * (self.size or CENSUS)
         weight = people + self.pseudo_count
         variance = np.zeros(len(weight)) if self.size is None else weight
         held = weight > 0
         frame = self.frame.loc[held, list(columns)]
-        yield Block(frame, weight[held], variance[held], people[held])
+        yield RowBlock(frame, weight[held], variance[held], people[held])
 
 
 def check_counts(table: Table, count: str) -> Cells:

@@ -1,7 +1,7 @@
 """A target's rows as distinct patterns of one model's columns, a block at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from bayestransport.data.columns import conform, find_column, matching_columns
 from bayestransport.data.reference import Covariate, Label, Reference
 from bayestransport.errors import BayesTransportError, listing, nearest
 from bayestransport.populations.inputs.cells import Cells
-from bayestransport.populations.inputs.rows import Block, Design, Rows
+from bayestransport.populations.inputs.rows import RowBlock, Rows, SurveyDesign
 from bayestransport.populations.inputs.spelling import check_levels
-from bayestransport.populations.patterns import Patterns, join, priority_sample
+from bayestransport.populations.patterns import Patterns, Reservoir, join
 from bayestransport.populations.target import Target
 
 # Blocks are merged until they hold this many patterns, so that a few patterns are always exact.
@@ -22,7 +22,7 @@ NEAR_MISS = 0.8
 
 
 @dataclass
-class Findings:
+class TargetTally:
     """What the latest pass saw."""
 
     people: float = 0.0
@@ -33,7 +33,7 @@ class Findings:
     levels: dict[str, dict[Label, None]] = field(default_factory=dict)
 
 
-class Reader:
+class TargetReader:
     """Reads one target for one model.
 
     Attributes
@@ -53,7 +53,7 @@ class Reader:
         extra: Sequence[str],
         given: Sequence[str],
     ) -> None:
-        self.target, self.findings = target, Findings()
+        self.target, self.findings = target, TargetTally()
         self.argument = "target" if target.name == "target" else f"target {target.name!r}"
         self.notes: tuple[str, ...] = ()
         model = reference.columns if columns is None else tuple(columns)
@@ -84,12 +84,12 @@ class Reader:
         }
 
     @property
-    def design(self) -> Design | None:
+    def design(self) -> SurveyDesign | None:
         return self.source.design if isinstance(self.source, Rows) else None
 
     def blocks(self) -> Iterator[tuple[Patterns, bool]]:
         """Collapsed blocks, each with whether it is the whole target. Blanks are not yet filled."""
-        findings = Findings()
+        findings = TargetTally()
         used = np.zeros(len(self.design.sizes) if self.design else 0, dtype=np.int64)
         held, whole = None, True
         read = list(dict.fromkeys([*self.names.values(), *self.extra.values()]))
@@ -113,26 +113,18 @@ class Reader:
 
     def sample(self, size: int) -> tuple[Patterns, Floats]:
         """At most `size` patterns, likelier the heavier they are, and their chances."""
-        rng = np.random.default_rng(0)
-        held: list[Patterns] = []
-        priority = np.empty(0)
+        reservoir = Reservoir(size, np.random.default_rng(0))
         for block, _ in self.blocks():
-            drawn = block.weight / (1 - rng.random(len(block)))
-            rows, _ = priority_sample(block.weight, drawn, size + 1)
-            pool = join([*held, block.take(rows)])
-            priority = np.concatenate([priority, drawn[rows]])
-            rows, _ = priority_sample(pool.weight, priority, size + 1)
-            held, priority = [pool.take(rows)], priority[rows]
-        rows, chance = priority_sample(held[0].weight, priority, size)
-        return held[0].take(rows), chance
+            reservoir.add(block, block.weight)
+        return reservoir.sample(size)
 
-    def _conformed(self, block: Block) -> pd.DataFrame:
+    def _conformed(self, block: RowBlock) -> pd.DataFrame:
         frame = conform(block.frame, self.present, argument=self.argument)
         for name, column in self.extra.items():
             frame[name] = block.frame[column]
         return frame.reset_index(drop=True)
 
-    def _screened(self, patterns: Patterns, findings: Findings) -> Patterns:
+    def _screened(self, patterns: Patterns, findings: TargetTally) -> Patterns:
         """Count blanks and levels, and leave out the patterns that are no part of the target."""
         nobody = patterns.people == 0
         incomplete = np.zeros(len(patterns), dtype=bool)
@@ -160,9 +152,9 @@ class Reader:
         if not out.any():
             return patterns
         patterns = patterns.take(np.flatnonzero(~out))
-        return patterns.with_frame(_without_unused(patterns.frame, self.present))
+        return replace(patterns, frame=_without_unused(patterns.frame, self.present))
 
-    def _check(self, findings: Findings) -> None:
+    def _check(self, findings: TargetTally) -> None:
         for covariate in self.present:
             if covariate.levels is not None:
                 check_levels(covariate.name, findings.levels[covariate.name], covariate.levels)
@@ -181,7 +173,7 @@ class Reader:
                 f"{self.describe_blanks(findings)}, so missing='drop' leaves nobody. Use 'fill'."
             )
 
-    def describe_blanks(self, findings: Findings) -> str:
+    def describe_blanks(self, findings: TargetTally) -> str:
         share = f"{findings.incomplete_weight / findings.weight:.1%} of the target"
         if self.target.size is None:
             return f"Cells that make up {share} have blanks in {listing(findings.blanks)}"

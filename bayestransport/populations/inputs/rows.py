@@ -28,7 +28,7 @@ _FLAGS |= {"0": False, "0.0": False, "false": False, "no": False}
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class RowBlock:
     """Rows of the target with a positive weight. `group` numbers their cluster or stratum."""
 
     frame: pd.DataFrame
@@ -39,7 +39,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class SurveyDesign:
     """Strata and clusters. Without clusters every row is its own.
 
     `labels` lists the clusters, or the strata where there are none. `unit` maps the clusters,
@@ -56,7 +56,7 @@ class Design:
     def groups(self, frame: pd.DataFrame) -> Integers:
         return np.asarray(self.labels.get_indexer(_labels(frame, self.columns)), dtype=np.int64)
 
-    def patterns(self, block: Block, frame: pd.DataFrame, used: Integers) -> Patterns:
+    def patterns(self, block: RowBlock, frame: pd.DataFrame, used: Integers) -> Patterns:
         """The block with its weights by unit. `used` counts each stratum's earlier rows."""
         assert block.group is not None
         slot = block.group
@@ -86,7 +86,7 @@ class Rows:
     condition: str | None = None
     tested: tuple[str, ...] = ()
     mask: Booleans | None = None
-    design: Design | None = None
+    design: SurveyDesign | None = None
     size: float | None = None
     heaviest: float = 1.0
 
@@ -94,7 +94,7 @@ class Rows:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.table.columns)
 
-    def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
+    def blocks(self, columns: Sequence[str]) -> Iterator[RowBlock]:
         design = self.design.columns if self.design else ()
         for frame, inside, _ in self.scan([*columns, *design]):
             weight = self.weight(frame, inside) / self.heaviest
@@ -103,7 +103,7 @@ class Rows:
                 frame, weight = frame[held], weight[held]
             if len(frame):
                 group = self.design.groups(frame) if self.design else None
-                yield Block(frame[list(columns)], weight, weight**2, np.ones(len(frame)), group)
+                yield RowBlock(frame[list(columns)], weight, weight**2, np.ones(len(frame)), group)
 
     def scan(self, columns: Sequence[str]) -> Iterator[tuple[pd.DataFrame, Booleans, int]]:
         """Blocks of all rows, which of them are in the subset, and how many leave that blank."""
@@ -208,7 +208,7 @@ class _Tally:
                 "Check that this is the right column."
             )
 
-    def design(self) -> Design | None:
+    def design(self) -> SurveyDesign | None:
         if self.groups is None:
             return None
         clustered = "cluster" in self.grouping
@@ -225,7 +225,7 @@ class _Tally:
             )
         sizes = sizes.astype(np.int64)
         columns = tuple(self.grouping.values())
-        return Design(columns, self.groups.index, sizes, clustered, *plan_replication(sizes))
+        return SurveyDesign(columns, self.groups.index, sizes, clustered, *plan_replication(sizes))
 
     def notes(self, rows: Rows, subset: bool) -> list[str]:
         notes = []
@@ -248,7 +248,7 @@ class _Tally:
             notes.append(f"Shares vary by the Rao-Wu bootstrap over {' in '.join(parts)}.")
         return notes
 
-    def warnings(self, design: Design | None) -> list[str]:
+    def warnings(self, design: SurveyDesign | None) -> list[str]:
         warnings = []
         if self.blank:
             warnings.append(

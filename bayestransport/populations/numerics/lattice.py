@@ -15,7 +15,7 @@ def lattice(size: int, dimensions: int) -> Integers:
     return np.arange(size)[:, None] * generator % size
 
 
-def fold(places: Floats) -> Floats:
+def tent(places: Floats) -> Floats:
     """The tent transform of places modulo 1. Without it lattices suit only periodic functions."""
     return np.asarray(np.minimum(1 - np.abs(2 * (places % 1.0) - 1), 1 - 1e-12))
 

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from bayestransport.arrays import Floats, Integers
+from bayestransport.populations.numerics.logistic import LogisticSearch
+from bayestransport.populations.numerics.weighted import moments
 
 _MOST_INTERACTIONS = 120
 _MAIN_PRECISION = 0.1  # per squared residual SD, or logit: nearly flat
@@ -37,8 +39,7 @@ class _Curve:
 
     @classmethod
     def learn(cls, values: Floats, weights: Floats, plain: bool) -> Self:
-        centre = float(np.average(values, weights=weights))
-        spread = float(np.sqrt(np.average((values - centre) ** 2, weights=weights)))
+        centre, spread = moments(values, weights)
         spread = spread if np.ptp(values) > 0 else 1.0
         levels = [0.2, 0.5, 0.8] if plain else [0, 0.025, *np.linspace(0.1, 0.9, 7), 0.975, 1]
         knots = np.quantile(values, levels, weights=weights, method="inverted_cdf")
@@ -57,7 +58,7 @@ class _Curve:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class SplineBasis:
     """Main terms, a spline for each number, and two-way interactions while they stay few."""
 
     terms: tuple[_Factor | _Curve, ...]
@@ -95,7 +96,7 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class PenalizedFit:
     """A fitted curve. `precision` is the prior's and `covariance` the posterior's."""
 
     coefficients: Floats
@@ -131,7 +132,7 @@ def fit_linear(
     y: Floats,
     people: Floats,
     accuracy: Floats | float = 1.0,
-) -> Regression:
+) -> PenalizedFit:
     """Fit a mean. `y` is standardised, and `people` is each row's effective head count."""
     weights = people * accuracy
     gram, moment = (design.T * weights) @ design, design.T @ (weights * y)
@@ -148,7 +149,7 @@ def fit_linear(
         np.minimum(people, 1) * accuracy * np.sum(design @ covariance * design, axis=1) / variance
     )
     scores = weights * residuals / variance / np.sqrt(1 - np.minimum(leverage, 0.9))
-    return Regression(coefficients, covariance, precision, scores)
+    return PenalizedFit(coefficients, covariance, precision, scores)
 
 
 def softplus(predictor: Floats) -> tuple[Floats, Floats]:
@@ -157,7 +158,7 @@ def softplus(predictor: Floats) -> tuple[Floats, Floats]:
     return np.logaddexp(0, floored), expit(floored)
 
 
-def fit_positive(design: Floats, groups: Integers, y: Floats, people: Floats) -> Regression:
+def fit_positive(design: Floats, groups: Integers, y: Floats, people: Floats) -> PenalizedFit:
     """Fit a `softplus` mean by quasi-likelihood. `y` is non-negative and averages 1."""
     predictor = np.full(len(y), 0.5)
     for _ in range(5):
@@ -168,30 +169,19 @@ def fit_positive(design: Floats, groups: Integers, y: Floats, people: Floats) ->
     return fit
 
 
-def fit_logistic(design: Floats, groups: Integers, y: Floats, people: Floats) -> Regression:
+def fit_logistic(design: Floats, groups: Integers, y: Floats, people: Floats) -> PenalizedFit:
     """Fit the probability that `y` is 1."""
     precision = np.where(groups == 0, _MAIN_PRECISION, 4.0)
-    coefficients = np.zeros(design.shape[1])
-
-    def loss(at: Floats) -> float:
-        logits = design @ at
-        return float(people @ (np.logaddexp(0, logits) - y * logits) + precision @ at**2 / 2)
-
+    search = LogisticSearch(design, y, people)
     for step in range(40):
-        risk = expit(design @ coefficients)
-        gram = (design.T * (people * risk * (1 - risk))) @ design
-        covariance = np.linalg.inv(gram + np.diag(precision))
-        gradient = design.T @ (people * (y - risk)) - precision * coefficients
-        move, before = covariance @ gradient, loss(coefficients)
-        while loss(coefficients + move) > before + 1e-9 * abs(before):
-            move /= 2
-        coefficients = coefficients + move
+        gradient, hessian = search.derivatives(precision)
+        covariance = np.linalg.inv(hessian)
+        move = search.advance(covariance @ gradient, precision)
         if 1 <= step < 7:
-            precision = _learn_precision(groups, coefficients, covariance, precision, 4.0)
+            precision = _learn_precision(groups, search.coefficients, covariance, precision, 4.0)
         elif step >= 7 and move @ gradient < 1e-3:
             break
-    scores = people * (y - expit(design @ coefficients))
-    return Regression(coefficients, covariance, precision, scores)
+    return PenalizedFit(search.coefficients, covariance, precision, search.scores)
 
 
 def _learn_precision(

@@ -5,6 +5,7 @@ import numpy as np
 from bayestransport.arrays import Floats, slices
 
 _CHUNK = 65_536
+_RANK_TOLERANCE = 1e-12
 
 
 def moments(values: Floats, weights: Floats) -> tuple[float, float]:
@@ -46,3 +47,15 @@ def ranked_values(ordered: Floats, people: Floats, ranks: Floats | list[float]) 
     running = np.cumsum(people)
     wanted = np.minimum(np.asarray(ranks), running[-1]) * (1 - 1e-9)
     return np.asarray(ordered[np.searchsorted(running, wanted)])
+
+
+def orthonormal(values: Floats, shares: Floats, *, least: float = 0.0, most: int = -1) -> Floats:
+    """Combinations of the columns that are orthonormal under `shares`.
+
+    Those with a mean square under `least` are left out, and all but the `most` largest.
+    """
+    squares, directions = np.linalg.eigh(gram(values, shares))
+    kept = np.flatnonzero(squares > max(least, _RANK_TOLERANCE * squares.max(initial=0.0)))
+    if most >= 0:
+        kept = kept[max(len(kept) - most, 0) :]
+    return np.asarray(directions[:, kept] / np.sqrt(squares[kept]))

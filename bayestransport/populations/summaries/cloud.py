@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestransport.arrays import Floats, Integers
-from bayestransport.populations.filling.donors import Cells
-from bayestransport.populations.numerics.lattice import fold, kronecker, lattice
+from bayestransport.data.participants import distinct
+from bayestransport.populations.numerics.grouping import CellIndex
+from bayestransport.populations.numerics.lattice import kronecker, lattice, tent
+from bayestransport.populations.numerics.weighted import gram, standardize
 from bayestransport.populations.summaries.margins import Margin
 
 ROWS = 4096
@@ -32,10 +34,8 @@ class Cloud(NamedTuple):
 
     def merged(self) -> "Cloud":
         """Distinct points in sorted order, so that the trial's row order cannot matter."""
-        _, cell = Cells.learn(self.values)
-        values = self.values[np.unique(cell, return_index=True)[1]]
-        order = np.lexsort(values.T[::-1])
-        return Cloud(values[order], np.bincount(cell, self.weights)[order])
+        cell, first = distinct(*self.values.T)
+        return Cloud(self.values[first], np.bincount(cell, self.weights))
 
     def sample(self, size: int) -> Floats:
         """A systematic sample of equally weighted points."""
@@ -44,15 +44,14 @@ class Cloud(NamedTuple):
 
 
 def uniforms(columns: int) -> Floats:
-    return fold((lattice(ROWS, columns) + 0.25) / ROWS)
+    return tent((lattice(ROWS, columns) + 0.25) / ROWS)
 
 
 def independent(margins: Sequence[Margin]) -> Cloud:
     """Every combination of the stated levels where those are few, by a lattice over the rest."""
     listed = [index for index, margin in enumerate(margins) if margin.shares is not None]
-    others = [index for index in range(len(margins)) if index not in listed]
     cells = np.prod([len(margins[index].shares or ()) for index in listed], dtype=float)
-    if others or cells > ROWS:
+    if len(listed) < len(margins) or cells > ROWS:
         grid = uniforms(len(margins)).T
         values = [margin.quantile(column) for margin, column in zip(margins, grid, strict=True)]
         return Cloud(np.column_stack(values), np.full(ROWS, 1 / ROWS))
@@ -85,17 +84,16 @@ def copula(columns: Floats, wanted: Floats) -> Floats:
     return values
 
 
-def standardise(cloud: Cloud) -> Floats:
-    centred = cloud.values - cloud.weights @ cloud.values
-    varies = np.ptp(cloud.values, axis=0) > 0
-    return np.asarray(centred * varies / np.where(varies, np.sqrt(cloud.weights @ centred**2), 1))
+def standard_scores(cloud: Cloud) -> Floats:
+    scores = cloud.values * (np.ptp(cloud.values, axis=0) > 0)
+    standardize(scores, cloud.weights)
+    return np.asarray(scores)
 
 
 def correlations(cloud: Cloud) -> Floats:
-    standard = standardise(cloud)
-    matrix = (standard.T * cloud.weights) @ standard
+    matrix = gram(standard_scores(cloud), cloud.weights)
     np.fill_diagonal(matrix, 1)
-    return np.asarray(matrix)
+    return matrix
 
 
 def lend_levels(cloud: Cloud, margins: Sequence[Margin], people: float) -> tuple[Cloud, list[str]]:
@@ -158,6 +156,6 @@ def open_cells(cloud: Cloud, margins: Sequence[Margin], people: float) -> tuple[
 
 
 def _mass(values: Floats, weights: Floats, wanted: Floats) -> Floats:
-    cells, cell = Cells.learn(values)
+    cells, cell = CellIndex.learn(values)
     found: Integers = cells.find(wanted)
     return np.asarray(np.bincount(cell, weights, cells.size + 1)[found], dtype=float)

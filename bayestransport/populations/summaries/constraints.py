@@ -45,7 +45,7 @@ class Constraints:
         """The weights nearest to `base` that meet every constraint."""
         binding: list[Floats] = []
         for _ in range(len(self.at_least_zero) + 1):
-            features = stack([*self.zero, *binding], len(base))
+            features = as_columns([*self.zero, *binding], len(base))
             weights = entropy_weights(features, np.zeros(features.shape[1]), base)
             worst = min(self.at_least_zero, key=lambda feature: weights @ feature, default=None)
             if worst is None or weights @ worst > -_SLACK:
@@ -61,6 +61,6 @@ class Constraints:
         )
 
 
-def stack(features: Iterable[Floats], rows: int) -> Floats:
+def as_columns(features: Iterable[Floats], rows: int) -> Floats:
     """Features as columns, of which there may be none."""
     return np.column_stack([np.empty((rows, 0)), *features])

@@ -25,11 +25,11 @@ from bayestransport.populations.summaries.cloud import (
     independent,
     lend_levels,
     open_cells,
-    standardise,
+    standard_scores,
 )
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.margins import Margin
-from bayestransport.populations.summaries.terms import Term
+from bayestransport.populations.summaries.terms import TermSummary
 
 type Pairs = dict[tuple[int, int], float]
 
@@ -43,7 +43,7 @@ class Problem:
     """`trial` has a column per margin. `pairs` is None where the trial gives the dependence."""
 
     margins: Sequence[Margin]
-    terms: Sequence[Term]
+    terms: Sequence[TermSummary]
     trial: Cloud | None
     people: float
     pairs: Pairs | None
@@ -159,7 +159,7 @@ class Problem:
         values = copula(np.hstack([column.sample(ROWS) for column in columns]), wanted)
         joined, _ = lend_levels(Cloud(values, np.full(ROWS, 1 / ROWS)), self.margins, 10 * ROWS)
         joined = self._calibrate(joined.merged())
-        constraints, standard = self.constraints(joined), standardise(joined)
+        constraints, standard = self.constraints(joined), standard_scores(joined)
         for index in {index for pair in pairs for index in pair}:
             constraints.zero += [standard[:, index], standard[:, index] ** 2 - 1]
         constraints.zero += [standard[:, a] * standard[:, b] - r for (a, b), r in pairs.items()]
@@ -168,7 +168,7 @@ class Problem:
 
 def _decorrelate(cloud: Cloud, constraints: Constraints) -> Cloud:
     """Remove the correlations of about 0.01 that a lattice leaves between independent columns."""
-    standard = standardise(cloud).T[:_MOST_DECORRELATED]
+    standard = standard_scores(cloud).T[:_MOST_DECORRELATED]
     zero = [*constraints.zero, *standard, *(a * b for a, b in combinations(standard, 2))]
     try:
         return Cloud(

@@ -19,7 +19,7 @@ from bayestransport.populations.summaries.fitting import Pairs, Problem, check_p
 from bayestransport.populations.summaries.margins import Margin, read_margin
 from bayestransport.populations.summaries.terms import (
     Correlations,
-    Term,
+    TermSummary,
     columns_of,
     is_term,
     read_correlation,
@@ -99,26 +99,11 @@ class Summaries:
 
 @dataclass(frozen=True, eq=False)
 class SummaryPoints:
-    """Conformed points whose weights sum to 1 and meet the summaries.
-
-    Attributes
-    ----------
-    notes
-        What was borrowed or assumed, in sentences.
-    halves
-        0 or 1 for each point: two samples that each meet the summaries with half of the weight.
-        Half the gap between their answers estimates the integration error. None where the points
-        were not sampled, or `size` is under 512.
-    error
-        The integration error of held-out logistic curves, as a fraction of a curve's SD between
-        people. Zero where the points were not sampled.
-    """
+    """Conformed points whose weights sum to 1 and meet the summaries, and what was assumed."""
 
     points: pd.DataFrame
     weights: Floats
     notes: tuple[str, ...] = ()
-    halves: Integers | None = None
-    error: float = 0.0
 
 
 def summarised_columns(summaries: Summaries, available: Iterable[str]) -> tuple[str, ...]:
@@ -165,14 +150,14 @@ def summary_points(
         cloud, constraints, assumed = problem.solve()
     except InfeasibleBalanceError as error:
         raise BayesTransportError(f"{summaries.argument}: {error}") from None
-    rows, weights, halves, missed = _thin(problem, cloud, constraints, size)
+    rows, weights = _thin(problem, cloud, constraints, size)
     if not constraints.met_by(np.bincount(rows, weights, len(cloud.weights))):
         raise BayesTransportError(
             f"{summaries.argument} could not be met with {size} points. Use a larger size."
         )
     notes = [*_dependence(problem), *assumed, *notes]
     points = problem.frame(cloud.values[rows])[wanted]
-    return SummaryPoints(points, weights, tuple(notes), halves, missed)
+    return SummaryPoints(points, weights, tuple(notes))
 
 
 def _pose(summaries: Summaries, reference: Reference | None, names: list[str]) -> Problem:
@@ -192,7 +177,7 @@ def _pose(summaries: Summaries, reference: Reference | None, names: list[str]) -
             )
             direct[name] = replace(entry, sd=0.0, bare=False) if is_level and is_lone else entry
         elif touched := columns_of(entry.key, names):
-            terms.append(Term(entry, touched, {}))
+            terms.append(TermSummary(entry, touched, {}))
     patterns, counts = pd.DataFrame(), np.empty(0)
     if reference is not None:
         counts = reference.counts.sum(axis=1)
@@ -251,17 +236,15 @@ def _factors(margins: Sequence[Margin]) -> list[bool]:
 
 def _thin(
     problem: Problem, cloud: Cloud, constraints: Constraints, size: int
-) -> tuple[Integers, Floats, Integers | None, float]:
+) -> tuple[Integers, Floats]:
     count = len(cloud.weights)
     if count <= size:
-        return np.arange(count), cloud.weights, None, 0.0
+        return np.arange(count), cloud.weights
     thinner = Thinner(cloud, _factors(problem.margins), constraints)
     offsets = (0.25, 0.75) if size >= _SIZE_FOR_HALVES else (0.5,)
     samples = [thinner.sample(size // len(offsets), offset) for offset in offsets]
     rows, weights = (np.concatenate(part) for part in zip(*samples, strict=True))
-    weights /= len(offsets)
-    halves = np.repeat([0, 1], [len(part) for part, _ in samples]) if len(offsets) > 1 else None
-    return rows, weights, halves, thinner.error(rows, weights)
+    return rows, weights / len(offsets)
 
 
 def _dependence(problem: Problem) -> list[str]:

@@ -48,7 +48,7 @@ def _as_call(key: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class TermSummary:
     """A summary of a function of columns. `state` keeps any centre or scale at the trial's."""
 
     summary: Summary

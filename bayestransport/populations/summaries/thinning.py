@@ -6,18 +6,17 @@ import numpy as np
 
 from bayestransport.arrays import Floats, Integers
 from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.summaries.cloud import Cloud, standardise
-from bayestransport.populations.summaries.constraints import Constraints, stack
+from bayestransport.populations.summaries.cloud import Cloud, standard_scores
+from bayestransport.populations.summaries.constraints import Constraints, as_columns
 
 _PROBES = 384
-_HELD_OUT = 32
 _MOST_CONTROLS = 160
 _MOST_GREEDY = 256
 
 
 def coordinates(cloud: Cloud, factors: Sequence[bool]) -> Floats:
     """Standardised numbers, and an indicator for each level of a factor."""
-    standard = standardise(cloud)
+    standard = standard_scores(cloud)
     blocks = [
         1.4 * (column[:, None] == np.unique(column)) if factor else standard[:, [index]]
         for index, (column, factor) in enumerate(zip(cloud.values.T, factors, strict=True))
@@ -30,7 +29,7 @@ def spread_sample(
     cloud: Cloud, factors: Sequence[bool], size: int, offset: float = 0.5
 ) -> tuple[Integers, Floats]:
     """A systematic sample along a k-d tree that favours tails and rare levels, and its weights."""
-    standard = standardise(cloud)
+    standard = standard_scores(cloud)
     leverage = np.zeros(len(standard))
     for column, scores, factor in zip(cloud.values.T, standard.T, factors, strict=True):
         level = np.unique(column, return_inverse=True)[1]
@@ -63,7 +62,7 @@ class Thinner:
         self._required = required
         self._places = coordinates(cloud, factors)
         rng = np.random.default_rng(0)
-        directions = rng.standard_normal((self._places.shape[1], _PROBES + _HELD_OUT))
+        directions = rng.standard_normal((self._places.shape[1], _PROBES))
         directions *= rng.exponential(size=directions.shape) ** 0.5  # some lean on one column
         scores = self._places @ directions
         scores *= rng.uniform(0.25, 0.9, scores.shape[1]) / np.sqrt(cloud.weights @ scores**2)
@@ -82,19 +81,12 @@ class Thinner:
             size *= 2
         return np.arange(len(self._places)), self._cloud.weights
 
-    def error(self, rows: Integers, weights: Floats) -> float:
-        """The typical error in the mean of a held-out curve, in that curve's SDs."""
-        held = self._probes[:, _PROBES:]
-        return float(
-            np.sqrt(np.mean((weights @ held[rows]) ** 2 / (self._cloud.weights @ held**2)))
-        )
-
     def _greedy(self, size: int, offset: float) -> tuple[Integers, Floats] | None:
         """Add the points that most reduce the curves' errors, as in Lawson and Hanson's NNLS."""
         pool, _ = spread_sample(self._cloud, self._factors, 1024, offset)
-        exact = stack([*self._required.zero, *self._required.at_least_zero], len(self._places))
+        exact = as_columns([*self._required.zero, *self._required.at_least_zero], len(self._places))
         exact = exact[pool] - self._cloud.weights @ exact
-        features = np.hstack([self._probes[pool, :_PROBES], 10 * exact])
+        features = np.hstack([self._probes[pool], 10 * exact])
         gram = features @ features.T + 1e-4 * np.eye(len(pool))
         chosen, weights = np.array([np.argmin(np.diag(gram))]), np.ones(1)
         for _ in range(4 * size):
@@ -120,7 +112,7 @@ class Thinner:
     def _calibrate(self, rows: Integers, base: Floats) -> Floats | None:
         required = self._required.take(rows)
         zero, at_least_zero = required.zero, required.at_least_zero
-        probes = self._probes[rows, :_PROBES]
+        probes = self._probes[rows]
         root = np.sqrt(base)[:, None]
         known = np.column_stack([np.ones(len(rows)), *zero]) * root
         residual = probes * root - known @ np.linalg.lstsq(known, probes * root)[0]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Reference
 from bayestransport.populations.numerics.weighted import effective_size
-from bayestransport.populations.support.regions import Covariates, Features, Region
+from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.
 TRACE = 0.01
@@ -121,7 +121,7 @@ class Comparison:
             low, high = (middle, high) if surprise(middle) < evidence else (low, middle)
         return high
 
-    def features(self) -> Features:
+    def features(self) -> ScoreFeatures:
         """Every number, and an indicator for each of the commoner levels."""
         whole = self.groups[0]
         levels = []
@@ -137,4 +137,4 @@ class Comparison:
         ]
         kept += [(column, level) for share, column, level in levels if share > least]
         table = np.array(kept, dtype=np.intp).reshape(-1, 2)
-        return Features(table[:, 0], table[:, 1], np.tile([-np.inf, np.inf], (len(kept), 1)))
+        return ScoreFeatures(table[:, 0], table[:, 1], np.tile([-np.inf, np.inf], (len(kept), 1)))

@@ -10,7 +10,13 @@ from bayestransport.arrays import Floats
 from bayestransport.populations.numerics.weighted import gram, ranked_values, standardize
 from bayestransport.populations.support.comparison import Comparison, Group
 from bayestransport.populations.support.participation import fit_participation
-from bayestransport.populations.support.regions import OUT_OF_RANGE, REMOTE, Beyond, Box, Features
+from bayestransport.populations.support.regions import (
+    OUT_OF_RANGE,
+    REMOTE,
+    Beyond,
+    Box,
+    ScoreFeatures,
+)
 from bayestransport.populations.wording import number
 
 _EVIDENCE = 20.0
@@ -127,7 +133,7 @@ def broken_relations(both: Comparison, shares: Floats) -> list[Beyond]:
         limits = np.array([limit for _, _, limit in _limits(both, *axis, shares, telling)])
         bounds[index] = limits[:, 0].max() - 1e-6, limits[:, 1].min() + 1e-6
     unbounded = np.tile([-np.inf, np.inf], (len(columns), 1))
-    features = Features(columns, np.full(len(columns), -1), unbounded)
+    features = ScoreFeatures(columns, np.full(len(columns), -1), unbounded)
     bounds += (directions @ (centre / scale))[:, None]
     scores = target @ directions.T + directions @ (centre / scale)
     blame = shares @ ((scores < bounds[:, 0]) | (scores > bounds[:, 1])) + 1e-9
@@ -183,8 +189,8 @@ def far_side(both: Comparison, shares: Floats) -> list[Beyond]:
     return []
 
 
-def _winsorized(both: Comparison) -> Features:
-    """Features on which one stray value of a skewed column cannot decide the score."""
+def _winsorized(both: Comparison) -> ScoreFeatures:
+    """ScoreFeatures on which one stray value of a skewed column cannot decide the score."""
     features = both.features()
     bounds = features.bounds.copy()
     whole = both.groups[0]
@@ -213,7 +219,7 @@ def _clear_shift(
     return shift if distance > max(noise, 0.5) else None
 
 
-def _profile(both: Comparison, features: Features, shift: Floats, coefficients: Floats) -> str:
+def _profile(both: Comparison, features: ScoreFeatures, shift: Floats, coefficients: Floats) -> str:
     """Name the features that do most to set the target apart."""
     parts: dict[int, str] = {}
     contribution = shift * coefficients

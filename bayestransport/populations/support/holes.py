@@ -16,7 +16,7 @@ from bayestransport.populations.support.regions import (
     REMOTE,
     UNSEEN_LEVEL,
     Box,
-    Cells,
+    EmptyCells,
     Mask,
     cell_keys,
 )
@@ -31,7 +31,7 @@ _LEAST_GAIN = 0.005
 _LARGEST_TABLE = 250_000
 
 
-def absent_cells(both: Comparison, crossed: tuple[int, ...]) -> list[Cells]:
+def absent_cells(both: Comparison, crossed: tuple[int, ...]) -> list[EmptyCells]:
     """Levels, and cells of the `crossed` columns, that the trial or one of its arms lacks."""
     tables: list[tuple[int, ...]] = [(column,) for column in both.factors]
     regions = []
@@ -43,14 +43,14 @@ def absent_cells(both: Comparison, crossed: tuple[int, ...]) -> list[Cells]:
             why = f"no one like this in {group.name}"
             if group is both.groups[0]:
                 reason = UNSEEN_LEVEL if len(columns) == 1 else MISSING_IN_ARM
-                regions.append(Cells(reason, why, columns, sizes, present, invert=True))
+                regions.append(EmptyCells(reason, why, columns, sizes, present, invert=True))
                 anywhere = present
             elif len(lacking := np.setdiff1d(anywhere, present)):
-                regions.append(Cells(MISSING_IN_ARM, why, columns, sizes, lacking))
+                regions.append(EmptyCells(MISSING_IN_ARM, why, columns, sizes, lacking))
     return regions
 
 
-def empty_combinations(both: Comparison, shares: Floats) -> list[Cells]:
+def empty_combinations(both: Comparison, shares: Floats) -> list[EmptyCells]:
     """Empty cells of two, three or all factors, unless sparseness alone would leave them empty."""
     tables: list[tuple[int, ...]] = list(itertools.combinations(both.factors, 2))
     if len(both.factors) <= 8:
@@ -76,7 +76,7 @@ def empty_combinations(both: Comparison, shares: Floats) -> list[Cells]:
             surprising = (_if_independent(people) >= evidence) | (wanted >= least)
             if len(keys := np.flatnonzero((people <= TRACE) & surprising)):
                 why = f"no one in {group.name} has this combination"
-                regions.append(Cells(REMOTE, why, columns, sizes, keys))
+                regions.append(EmptyCells(REMOTE, why, columns, sizes, keys))
     return regions
 
 

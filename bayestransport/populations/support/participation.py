@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.weighted import gram, standardize
+from bayestransport.populations.numerics.logistic import LogisticSearch
+from bayestransport.populations.numerics.weighted import standardize
 
 _STEPS = 30
 _PEOPLE_PER_CELL = 10
@@ -58,43 +59,30 @@ def fit_participation(
     balanced = np.concatenate([trial_weights / totals[0], target_weights / totals[1]]) / 2
     centre, scale = standardize(design[:, 1:], balanced)
     weights = np.concatenate([trial_weights, target_weights])
-    sign = np.repeat([-1.0, 1.0], [len(trial), len(target)])
+    y = np.repeat([0.0, 1.0], [len(trial), len(target)])
     offset = float(np.log(totals[1] / totals[0]))
-    beta, converged = _newton(design, sign, weights, offset, precision=0.0)
+    beta, converged = _maximize(LogisticSearch(design, y, weights, offset), precision=0.0)
     if not converged:
-        beta, _ = _newton(design, sign, weights, offset, precision=2.5**-2)
+        beta, _ = _maximize(LogisticSearch(design, y, weights, offset), precision=2.5**-2)
     coefficients = beta[1:] / scale
     return Participation(float(beta[0] - centre @ coefficients), coefficients, not converged)
 
 
-def _newton(
-    design: Floats, sign: Floats, weights: Floats, offset: float, *, precision: float
-) -> tuple[Floats, bool]:
-    penalty = np.full(design.shape[1], precision)
+def _maximize(search: LogisticSearch, precision: float) -> tuple[Floats, bool]:
+    """The coefficients, and whether they settled. The first, the intercept, has no prior."""
+    penalty = np.full(len(search.coefficients), precision)
     penalty[0] = 0.0
-
-    def evaluate(beta: Floats) -> tuple[float, Floats]:
-        margin = sign * (design @ beta + offset)
-        losses = np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0.0)
-        return float(weights @ losses + penalty @ beta**2 / 2), -np.expm1(-losses)
-
-    beta = np.zeros(design.shape[1])
-    loss, miss = evaluate(beta)
     first_rank = None
     for _ in range(_STEPS):
-        gradient = (weights * sign * miss) @ design - penalty * beta
-        hessian = gram(design, weights * miss * (1 - miss)) + np.diag(penalty)
+        gradient, hessian = search.derivatives(penalty)
         step, _, rank, _ = np.linalg.lstsq(hessian, gradient, rcond=1e-11)
         first_rank = first_rank or rank
         if rank < first_rank:  # The likelihood went flat along a separating direction.
-            return beta, False
+            break
         if np.abs(step).max() < 1e-7:
-            return beta + step, True
-        while (attempt := evaluate(beta + step))[0] > loss * (1 + 1e-12):
-            step /= 2
-        beta = beta + step
-        loss, miss = attempt
-    return beta, False
+            return search.coefficients + step, True
+        search.advance(step, penalty)
+    return search.coefficients, False
 
 
 def saturated_shares(

@@ -25,7 +25,7 @@ OUT_OF_RANGE = 3
 REMOTE = 4
 
 
-def encode(frame: pd.DataFrame, covariates: Covariates) -> Floats:
+def as_matrix(frame: pd.DataFrame, covariates: Covariates) -> Floats:
     """A conformed frame as a matrix."""
     values = np.empty((len(frame), len(covariates)), order="F")
     for index, covariate in enumerate(covariates):
@@ -42,7 +42,7 @@ def cell_keys(values: Floats, columns: tuple[int, ...], sizes: tuple[int, ...]) 
 
 @stored("support_cells")
 @dataclass(frozen=True, eq=False)
-class Cells:
+class EmptyCells:
     """The listed cells of some categorical columns or, with `invert`, all the others."""
 
     reason: int
@@ -96,7 +96,7 @@ class Box:
 
 @stored("support_features")
 @dataclass(frozen=True, eq=False)
-class Features:
+class ScoreFeatures:
     """Numbers held within `bounds`, and indicators of the `levels` that are not negative."""
 
     columns: NDArray[np.intp]
@@ -121,7 +121,7 @@ class Beyond:
     reason: int
     why: str
     label: str
-    features: Features
+    features: ScoreFeatures
     directions: Floats
     bounds: Floats
 
@@ -134,4 +134,4 @@ class Beyond:
         return [self.label] * len(frame)
 
 
-type Region = Cells | Box | Beyond
+type Region = EmptyCells | Box | Beyond

@@ -18,7 +18,7 @@ from bayestransport.data.reference import Reference
 from bayestransport.populations.support import edges, holes
 from bayestransport.populations.support.comparison import Comparison, groups_of
 from bayestransport.populations.support.participation import saturated_shares
-from bayestransport.populations.support.regions import Covariates, Region, encode
+from bayestransport.populations.support.regions import Covariates, Region, as_matrix
 from bayestransport.stored import stored
 
 _CHUNK = 32_768
@@ -42,7 +42,7 @@ class SupportRule:
         found = np.full(len(frame), -1, dtype=np.intp)
         for start in range(0, len(frame), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            values = encode(frame.iloc[rows], self.covariates)
+            values = as_matrix(frame.iloc[rows], self.covariates)
             for index in reversed(range(len(self.regions))):
                 found[rows][self.regions[index].contains(values)] = index
         return found
@@ -57,9 +57,9 @@ def compare_samples(
     kept = weights > 0
     return Comparison(
         covariates,
-        encode(reference.patterns, covariates),
+        as_matrix(reference.patterns, covariates),
         groups_of(reference),
-        encode(sample[kept], covariates),
+        as_matrix(sample[kept], covariates),
         weights[kept] / weights[kept].sum(),
     )
 
