@@ -110,9 +110,10 @@ def standard_priors(description: Description) -> dict[str, Priors]:
 def standard_deltas(result: Result) -> dict[str, Delta]:
     """No delta, the default, twice the default, and the user's own less each component."""
     request, width = result.request, result.description.yardstick.width
-    is_observed = request.baseline is not None or request.has_pilot
     found: dict[str, Delta] = {}
-    if is_observed or not result.placement.open_path:  # otherwise the diagram refuses them
+    if (
+        request.observes_baseline or not result.placement.open_path
+    ):  # otherwise the diagram refuses them
         for name, value in (("no delta", None), ("default delta", "default")):
             if request.unmeasured != value:
                 found[name] = value
@@ -122,7 +123,7 @@ def standard_deltas(result: Result) -> dict[str, Delta]:
         wide.append(Unmeasured("effect, added", Prior("Normal", sigma=2 * width("delta_effect"))))
         wide.append(Unmeasured("effect, in proportion", factor, scale="factor"))
     if not request.observes_baseline and result.knows_means:
-        prior = Prior("Normal", sigma=2 * width("sceptical_effect"))
+        prior = Prior("Normal", sigma=2 * width("delta_baseline"))
         wide.append(Unmeasured("baseline", prior, on="baseline"))
     if wide:
         found["wide delta"] = wide

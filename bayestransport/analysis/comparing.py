@@ -14,12 +14,11 @@ from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.effects.transporting import conclude
 from bayestransport.errors import BayesTransportError
 
-_INTERVALS = ("statistical", "total")
 # Beyond this many targets, each is set against the first alone.
 _EVERY_PAIR = 6
 
@@ -59,13 +58,13 @@ def compare(
     rows = {}
     for contrast, estimate in named.items():
         for name, result in results.items():
-            for kind in _INTERVALS:
+            for kind in INTERVALS:
                 found = summarize_draws(estimate(result.means[kind]), probability)
                 rows[contrast, str(name), kind] = found | {
                     "unsupported": result.support.unsupported_share
                 }
         for a, b in pairs:
-            for kind in _INTERVALS:
+            for kind in INTERVALS:
                 one, two = estimate(apart[a][kind]), estimate(apart[b][kind])
                 found = summarize_draws(two / one if is_ratio else two - one, probability)
                 label = f"{b} {'/' if is_ratio else '-'} {a}"
@@ -106,16 +105,15 @@ def _is_same_target(one: Result, two: Result) -> bool:
 
 
 def _redrawn(name: str, results: Mapping[str, Result]) -> dict[str, Floats]:
-    """Arm means under a seed that belongs to the target: `transport` gives every
-    target the same."""
+    """Arm means under a seed of the target's own: `transport` gives every target the same."""
     result = results[name]
     owner = min(str(other) for other in results if _is_same_target(result, results[other]))
     seed = zlib.crc32(f"{result.fit.seed} {owner}".encode())
     if result.request.has_pilot:
-        order = np.random.default_rng(zlib.crc32(str(name).encode())).permutation(
-            len(result.fit.draws)
-        )
-        return {kind: result.means[kind][order] for kind in _INTERVALS}
+        # Results from one update, such as two people's, stay paired with each other.
+        update = zlib.crc32(result.scenarios["total"].draws.coefficients.tobytes())
+        order = np.random.default_rng([seed, update]).permutation(len(result.fit.draws))
+        return {kind: result.means[kind][order] for kind in INTERVALS}
     with quietly():
         request = replace(result.request, seed=seed)
         return conclude(result.fit, result.target, request, result.placement).means
@@ -132,6 +130,7 @@ def _notes(results: Mapping[str, Result]) -> list[str]:
             notes.append(f"{name} is its supported part only.")
         if result.request.has_pilot:
             notes.append(
-                f"{name} used a pilot, which resamples the draws, so its gaps are unpaired."
+                f"{name} used a pilot, which resamples the draws, so its gaps are unpaired except "
+                "with results from the same pilot and target."
             )
     return notes

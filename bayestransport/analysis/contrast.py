@@ -47,7 +47,9 @@ class Contrast:
         estimate(result.means["statistical"])  # refuses a scale that the means do not suit
         is_plain = result.description.treatment is None
         treated, control = ([0], None) if is_plain else result.compared(arm, versus)
-        return cls(result, name, result.scale_named(scale), treated[0], control, threshold, probability)
+        return cls(
+            result, name, result.scale_named(scale), treated[0], control, threshold, probability
+        )
 
     @property
     def heading(self) -> str:

@@ -1,21 +1,22 @@
 """Standardized survival curves, and the median time that they imply."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayestransport.analysis.revisiting import as_fitted, covered
+from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import Floats
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
-from bayestransport.effects.result import Result
-from bayestransport.effects.scenario import Scenario
-from bayestransport.effects.survival import SurvivalAt, UpToTime
+from bayestransport.effects.lattice import Lattice
+from bayestransport.effects.result import INTERVALS, Result
+from bayestransport.effects.scenario import Chunk, Scenario
+from bayestransport.effects.survival import SurvivalAt, UpToTime, survival_at
 from bayestransport.errors import BayesTransportError, require_choice
+from bayestransport.threads import one_blas_thread
 
-_INTERVALS = ("statistical", "total")
 
-
+@one_blas_thread()
 def survival_curves(
     result: Result,
     *,
@@ -60,6 +61,7 @@ def survival_curves(
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty", "time"])
 
 
+@one_blas_thread()
 def median_survival(
     result: Result, *, population: str = "target", probability: float = 0.95
 ) -> pd.DataFrame:
@@ -90,15 +92,14 @@ def median_survival(
             least, most = capped[:, position] - medians[:, 0], medians[:, position] - capped[:, 0]
             rows[f"{arm} vs {arms[0]}", interval] = _quantiles(least, most, probability)
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty"])
-    whom = description.name if population == "trial" else result.name
+    whom = result.name_of(population)
     return annotated(
         table, f"Median {description.outcome} in {whom}, {100 * probability:g}% intervals"
     )
 
 
 def _quantiles(least: Floats, most: Floats, probability: float) -> dict[str, float]:
-    """Quantiles of draws known only to lie between two bounds: blank where the
-    bounds leave doubt."""
+    """Quantiles of draws known only to lie between two bounds: blank where that leaves doubt."""
     levels = [0.5, (1 - probability) / 2, (1 + probability) / 2]
     low, high = (np.quantile(values, levels, method="inverted_cdf") for values in (least, most))
     known = np.where(np.isfinite(low) & (low == high), low, np.nan)
@@ -107,6 +108,7 @@ def _quantiles(least: Floats, most: Floats, probability: float) -> dict[str, flo
 
 
 def _quantity(result: Result) -> UpToTime:
+    require_result(result)
     if not isinstance(quantity := result.request.quantity, UpToTime):
         raise BayesTransportError(
             f"This result is of the {result.label}, and curves need a time to an event. "
@@ -115,9 +117,8 @@ def _quantity(result: Result) -> UpToTime:
     baseline = result.request.baseline
     if (baseline and baseline.carry) or any(s.scale == "outcome" for s in result.request.stated):
         raise BayesTransportError(
-            "carry= and components with scale='outcome' say what happens at one time only, so they "
-            "give no "
-            "curve. State them on the link scale."
+            "carry= and components with scale='outcome' say what happens at one time only, so "
+            "they give no curve. State them on the link scale."
         )
     return quantity
 
@@ -133,20 +134,29 @@ def _cumulative_hazards(result: Result, knots: Floats, population: str) -> dict[
     """For each interval, minus the log of standardized survival, as knots by draws by arms."""
     require_choice("population", population, ("target", "supported", "trial"))
     result.arm_means(population)
-    narrowed = population == "supported" or (population == "target" and result.is_restricted)
-    groups = result.placement.supported[None] if narrowed else None
-    scenarios = {name: result.scenarios[name] for name in _INTERVALS}
     if population == "trial":
-        trial = Scenario(
-            result.description, result.fit.draws, result.placement.trial, result.request.quantity, 0
-        )
-        scenarios = {"statistical": trial}
-    hazards = {}
-    for name, scenario in scenarios.items():
-        scenario = scenario.with_shares_kept()
-        survival = [
-            replace(scenario, quantity=SurvivalAt(t)).standardize(None, groups).means[0, :, 0]
-            for t in knots[1:]
-        ]
-        hazards[name] = -np.log(np.clip([np.ones_like(survival[0]), *survival], 1e-300, 1))
-    return hazards
+        trial = as_fitted(result, result.placement.trial)
+        return {"statistical": _hazards(trial, np.ones(len(trial.population.points)), knots)}
+    inside = result.placement.supported * 1.0 if population == "supported" else covered(result)
+    return {name: _hazards(result.scenarios[name], inside, knots) for name in INTERVALS}
+
+
+def _hazards(scenario: Scenario, inside: Floats, knots: Floats) -> Floats:
+    """Each draw's points are gathered onto a few linear predictors, which serve for every time."""
+    amounts = scenario.standardize().amounts[0, 0] if scenario.anchor else None
+    at_mean = scenario.population.shares.mean * inside
+
+    def work(chunk: Chunk) -> Floats:
+        shares = chunk.shares * inside
+        shares = np.where(shares.sum(axis=1, keepdims=True) > 0, shares, at_mean)
+        shares, curves = shares / shares.sum(axis=1, keepdims=True), []
+        for arm, eta in enumerate(chunk.under(scenario.shifts).etas):
+            eta, weights = eta if amounts is None else eta + amounts[chunk.rows], shares
+            if (lattice := Lattice.under(eta)) is not None:
+                eta, weights = lattice.nodes, lattice.gather(shares)
+            curves.append(
+                [np.vecdot(at, weights) for at in survival_at(chunk.posterior, eta, arm, knots)]
+            )
+        return np.moveaxis(np.array(curves), 0, -1)
+
+    return np.asarray(-np.log(np.concatenate(scenario.in_chunks(work), axis=1).clip(1e-300, 1)))

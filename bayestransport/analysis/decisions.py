@@ -7,7 +7,7 @@ from bayestransport.analysis.stakes import Amount, Cost, Stakes, with_comparator
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.tables import what_is_estimated
 
 
@@ -50,14 +50,14 @@ def decide(
     require_probability(probability)
     comparator, *options = stakes.names
     columns, choice = {}, {}
-    for uncertainty in ("statistical", "total"):
-        if result.knows_means or population == "trial":
-            means = result.arm_means(population, uncertainty)
-        else:
-            result.effect(stakes.scale.name, population=population)  # checks the population
-            means = result.means[
-                f"supported {uncertainty}" if population == "supported" else uncertainty
-            ]
+    if population == "trial":
+        # Money is weighed against a difference, whatever the scale of the threshold.
+        for needed in [stakes.scale.name] + ["difference"] * (
+            cost is not None or value is not None
+        ):
+            result.require_published_scale(needed)
+    for uncertainty in INTERVALS:
+        means = result.arm_means(population, uncertainty)
         measures = _measures(stakes, means, probability)
         columns[uncertainty] = {
             (f"{option} vs {comparator}", name): float(values[position])
@@ -68,9 +68,9 @@ def decide(
             best = with_comparator(stakes.worth(means)).mean(axis=0).argmax()
             choice[uncertainty] = stakes.names[best]
     table = pd.DataFrame(columns).rename_axis(["contrast", "measure"])
-    whom = result.description.name if population == "trial" else result.name
-    whom += " (supported part only)" * (population == "supported" and not result.is_restricted)
-    heading = f"Decision for {whom}. {what_is_estimated(result, stakes.scale.name)}"
+    heading = (
+        f"Decision for {result.name_of(population)}. {what_is_estimated(result, stakes.scale.name)}"
+    )
     table = annotated(table, heading, _notes(stakes, choice, table, probability))
     table.attrs["choice"] = choice
     return table
@@ -139,8 +139,7 @@ def _notes(
         notes.append(f"By {basis}, choose {choice['total']!r} under both intervals.")
     else:
         notes.append(
-            f"By {basis}, choose {choice['total']!r}. "
-            f"It would be {choice['statistical']!r} with no "
-            "unmeasured difference, so the decision rests on delta."
+            f"By {basis}, choose {choice['total']!r}. It would be {choice['statistical']!r} with "
+            "no unmeasured difference, so the decision rests on delta."
         )
     return notes + [f"Warning: {warning}" for warning in stakes.result.warnings]

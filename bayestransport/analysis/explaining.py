@@ -178,7 +178,7 @@ def _features(result: Result, points: pd.DataFrame, shares: Floats) -> tuple[np.
         used = {
             c for factor in term.factors for c in columns_in(factor.text, [*columns, *mediators])
         }
-        if len(used) == 1 and text not in (*columns, *mediators):
+        if len(used) == 1 and used <= set(columns) and text not in columns:
             found.append((used.pop(), term.columns(points)))
     features = np.hstack([np.empty((len(points), 0)), *(values for _, values in found)])
     standardize(features, shares)

@@ -1,5 +1,4 @@
-"""`individual_effect`: the effect among people with one profile, and what it says of
-one of them."""
+"""`individual_effect`: the effect among people with one profile, and for one of them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -207,9 +206,8 @@ def _bounds(
 def _chances(person: Result, seen: tuple[int, int] | None, probability: float) -> pd.DataFrame:
     arms, tail, rows = person.description.arms, (1 - probability) / 2, {}
     notes = [
-        "A larger trial would not narrow a chance beyond at_least and at_most. "
-        "Lower and upper add the "
-        "uncertainty in those bounds."
+        "A larger trial would not narrow a chance beyond at_least and at_most. Lower and upper "
+        "add the uncertainty in those bounds."
     ]
     for arm in range(1, len(arms)):
         contrast = f"{arms[arm]} vs {arms[0]}"
@@ -229,8 +227,7 @@ def _chances(person: Result, seen: tuple[int, int] | None, probability: float) -
         ):
             notes.append(
                 f"{contrast}: the average effect is harmful with probability {harmful:.0%}, and "
-                "then "
-                "'nobody is harmed' is false."
+                "then 'nobody is harmed' is false."
             )
     if person.description.better is None:
         notes.append(

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.analysis.averages import on_link
+from bayestransport.analysis.revisiting import covered
 from bayestransport.analysis.stakes import Amount, Cost, Stakes, with_comparator
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
@@ -19,7 +21,6 @@ from bayestransport.effects.annotated import annotated
 from bayestransport.effects.quantities import Mean
 from bayestransport.effects.result import Result
 from bayestransport.errors import BayesTransportError
-from bayestransport.families.links import LINKS
 from bayestransport.inference.draws import Draws
 from bayestransport.inference.fitting import require_whole
 from bayestransport.threads import one_blas_thread
@@ -59,8 +60,7 @@ def value_of_information(
         Rows (`information`, `source`), ranked within "perfect" and "study". The columns are
         `value`, its `share` of the value of knowing everything, and `changes_choice`, the chance
         that the decision would change. `attrs["ranking"]` lists the sources worth learning about,
-        best
-        first.
+        best first.
     """
     stakes = Stakes.checked(result, threshold, cost, value, scale, better, arm, versus)
     if cost is not None and value is None and threshold is None:
@@ -137,12 +137,11 @@ def _mix_alone(stakes: Stakes) -> Floats:
         learnt={key: held(scores) for key, scores in scenario.learnt.items()},
         anchor=anchor and replace(anchor, observed=held(anchor.observed)),
     )
-    supported = stakes.result.placement.supported
     done = fixed.standardize(
         [[replace(shift, values=held(shift.values)) for shift in scenario.shifts]],
-        (supported | (not stakes.result.is_restricted))[None],
+        covered(stakes.result)[None],
     )
-    worth = stakes.margin if stakes.value is None else stakes.gain
+    worth = stakes.measure
     moved = worth(done.means[0, :, 0]) - worth(done.at_mean_shares[0, :, 0])
     return moved * (moved.std(axis=0) > 1e-9 * worth(stakes.result.means["total"]).std(axis=0))
 
@@ -150,9 +149,8 @@ def _mix_alone(stakes: Stakes) -> Floats:
 def _sources(stakes: Stakes, mix: Floats) -> Iterator[tuple[str, Floats]]:
     """Each source of uncertainty, with draws of what knowing it would reveal."""
     result = stakes.result
-    measure = stakes.margin if stakes.value is None else stakes.gain
     name = "subgroup effects" + " and baseline" * result.request.observes_baseline
-    yield name, measure(result.means["at mean shares"])
+    yield name, stakes.measure(result.means["at mean shares"])
     yield "target mix", mix
     for shift in result.scenarios["total"].shifts:
         component, values = shift.component, shift.values
@@ -167,7 +165,7 @@ def _sources(stakes: Stakes, mix: Floats) -> Iterator[tuple[str, Floats]]:
 
 def _studies(stakes: Stakes, mix: Floats, sizes: list[int]) -> Iterator[tuple[str, Floats]]:
     """Simulated findings of each study, several for every draw."""
-    result, link = stakes.result, stakes.scale.link
+    result = stakes.result
     treated, control = result.compared(stakes.arm, stakes.versus)
     rng = np.random.default_rng([result.request.seed, 9])
 
@@ -176,13 +174,10 @@ def _studies(stakes: Stakes, mix: Floats, sizes: list[int]) -> Iterator[tuple[st
         return np.vstack([half, -half])
 
     means = result.means["total"]
-    link = link if stakes.value is None else LINKS["identity"]
     # A pilot is read at its own covariates, so it says nothing of the target's mix.
-    measure = stakes.margin if stakes.value is None else stakes.gain
-    effects = np.tile(measure(means) - mix, (_REPLICATES, 1))
+    effects = np.tile(stakes.measure(means) - mix, (_REPLICATES, 1))
     centre = np.median(means, axis=0)
-    slope = centre * np.log(centre) if stakes.is_reversed and stakes.value is None else None
-    slope = link.slope(link.forward(centre), centre) if slope is None else slope
+    slope = 1.0 if stakes.value is not None else 1 / on_link(stakes.scale, centre)[1]
     errors = noise(means.shape[1]) * np.sqrt(_outcome_variance(result)) / np.abs(slope)
     errors = errors[:, treated] - errors[:, [control]]
     surveyed, people = noise(len(mix.T)) @ _root(mix), result.placement.population.size

@@ -10,12 +10,14 @@ from bayestransport.analysis.response import quantiles
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.data.reference import Label
+from bayestransport.effects.adherence import Mediated
 from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.placement import place
-from bayestransport.effects.quantities import Mean, Posterior, Quantity
+from bayestransport.effects.quantities import Mean, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.result import Result
-from bayestransport.effects.scenario import Linear, Scenario
+from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.diagnostics import Diagnostics
@@ -149,6 +151,8 @@ def prior_predictive(
     chosen = np.flatnonzero(counts)
     people = description.reference.patterns.iloc[chosen].reset_index(drop=True)
     trial = Population(people, ExactShares(counts[chosen] / counts.sum()), np.zeros_like(chosen))
+    if description.mediation is not None:
+        trial = Mediated.of(description, None, seed, random=False).split(trial)
     scenarios = {"trial": Scenario(description, draws, trial, request.quantity, seed)}
     if target is not None:
         placed = place(Fit(description, draws, Diagnostics("prior", _DRAWS), seed), target, request)
@@ -178,14 +182,12 @@ def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:
     from scipy import stats
 
     description, people = scenario.description, scenario.population
-    posterior: Posterior = scenario.posterior()
+    posterior = scenario.posterior()
     who = rng.choice(len(people.points), _DRAWS, p=people.shares.mean)[:, None]
     sd = posterior.cluster_sd
     cluster = 0.0 if sd is None else sd * rng.standard_normal((_DRAWS, 1))
-    outcomes = []
-    for arm, eta in enumerate(
-        Linear(description.predictor, people.points, None, 0, 0).predict(posterior)
-    ):
+    etas, outcomes = Linear(description.predictor, people.points, None).predict(posterior), []
+    for arm, eta in enumerate(etas):
         mean = description.link.inverse(NUMPY, np.take_along_axis(eta, who, axis=1) + cluster)
         if description.link.name == "log":  # a vague prior gives counts past what NumPy can draw
             mean = np.clip(mean, 1e-12, 1e12)

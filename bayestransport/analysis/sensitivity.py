@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from bayestransport import __version__
 from bayestransport.analysis import alternatives
@@ -110,10 +109,7 @@ def prior_sensitivity(
     with suppress(BayesTransportError):  # the table says which side it counts
         side = direction(result)
     finished = _INTERRUPTED.setdefault(result, {})
-    with (
-        quietly(),
-        threadpool_limits(1, user_api="blas"),
-    ):
+    with quietly():
         # Workers need neither the model's cached arrays nor the tree for ArviZ.
         base = replace(
             result, fit=replace(result.fit, model=None), target=own_target(result, target)

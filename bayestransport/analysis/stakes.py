@@ -39,7 +39,6 @@ class Stakes:
     threshold: float | None
     cost: Floats | None
     value: Floats | None
-    is_reversed: bool
 
     @classmethod
     def checked(
@@ -59,8 +58,6 @@ class Stakes:
         if threshold is not None:
             threshold = require_threshold(result, threshold, scale)
         sign = direction(result, better)
-        # A hazard ratio falls as survival rises.
-        is_reversed = Scale.named(scale).link.name == "cloglog" and result.description.timeline
         worth = None
         if value is not None:
             worth = _draw(result, "value", value)[:, None]
@@ -70,8 +67,7 @@ class Stakes:
                     "If a lower outcome is the benefit, give better='lower'."
                 )
         costs = None if cost is None else _costs(result, cost, treated, control)
-        chosen = Scale.named(scale)
-        return cls(result, chosen, arm, versus, sign, threshold, costs, worth, bool(is_reversed))
+        return cls(result, result.scale_named(scale), arm, versus, sign, threshold, costs, worth)
 
     @property
     def names(self) -> list[Label]:
@@ -96,11 +92,16 @@ class Stakes:
     @property
     def good_side(self) -> int:
         """+1 if a higher effect is better on this scale."""
-        return -self.sign if self.is_reversed else self.sign
+        # A hazard ratio falls as survival rises.
+        return -self.sign if self.scale.link.name == "cloglog" else self.sign
 
     def gain(self, means: Floats) -> Floats:
         """Units of benefit per person."""
         return self.sign * self.result.contrast(means, "difference", self.arm, self.versus)
+
+    def measure(self, means: Floats) -> Floats:
+        """The part of the worth that depends on the arms' means."""
+        return self.margin(means) if self.value is None else self.gain(means)
 
     def worth(self, means: Floats) -> Floats:
         """What the decision maximizes: net benefit if there is a value, and else the margin."""

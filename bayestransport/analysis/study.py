@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bayestransport.analysis.response import Response, in_chunks, quantiles
 from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Label
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.request import Delta
 from bayestransport.effects.result import Result
-from bayestransport.effects.scenario import Linear
 from bayestransport.effects.tables import estimates
 from bayestransport.effects.transporting import rerun
 from bayestransport.errors import BayesTransportError
@@ -24,6 +23,7 @@ from bayestransport.inference.reweighting import Weights
 from bayestransport.model.model import Model
 from bayestransport.model.priors import Priors, is_number
 from bayestransport.model.sources import Evidence
+from bayestransport.threads import one_blas_thread
 
 # Weights must keep this share of the draws' worth, or their noise would pass for sensitivity.
 _LEAST_EFFICIENCY = 0.5
@@ -52,7 +52,7 @@ class Study:
     def run(self, priors: Priors | None, deltas: dict[str, Delta]) -> dict[str, Outcome]:
         """The outcome under each delta, by the same keys."""
         # Sums split over another number of threads differ in their last digits.
-        with threadpool_limits(1, user_api="blas"):
+        with one_blas_thread():
             result, kept, method = self._posterior(priors)
             numbers = {key: value for key, value in deltas.items() if is_number(value)}
             found: dict[str, Outcome] = {}
@@ -144,12 +144,9 @@ def _weights(result: Result, model: Model) -> Weights | str:
     weights = exchange_prior(result.fit.draws, old, new)
     if isinstance(weights, str):
         return weights
-    points, widths = (
-        result.placement.population.points,
-        {b.name: b.sd for b in new.predictor.blocks},
-    )
-    for block, _, _ in Linear(old.predictor, points, None, 1, 0).newcomers:
-        if block.sd != widths[block.name]:
+    widths = {block.name: block.sd for block in new.predictor.blocks}
+    for added in Linear(old.predictor, result.placement.population.points, None).newcomers:
+        if added.block.sd != widths[added.block.name]:
             return "levels that the trial lacks are drawn from the prior"
     if not weights.is_reliable(_LEAST_EFFICIENCY * len(weights.values)):
         return "the weights are too uneven"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from bayestransport.data.participants import Participants
 from bayestransport.data.reference import Covariate, Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.placement import Split, make_probe, place
+from bayestransport.effects.placement import Split, place, place_trial, weighs_exposure
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, listing, require_choice
@@ -32,7 +33,6 @@ from bayestransport.model.formula import as_names
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
-from bayestransport.populations.resolve import resolve
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 
@@ -186,7 +186,7 @@ def _in_target(result: Result, target: Target | None, names: Sequence[str], bins
 
 
 def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
-    reference, request = result.description.reference, result.request
+    reference = result.description.reference
     argument = "With population='trial' only the model's columns are known, and by"
     columns = list(
         dict.fromkeys(find_column(reference.columns, n, argument=argument) for n in names)
@@ -199,10 +199,9 @@ def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
     _require_few(np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float), columns)
     trial = result.placement.trial
     if trial.error:
-        cells = Target(Cells(reference.patterns, people / people.sum(), None), "study", "", None)
-        probe = make_probe(result.fit, request.quantity, None)
-        trial = resolve(
-            cells, reference, probe=probe, segment=lambda f: _number(cuts, f), seed=request.seed
+        by_exposure = weighs_exposure(result.target)
+        trial = place_trial(
+            result.fit, result.request, by_exposure=by_exposure, segment=partial(_number, cuts)
         )
     member = _number(cuts, trial.points)
     numbers = np.unique(member)

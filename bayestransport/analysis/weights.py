@@ -86,8 +86,7 @@ def gather(result: Result, model: Model, target: Target | None, terms: Sequence[
     if model.description.mediation is not None:
         raise BayesTransportError(
             "Weights on baseline covariates cannot check a transport through mediators, whose "
-            "distribution "
-            "differs too. Check the same model without mediators=."
+            "distribution differs too. Check the same model without mediators=."
         )
     people, reference, predictor = (
         model.participants,
@@ -141,8 +140,7 @@ def participation(samples: Samples, used: Floats) -> Participation:
 
 
 def treatment_weights(samples: Samples, model: Model) -> Floats:
-    """For observational studies, the overall chance of a row's arm over its chance given its
-    causes."""
+    """In observational studies, the chance of a row's arm over that chance given its causes."""
     people, description = samples.people, model.description
     weights = np.ones(len(people))
     observational = [source.observational for source in model.evidence for _ in source.studies]

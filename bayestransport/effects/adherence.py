@@ -84,10 +84,16 @@ def arm_column(mediator: str, arm: int) -> str:
     return f"{mediator} [arm {arm}]"
 
 
+def in_arm(points: pd.DataFrame, arm: int) -> pd.DataFrame:
+    """The points with any mediators at their values in one arm."""
+    suffix = arm_column("", arm)
+    own = {c.removesuffix(suffix): points[c] for c in points if c.endswith(suffix)}
+    return points.assign(**own) if own else points
+
+
 @dataclass(frozen=True, eq=False)
 class Mediated:
-    """Replicates of the chance of each value of the mediators: replicates by arms by strata by
-    values."""
+    """The mediators' `chances`, as replicates by arms by `strata` by `values`."""
 
     strata: Grouping | None
     values: pd.DataFrame
@@ -124,8 +130,7 @@ class Mediated:
         if (stratum < 0).any() or np.isnan(self.chances[0][:, stratum]).any():
             raise BayesTransportError(
                 "The mediators' distribution is not given for every arm in every subgroup of the "
-                "target. "
-                "Add the missing rows to Adherence."
+                "target. Add the missing rows to Adherence."
             )
         possible = [np.flatnonzero(np.nan_to_num(arm).any(axis=0)) for arm in self.chances[0]]
         if np.prod([float(len(own)) for own in possible]) > _MOST_COMBINATIONS:

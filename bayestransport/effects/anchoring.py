@@ -46,8 +46,7 @@ class Anchor:
             if quantity.observable is not quantity:
                 raise BayesTransportError(
                     f"carry={baseline.carry!r} moves means, and does not say how the outcomes "
-                    "behind "
-                    f"the {quantity.label(description)} move. Leave carry= out."
+                    f"behind the {quantity.label(description)} move. Leave carry= out."
                 )
             carried = scale.link.name
         scores = np.random.default_rng([seed, 3]).standard_normal(draws)
@@ -68,8 +67,7 @@ class Anchor:
 
 
 def solve(gap: Callable[[Floats], Floats], draws: int, step: float) -> Floats:
-    """The root of a monotone function for each draw: secant steps, kept inside a bracket once
-    found."""
+    """Each draw's root of a monotone function, by secant steps that stay inside any bracket."""
     near, far = np.zeros((draws, 1)), np.full((draws, 1), step)
     at_near, at_far = gap(near), gap(far)
     tolerance = 1e-9 * np.maximum(np.abs(at_near), np.abs(at_near - at_far))

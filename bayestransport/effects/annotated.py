@@ -36,6 +36,8 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
             else:
                 style = f",.{places}f" if column in together and places is not None else ".4g"
             shown[column] = [_format(value, style) for value in self[column]]
+        for column in self.select_dtypes(exclude="float"):
+            shown[column] = shown[column].where(self[column].notna(), "")
         return shown
 
     def __repr__(self) -> str:
@@ -71,8 +73,7 @@ def annotated(table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> p
 
 
 def decimals(sds: Floats) -> int | None:
-    """Enough decimal places for two figures of a typical SD, or None if the numbers
-    are too small."""
+    """Enough decimal places for two figures of a typical SD, or None if that is too many."""
     sds = sds[np.isfinite(sds) & (sds > 1e-12)]
     places = 1 - math.floor(math.log10(np.sort(sds)[len(sds) // 2])) if len(sds) else 3
     return None if places > 8 else max(places, 0)

@@ -67,8 +67,7 @@ class Unmeasured:
         if self.on == "baseline" and (self.scale == "factor" or self.arm is not None):
             raise BayesTransportError(
                 f"{self.name!r} is on the baseline, which shifts every arm, so it takes neither "
-                "arm= nor "
-                "scale='factor'. Use on='effect' for those."
+                "arm= nor scale='factor'. Use on='effect' for those."
             )
 
     @classmethod

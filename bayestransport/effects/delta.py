@@ -117,8 +117,7 @@ def _between_studies(posterior: Posterior, kind: str) -> Tensor:
 
 
 def against_control(arms: int) -> Floats:
-    """A unit score for each arm but the control, correlated at 1/2 so that every
-    contrast has one."""
+    """A unit score for each treated arm, correlated at 1/2 so that every contrast has one."""
     coding = exchangeable_coding(arms)
     return np.asarray(coding - coding[0])
 
@@ -194,8 +193,7 @@ def components(
 
 
 def unsupported_component(description: Description, effect: Prior | float | None) -> Component:
-    """For those whom the trial does not cover: their stated `effect`, or else doubt
-    of the model's."""
+    """For those whom the trial does not cover: a stated `effect`, or doubt of the model's."""
     arms = len(description.arms)
     if effect is not None:
         name = "effect where unsupported"

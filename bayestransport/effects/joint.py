@@ -10,18 +10,20 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayestransport.arrays import NUMPY, Tensor
+from bayestransport.effects.adherence import Adherence
 from bayestransport.effects.arm_means import Shift, point_means, shifted
 from bayestransport.effects.assumptions import at_scores
 from bayestransport.effects.delta import Component
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.pilot import baseline_components
 from bayestransport.effects.pilot_likelihood import Pilot
 from bayestransport.effects.pilot_reading import read_pilot
-from bayestransport.effects.pilot_sampling import OpenLinear, leading_scores
+from bayestransport.effects.pilot_sampling import leading_scores
 from bayestransport.effects.placement import Placement, make_probe, place
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.scenario import Scenario
-from bayestransport.effects.transporting import delta_components, judge_support
+from bayestransport.effects.transporting import cautions_of, delta_components
 from bayestransport.errors import BayesTransportError, warn
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.diagnostics import Diagnostics
@@ -60,6 +62,7 @@ def to_pymc(
     pilot: Any = None,
     quantity: Quantity | None = None,
     sites: int = 1,
+    adherence: Adherence | None = None,
 ) -> pm.Model:
     """The joint model, to sample with `pm.sample` or to extend.
 
@@ -74,8 +77,12 @@ def to_pymc(
         )
     description = model.description
     options = {"unsupported": unsupported, "pilot": pilot, "quantity": quantity, "sites": sites}
-    request = Request.checked(description, unmeasured=unmeasured, baseline=None, seed=0, **options)
-    is_plain = unsupported is None and pilot is None and quantity is None and sites == 1
+    request = Request.checked(
+        description, unmeasured=unmeasured, baseline=None, seed=0, adherence=adherence, **options
+    )
+    is_plain = (
+        unsupported is None and pilot is None and quantity is None and sites == 1 and not adherence
+    )
     if target is None and not (is_plain and request.unmeasured in ("default", None)):
         raise BayesTransportError("These arguments describe a target, and target= is missing.")
     approximation = Approximation(model)
@@ -128,7 +135,7 @@ def _add_trial(model: Model, blueprint: Blueprint) -> Posterior:
 
 def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
     description, quantity = trial.description, request.quantity
-    cautions = list(quantity.check(description))
+    quantity.check(description)
     if type(quantity).corrector is not Quantity.corrector:
         raise BayesTransportError(
             f"quantity={type(quantity).__name__} runs Python code, which PyMC cannot sample. "
@@ -149,10 +156,15 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
     pilot = None if request.pilot is None else read_pilot(request.pilot, scenario)
     components = [drawn.component for drawn in scenario.delta]
     components += baseline_components(scenario, pilot) if pilot else []
-    cautions += [*judge_support(placement, request), *(pilot.warnings if pilot else ())]
-    if placement.open_path:
-        cautions.append(f"The diagram does not license this transport. {placement.open_path}")
-    for caution in cautions:
+    if pilot is not None and len(pilot.arms) == 1:
+        raise BayesTransportError(
+            "pilot= has one arm, so it must move the baseline alone, and in one joint model it "
+            "would move every coefficient. Use transport, or add a likelihood on target_mean."
+        )
+    for caution in (
+        *cautions_of(description, placement, request),
+        *(pilot.warnings if pilot else ()),
+    ):
         warn(caution)
     # ArviZ's summary mislabels a variable that shares its second dim with another.
     dims = ("point", "mean_point", "effect_point")
@@ -260,12 +272,12 @@ def _add_delta(
 
 def _add_etas(posterior: Posterior, points: pd.DataFrame, new: dict[str, Tensor]) -> list[Tensor]:
     """Each arm's linear predictor. `new` gains a variable for each level that the trial lacks."""
-    linear = OpenLinear(posterior.description.predictor, points, posterior.study)
+    linear = Linear(posterior.description.predictor, points, posterior.study)
     if wanted := {key: size for key, size in linear.sizes.items() if key not in new}:
         scores = pm.Normal(f"new_level_score_{len(new)}", shape=sum(wanted.values()))
         ends = np.cumsum(list(wanted.values())).tolist()
         new |= {key: scores[end - wanted[key] : end] for key, end in zip(wanted, ends, strict=True)}
-    return linear.at(posterior, new)
+    return linear.predict(posterior, new)
 
 
 def _add_pilot(

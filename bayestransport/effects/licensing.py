@@ -1,5 +1,4 @@
-"""Whether the diagram lets a fit reach a target, and where a column that the target lacks comes
-from."""
+"""Whether the diagram lets a fit reach a target, and whence come the columns that it lacks."""
 
 from dataclasses import dataclass, replace
 
@@ -44,9 +43,8 @@ def license_transport(description: Description, target: Target, request: Request
             )
         if absent:
             raise BayesTransportError(
-                f"{lacks}Without a diagram every column may differ between populations. "
-                "Add it to the target, "
-                "or give the Model a diagram in which its distribution is shared."
+                f"{lacks}Without a diagram every column may differ between populations. Add it to "
+                "the target, or give the Model a diagram in which its distribution is shared."
             )
         return Plan(reference.columns, reference)
     if absent and (plan := _from_sharing_studies(description, tuple(held), absent)) is not None:
@@ -75,8 +73,7 @@ def license_transport(description: Description, target: Target, request: Request
         )
         raise BayesTransportError(
             f"{licence.refusal} {lacks}{mediated}To go on by assuming that the effect on the link "
-            "scale is "
-            "shared, give baseline= or your own unmeasured=."
+            "scale is shared, give baseline= or your own unmeasured=."
         )
     return replace(plan, open_path=licence.refusal)
 
@@ -84,8 +81,7 @@ def license_transport(description: Description, target: Target, request: Request
 def _from_sharing_studies(
     description: Description, held: tuple[str, ...], absent: list[str]
 ) -> Plan | None:
-    """A fill-in from the studies that share the absent columns' distribution, whether or not their
-    outcomes are used."""
+    """A fill-in from the studies that share the absent columns, even if their outcomes differ."""
     from bayestransport.graph.sharing import covariate_sharing, outcome_sharing
 
     diagram, domains = description.diagram, description.domains
@@ -138,7 +134,6 @@ def _require_adherence(description: Description, request: Request) -> None:
         )
         if not sharing.shared:
             raise BayesTransportError(
-                f"The mediator {column!r} differs between the populations ({sharing.reason}). "
-                "Give its "
-                "distribution in the target, by arm, as adherence=Adherence(table, count=...)."
+                f"The mediator {column!r} differs between the populations ({sharing.reason}). Give "
+                "its distribution in the target, by arm, as adherence=Adherence(table, count=...)."
             )

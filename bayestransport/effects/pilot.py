@@ -9,10 +9,11 @@ import pandas as pd
 
 from bayestransport.arrays import NUMPY, Floats
 from bayestransport.effects.delta import ASSUMED, UNSUPPORTED, Component, components
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.pilot_likelihood import Pilot
 from bayestransport.effects.pilot_reading import AS_EVIDENCE, read_pilot
 from bayestransport.effects.pilot_sampling import Updater
-from bayestransport.effects.scenario import Linear, Scenario
+from bayestransport.effects.scenario import Scenario
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.priors import Prior
 
@@ -21,6 +22,8 @@ _BASELINE = "baseline, from the pilot"
 # which the result carries a warning.
 _ENOUGH, _FEW = 0.25, 0.1
 _CONFLICT = 0.01
+# In SDs: the trial's draws say nothing of its posterior's shape further out than this.
+_FAR = 3.0
 
 
 def update(
@@ -71,18 +74,24 @@ def _condition(scenario: Scenario, pilot: Pilot, interval: str) -> tuple[Scenari
     updated, weights = Updater(scenario, pilot).run()
     if weights.is_reliable(_ENOUGH * count):
         return updated, []
-    updated, weights = Updater(scenario, pilot, move=True).run()
+    mover = Updater(scenario, pilot, move=True)
+    if not mover.is_nearly_normal and weights.is_reliable(_FEW * count):
+        return updated, []
+    updated, weights = mover.run()
     if not weights.ess >= _FEW * count / 4:
         raise BayesTransportError(
             f"pilot= is too far from anything that the {interval} interval allows: "
-            f"{weights.ess:.0f}"
-            f" of {count:,} draws would be left. Check its units and arms, or widen unmeasured=. "
-            f"{AS_EVIDENCE} if it is a study in its own right."
+            f"{weights.ess:.0f} of {count:,} draws would be left. Check its units and arms, or "
+            f"widen unmeasured=. {AS_EVIDENCE} if it is a study in its own right."
         )
-    warnings = [
-        "The pilot is much sharper than the trial, or far from it, so the update takes the trial's "
-        "posterior to be normal in what the pilot measures. to_pymc(pilot=) avoids that."
-    ]
+    before, warnings = scenario.draws.coefficients, []
+    moved = np.abs(updated.draws.coefficients.mean(axis=0) - before.mean(axis=0))
+    if not mover.is_nearly_normal or (moved > _FAR * before.std(axis=0)).any():
+        warnings.append(
+            "The pilot is much sharper than the trial, or far from it, so the update takes the "
+            "trial's posterior to be normal in what the pilot measures, which its draws do not "
+            "bear out. to_pymc(pilot=) avoids that."
+        )
     if weights.ess < _FEW * count:
         warnings.append(
             f"After the pilot the {interval} interval rests on about {weights.ess:,.0f} effective "
@@ -94,13 +103,11 @@ def _condition(scenario: Scenario, pilot: Pilot, interval: str) -> tuple[Scenari
 def _predicted(scenario: Scenario, pilot: Pilot) -> Floats:
     """Draws of each row's linear predictor."""
     description, posterior = scenario.description, scenario.posterior()
-    linear = Linear(
-        description.predictor, pilot.points, scenario.study, len(scenario.draws), scenario.seed
-    )
+    linear = Linear(description.predictor, pilot.points, scenario.study)
     shares = scenario.population.shares.draw(
         np.random.default_rng([scenario.seed, 7]), len(scenario.draws) * (pilot.point is None)
     )
-    etas = linear.predict(posterior)
+    etas = linear.predict(posterior, linear.draw_scores(len(scenario.draws), scenario.seed))
     return np.asarray(pilot.predict(posterior, etas, scenario.shifts, shares, pilot.link.forward))
 
 
@@ -162,8 +169,8 @@ def _conflicts(check: pd.DataFrame) -> list[str]:
                 else "The result is a compromise that neither supports: widen unmeasured=."
             )
             found.append(
-                f"The pilot conflicts with the prediction for {name}: "
-                f"{row['observed']:.3g} against "
-                f"{row['predicted']:.3g}, {abs(row['gap']) / row['sd']:.1f} SDs apart. {advice}"
+                f"The pilot conflicts with the prediction for {name}: {row['observed']:.3g} "
+                f"against {row['predicted']:.3g}, {abs(row['gap']) / row['sd']:.1f} SDs apart. "
+                f"{advice}"
             )
     return found

@@ -9,6 +9,7 @@ import pandas as pd
 from bayestransport.arrays import Elementwise, Floats, Integers, Ops, Tensor
 from bayestransport.effects.arm_means import Scale, Shift, point_means, shifted
 from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.effects.survival import log_hazard
 from bayestransport.families.base import Family
 from bayestransport.families.links import Link
 from bayestransport.model.predictor import Parameter
@@ -86,12 +87,9 @@ class Pilot:
         return forward(ops.concatenate(means, axis=-1))[..., rows]
 
     def _log_hazard(self, posterior: Posterior) -> Tensor:
-        predictor, timeline = posterior.description.predictor, posterior.description.timeline
+        timeline = posterior.description.timeline
         assert timeline is not None
-        logs = [
-            timeline.log_hazard(predictor, posterior.coefficients, arm, posterior.study)
-            for arm in self.arms
-        ]
+        logs = [log_hazard(posterior, arm) for arm in self.arms]
         rows = self.arm * len(timeline.starts) + np.asarray(self.interval)
         return posterior.ops.concatenate(logs, axis=-1)[..., rows]
 

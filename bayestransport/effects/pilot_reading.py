@@ -13,10 +13,12 @@ from bayestransport.data.participants import Participants, distinct
 from bayestransport.data.published_effects import PublishedEffects
 from bayestransport.data.source import Source
 from bayestransport.data.tables import open_table
-from bayestransport.data.trial import Trial, _read_rows, _without_empty_rows, drop_blanks
+from bayestransport.data.trial import Trial, drop_blanks, read_rows, without_empty_rows
+from bayestransport.effects.adherence import arm_column
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.delta import UNSUPPORTED
 from bayestransport.effects.pilot_likelihood import CLUSTER_SD, Pilot
+from bayestransport.effects.placement import by_class
 from bayestransport.effects.quantities import Mean, Quantity
 from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.survival import SurvivalAt, UpToTime
@@ -147,22 +149,24 @@ def _from_table(source: Any, description: Description) -> tuple[Participants, tu
             "names, or give a Trial that names its own (treatment=None for a control arm alone)."
         )
     treatment = roles.pop("treatment", None)
-    people, blanks = _read_rows(frame, roles, None, "pilot")
+    people, blanks = read_rows(frame, roles, None, "pilot")
     if treatment is not None:
         for label in levels_of(frame[treatment]):
             find_label(label, description.arms, argument="pilot's arm")
         arm = encode(frame[treatment], description.arms)
         people, blanks[treatment] = replace(people, arm=arm, arms=description.arms), arm == BLANK
     people, _, warnings = drop_blanks(people, blanks, "drop", "pilot")
-    return _without_empty_rows(people, roles), warnings
+    return without_empty_rows(people, roles), warnings
 
 
 def _placed(people: Participants, scenario: Scenario) -> Pilot:
     """The likelihood at the pilot's own covariates or, without them, over the whole target."""
     description, target = scenario.description, scenario.population.points
-    reference, frame = description.reference, people.covariates
+    frame, covariates = people.covariates, {c.name: c for c in description.reference.covariates}
+    if description.mediation is not None:
+        covariates |= {c.name: c for c in description.mediation.trial.covariates}
     conditions = [text for text in scenario.regions if text != UNSUPPORTED]
-    needed = [*reference.columns, *(c for text in conditions for c in columns_in(text, target))]
+    needed = [*covariates, *(c for text in conditions for c in columns_in(text, target))]
     lacking = [c for c in dict.fromkeys(needed) if match_column(frame.columns, c) is None]
     on_means = any(drawn.component.scale == "outcome" for drawn in scenario.delta)
     has_clusters = any(description.predictor.of_kind("cluster_effect"))
@@ -179,14 +183,14 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
         partly = f"The pilot lacks {listing(lacking)}, so it is taken as a random sample of the "
         partly += "target and its other covariates are not used."
         return replace(pilot, point=None, warnings=(partly,) * (len(lacking) < len(set(needed))))
-    conformed = conform(frame, reference.covariates, argument="pilot")
+    conformed = conform(frame, list(covariates.values()), argument="pilot")
     people = replace(people, arms=description.arms, covariates=frame.assign(**conformed))
     blanks = {column: conformed[column].isna().to_numpy() for column in conformed}
     people, _, warnings = drop_blanks(people, blanks, "drop", "pilot")
     frame = people.covariates
     met = {c: condition(c, frame, argument="where", check_labels=False) for c in conditions}
     pattern, first = distinct(people.arm * 0, *(frame[c] for c in conformed), *met.values())
-    points = frame.iloc[first].reset_index(drop=True)
+    points = _by_arm(frame.iloc[first].reset_index(drop=True), scenario)
     regions = {text: mask[first].astype(float) for text, mask in met.items()}
     if any(drawn.component.where == UNSUPPORTED for drawn in scenario.delta):
         regions[UNSUPPORTED] = _unsupported(points, scenario)
@@ -194,10 +198,29 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
     return replace(pilot, points=points, regions=regions, warnings=warnings)
 
 
+def _by_arm(points: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
+    """Any mediators as they were observed, and under control as they then would have been."""
+    mediation, target = scenario.description.mediation, scenario.population.points
+    if mediation is None:
+        return points
+    under_control = target[[arm_column(name, 0) for name in mediation.columns]].drop_duplicates()
+    if len(under_control) == 1:
+        return points.join(under_control.iloc[np.zeros(len(points), int)].set_axis(points.index))
+    if any(drawn.component.scale in ("factor", "replace") for drawn in scenario.delta):
+        raise BayesTransportError(
+            "The mediators vary under control, so pilot= does not show the effect that delta "
+            "multiplies or replaces. Leave the mediators' columns out of the pilot, or give an "
+            "unmeasured= that only adds."
+        )
+    return points
+
+
 def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Any:
     reference, population = scenario.description.reference, scenario.population
     shares = np.maximum(population.shares.mean, 0)
-    rule = learn_support(reference, population.points, shares, columns=reference.columns)
+    rule = learn_support(
+        by_class(scenario.description), population.points, shares, columns=reference.columns
+    )
     return (rule.reasons(points) != SUPPORTED).astype(float)
 
 

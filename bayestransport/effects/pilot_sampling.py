@@ -5,24 +5,22 @@ predictions depend almost linearly are *inner*: Gauss-Newton finds their mode an
 draw. The others are *outer*, and share one adapted proposal with the positive parameters.
 """
 
-from collections.abc import Collection, Mapping
-from copy import copy
+from collections.abc import Collection
 from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
-import pandas as pd
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Tensor, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.effects.arm_means import Shift
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.pilot_likelihood import CLUSTER_SD, Pilot
 from bayestransport.effects.quantities import Posterior
-from bayestransport.effects.scenario import Drawn, Linear, Scenario, new_keys, newcomers
-from bayestransport.inference.approximation import Unknowns, _maximize
+from bayestransport.effects.scenario import Drawn, Scenario
+from bayestransport.inference.approximation import Unknowns, maximize
 from bayestransport.inference.draws import Draws
 from bayestransport.inference.proposal import Proposal
 from bayestransport.inference.reweighting import Weights
-from bayestransport.model.predictor import Predictor
 from bayestransport.model.priors import Prior
 from bayestransport.populations.shares import ExactShares
 from bayestransport.threads import in_threads
@@ -40,28 +38,6 @@ def leading_scores(values: Floats, least: float) -> Floats:
     return np.asarray(root * scores[:, sds > least * root][:, :_MOST_DIRECTIONS])
 
 
-class OpenLinear(Linear):
-    """`Linear` with the scores of new levels and cells left open, to be solved for or sampled."""
-
-    def __init__(self, predictor: Predictor, points: pd.DataFrame, study: int | None) -> None:
-        super().__init__(predictor, points, study, 0, 0)
-        self.new = list(newcomers(predictor, points, predictor.features(points)))
-        self.keys = [new_keys(predictor, block, points, group) for block, group, _ in self.new]
-        self.sizes = {
-            key: block.coding.shape[1]
-            for (block, *_), keys in zip(self.new, self.keys, strict=True)
-            for key in keys
-        }
-
-    def at(self, posterior: Posterior, scores: Mapping[str, Tensor]) -> list[Tensor]:
-        closed = copy(self)
-        closed.newcomers = [
-            (block, group, size * posterior.ops.stack([scores[key] for key in keys], axis=-2))
-            for (block, group, size), keys in zip(self.new, self.keys, strict=True)
-        ]
-        return closed.predict(posterior)
-
-
 class Updater:
     """One scenario and one pilot.
 
@@ -76,7 +52,7 @@ class Updater:
         self.rng = np.random.default_rng([scenario.seed, 6])
         draws, shares = scenario.draws, scenario.population.shares
         predictor = scenario.description.predictor
-        self.linear = OpenLinear(predictor, pilot.points, scenario.study)
+        self.linear = Linear(predictor, pilot.points, scenario.study)
         self.unknowns = Unknowns(pilot.parameters, len(pilot.arms))
         # A sample of the target speaks of its mix too, so shares lie beside the coefficients.
         self.has_shares = pilot.point is None and not isinstance(shares, ExactShares)
@@ -88,6 +64,7 @@ class Updater:
             name: np.vstack([v, np.median(v, axis=0)]) for name, v in draws.parameters.items()
         }
         self.loadings = np.zeros((0, state.shape[1]))
+        self.is_nearly_normal = True  # whether moving the trial's draws loses nothing
         self._lay_out(moves_spread=False)
         if move:
             self._free_the_trial()
@@ -121,6 +98,11 @@ class Updater:
         parts = [np.arange(count)[part] for part in slices(count, self._chunk(1))]
         eta = np.vstack([self._predict(part, self.start[part])[:, some] for part in parts])
         scores = leading_scores(eta, 1e-3 * eta.std(axis=0).max())
+        skew, kurtosis = np.abs((scores**3).mean(axis=0)), np.abs((scores**4).mean(axis=0) - 3)
+        noise = 4 * np.sqrt(6 / count)
+        self.is_nearly_normal = bool(
+            (skew < 0.3 + noise).all() and (kurtosis < 1 + 2 * noise).all()
+        )
         self.loadings = scores.T @ (self.state[:-1] - self.state[-1]) / count
         self.state[:-1] -= scores @ self.loadings
         between = {drawn.component.between for drawn in self.scenario.delta}
@@ -157,7 +139,7 @@ class Updater:
             )
             for d in scenario.delta
         ]
-        etas, forward = self.linear.at(posterior, self._new(scores)), self.pilot.link.forward
+        etas, forward = self.linear.predict(posterior, self._new(scores)), self.pilot.link.forward
         return np.asarray(self.pilot.predict(posterior, etas, shifts, shares, forward))
 
     def _height(
@@ -192,8 +174,7 @@ class Updater:
     def _climb(
         self, index: Integers, settings: Floats, tolerance: float
     ) -> tuple[Floats, dict[str, Floats], Floats, Floats, Floats]:
-        """Scores at the inner mode, parameters, their log prior, the height and the curvature's
-        Cholesky factor."""
+        """At the inner mode: scores, parameters, log prior, height and the curvature's factor."""
         positive = settings.shape[1] - len(self.outer)
         values, log_prior = self.unknowns.constrain(settings[:, :positive])
         scores = self.start[index]
@@ -249,12 +230,11 @@ class Updater:
         settings, log_proposal = np.zeros((len(index), 0)), np.zeros(len(index))
         with np.errstate(all="ignore"):
             if len(mode):
-                mode, curvature = _maximize(self._outer_density, mode)
+                mode, curvature = maximize(self._outer_density, mode)
                 proposal = Proposal.adapt(self._outer_density, mode, curvature, self.rng)
                 _, settings, log_proposal = proposal.draw(len(index), self.rng)
-            self.start[:, self.inner] = self._climb(index[:1] - 1, mode[None], 0.05)[0][
-                :, self.inner
-            ]
+            typical = self._climb(np.array([-1]), mode[None], 0.05)[0]
+            self.start[:, self.inner] = typical[:, self.inner]
         parts = list(slices(len(index), self._chunk(len(self.inner))))
         streams = self.rng.spawn(len(parts))
         tasks = [(index[p], settings[p], rng) for p, rng in zip(parts, streams, strict=True)]

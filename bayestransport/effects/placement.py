@@ -1,5 +1,4 @@
-"""A target made ready for one fit: licensed by the diagram, reduced to points, and judged for
-support."""
+"""A target made ready for one fit: licensed, reduced to points, and judged for support."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,9 +14,9 @@ from bayestransport.data.reference import Label, Reference
 from bayestransport.effects.adherence import Mediated
 from bayestransport.effects.delta import UNSUPPORTED
 from bayestransport.effects.licensing import license_transport
+from bayestransport.effects.linear import Linear
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Request
-from bayestransport.effects.scenario import Linear
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.fitting import Fit
 from bayestransport.model.description import Description
@@ -125,12 +124,9 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
     _require_somebody(regions, population.points)
-    probe, mediate = _through_mediators(fit, request, None, in_target=False)
     return Placement(
         population=population,
-        trial=mediate(
-            resolve(_trial_target(description, target), reference, probe=probe, seed=request.seed)
-        ),
+        trial=place_trial(fit, request, by_exposure=weighs_exposure(target)),
         reasons=reasons,
         regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
         groups=flags >> len(conditions),
@@ -141,6 +137,22 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         warnings=population.warnings,
         donor_studies=plan.studies,
     )
+
+
+def place_trial(
+    fit: Fit,
+    request: Request,
+    *,
+    by_exposure: bool = False,
+    segment: Callable[[pd.DataFrame], Integers] | None = None,
+) -> Population:
+    """The trial's own participants, or their exposure where that was recorded and is asked for."""
+    reference, exposure = fit.description.reference, fit.description.exposure
+    people = exposure if by_exposure and exposure is not None else reference.counts.sum(axis=1)
+    cells = Cells(reference.patterns, people / people.sum(), None)
+    probe, mediate = _through_mediators(fit, request, None, in_target=False)
+    own = Target(cells, "study", fit.description.name, None)
+    return mediate(resolve(own, reference, probe=probe, segment=segment, seed=request.seed))
 
 
 def _through_mediators(
@@ -185,19 +197,8 @@ def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
             )
 
 
-def _trial_target(description: Description, target: Target) -> Target:
-    """The trial's own participants, weighted by exposure if the target is."""
-    reference = description.reference
-    by_exposure = (
-        description.exposure is not None
-        and isinstance(target.source, Rows)
-        and target.source.exposure
-    )
-    people = description.exposure if by_exposure else reference.counts.sum(axis=1)
-    assert people is not None
-    return Target(
-        Cells(reference.patterns, people / people.sum(), None), "study", description.name, None
-    )
+def weighs_exposure(target: Target | None) -> bool:
+    return target is not None and isinstance(target.source, Rows) and bool(target.source.exposure)
 
 
 def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
@@ -215,7 +216,7 @@ def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
     def probe(frame: pd.DataFrame, rows: slice) -> Floats:
         part = chosen.take(rows)
         posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, study)
-        etas = Linear(description.predictor, frame, study, 0, 0).predict(posterior)
+        etas = Linear(description.predictor, frame, study).predict(posterior)
         means = [
             quantity.values(posterior, eta + moves[rows, arm, None], arm)
             for arm, eta in enumerate(etas)

@@ -82,8 +82,7 @@ class Request:
         if sites > 1 and (len(description.predictor.studies) == 1 or unmeasured is None):
             raise BayesTransportError(
                 f"sites={sites} averages the spread between studies, which needs several studies "
-                "in the "
-                "evidence and an unmeasured= other than None. Leave sites= out."
+                "in the evidence and an unmeasured= other than None. Leave sites= out."
             )
         stated = _statements(unmeasured, description)
         return cls(

@@ -28,6 +28,8 @@ from bayestransport.stored import stored
 if TYPE_CHECKING:
     import xarray as xr
 
+INTERVALS = ("statistical", "total")
+
 
 @stored("result")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +73,11 @@ class Result:
         name = self.placement.population.name
         return f"{name} (supported part only)" if self.is_restricted else name
 
+    def name_of(self, population: str) -> str:
+        """The name of the "target", the "trial" or the "supported" part."""
+        part = f"{self.placement.population.name} (supported part only)"
+        return {"trial": self.description.name, "target": self.name}.get(population, part)
+
     @property
     def is_restricted(self) -> bool:
         return self.request.unsupported == "restrict" and not self.placement.supported.all()
@@ -82,8 +89,7 @@ class Result:
 
     @property
     def knows_means(self) -> bool:
-        """False for published effects with no baseline: they give a contrast, but no arm's own
-        mean."""
+        """False for published effects with no baseline, which give contrasts alone."""
         return self.description.only_scale is None or self.request.observes_baseline
 
     @property
@@ -131,9 +137,8 @@ class Result:
         """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`."""
         if self.description.only_scale and (population == "trial" or not self.knows_means):
             raise BayesTransportError(
-                "Published effects say nothing of the arms' own means. "
-                "Give transport the target's baseline=, "
-                "or use PublishedArms."
+                "Published effects say nothing of the arms' own means. Give transport the "
+                "target's baseline=, or use PublishedArms."
             )
         values = self.arm_means(population, uncertainty)
         return self._labelled(
@@ -200,8 +205,8 @@ class Result:
         if not self.is_published_scale(scale):
             raise BayesTransportError(
                 f"The evidence is effects on scale={self.description.only_scale!r}, and "
-                f"scale={scale!r} also depends "
-                "on the baseline. Ask for that scale, or for the target give transport a baseline=."
+                f"scale={scale!r} also depends on the baseline. Ask for that scale, or for the "
+                "target give transport a baseline=."
             )
 
     def effect(
@@ -243,11 +248,8 @@ class Result:
 
         from bayestransport.inference.datatree import SAMPLE_DIMS, sample_coords
 
-        whom = {"trial": self.description.name, "target": self.name}.get(
-            population, f"{self.placement.population.name} (supported part only)"
-        )
         attrs = {
-            "population": whom,
+            "population": self.name_of(population),
             "uncertainty": "statistical" if population == "trial" else uncertainty,
             "quantity": self.label,
         }

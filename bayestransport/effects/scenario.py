@@ -1,26 +1,21 @@
 """Standardization: averaging each arm over a population, draw by draw, in bounded memory."""
 
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, slices
-from bayestransport.data.labels import encode, label_key
-from bayestransport.data.participants import distinct
-from bayestransport.effects.adherence import arm_column
+from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.effects.anchoring import Anchor, solve
 from bayestransport.effects.arm_means import Shift, point_means, shifted
 from bayestransport.effects.delta import Component
-from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.effects.linear import Linear
+from bayestransport.effects.quantities import Corrector, Posterior, Quantity
 from bayestransport.inference.draws import Draws
 from bayestransport.model.description import Description
-from bayestransport.model.predictor import Block, Design, Predictor, cells_key
 from bayestransport.populations.population import Population
 from bayestransport.stored import stored
 from bayestransport.threads import in_threads
@@ -57,7 +52,7 @@ class Scenario:
     study
         The study whose own intercept and effect apply; otherwise the average study's do.
     learnt
-        Scores by draw for the new levels and cells that a pilot holds, under their `new_keys`.
+        Scores by draw for the new levels and cells that a pilot holds, by their keys.
     weights
         The shares by draw, where a pilot has updated them; otherwise they are drawn when needed.
     within
@@ -107,64 +102,52 @@ class Scenario:
         Every variant and every call sees the same draws of the shares, so differences are paired.
         """
         variants = [self.shifts] if variants is None else variants
-        points = self.population.points
+        points, mean = self.population.points, self.population.shares.mean
         members = np.ones((len(points), 1)) if groups is None else np.asarray(groups, dtype=float).T
-        fixed = members * self.population.shares.mean[:, None]
-        linear = Linear(
-            self.description.predictor, points, self.study, len(self.draws), self.seed, self.learnt
-        )
+        fixed = members * mean[:, None]
         correct, matched = self.quantity.corrector(points), self._matched_within(variants)
 
-        def work(rows: slice) -> Standardized:
-            posterior, weights = self.posterior(rows), self._weights(rows)
-            etas, shares = linear.predict(posterior, rows), weights @ members
-            means = np.empty((2, len(variants), *shares.shape, len(etas)))
-            amounts = (
-                np.zeros((2, len(variants), len(shares), 1))
-                if matched is None
-                else matched[:, :, rows]
-            )
+        def work(chunk: Chunk) -> Standardized:
+            shares, found = chunk.shares @ members, []
             for position, variant in enumerate(variants):
-                shifts = [replace(shift, values=shift.values[rows]) for shift in variant]
-                at = _Points(posterior, shifted(etas, shifts), shifts, self.anchor)
-                stated = next((s.mask for s in shifts if s.component.scale == "replace"), None)
-                for side, mix in enumerate((weights, self.population.shares.mean)):
-                    if self.anchor is not None and matched is None:
-                        amounts[side, position] = at.match(mix, rows)
-                    if self.anchor is not None or not side:
-                        values = [
-                            at.means(a, self.quantity, amounts[side, position])
-                            for a in range(len(etas))
-                        ]
-                        values = values if correct is None else correct(values, rows, stated)
-                    for arm, own in enumerate(values):
-                        means[side, position, ..., arm] = (
-                            own @ fixed if side else (own * mix) @ members
-                        )
+                at = chunk.under(variant, correct)
+                amount, other = (
+                    at.amounts() if matched is None else matched[:, position, chunk.rows]
+                )
+                values = at.values(amount)
+                drawn = np.stack([(own * chunk.shares) @ members for own in values], axis=-1)
+                values = values if self.anchor is None else at.values(other)
+                found.append(
+                    (drawn, np.stack([own @ fixed for own in values], axis=-1), amount, other)
+                )
+            drawn, at_mean, *amounts = map(np.array, zip(*found, strict=True))
             with np.errstate(invalid="ignore", divide="ignore"):
-                drawn, at_mean = means[0] / shares[..., None], means[1] / fixed.sum(axis=0)[:, None]
+                drawn, at_mean = drawn / shares[..., None], at_mean / fixed.sum(axis=0)[:, None]
             # A small group can be absent from a survey's replicate; its own mix then stands in.
-            return Standardized(
-                np.where(shares[..., None] > 0, drawn, at_mean), at_mean, shares, amounts
-            )
+            drawn = np.where(shares[..., None] > 0, drawn, at_mean)
+            return Standardized(drawn, at_mean, shares, np.array(amounts))
 
-        parts = in_threads(work, self._chunks())
+        parts = self.in_chunks(work)
         axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
         return Standardized(
             *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
         )
 
-    def _chunks(self) -> list[slice]:
-        return list(slices(len(self.draws), max(8, CHUNK // len(self.population.points))))
+    def in_chunks[T](self, work: "Callable[[Chunk], T]") -> list[T]:
+        """`work` on a few draws at a time, in order."""
+        points = self.population.points
+        linear = Linear(self.description.predictor, points, self.study)
+        # A level or cell that the trial lacks gets a draw from its block's prior, never a zero.
+        scores = linear.draw_scores(len(self.draws), self.seed) | self.learnt
 
-    def with_shares_kept(self) -> "Scenario":
-        """The same scenario, quicker to standardize many times, if its shares are few enough to
-        hold."""
-        if len(self.draws) * len(self.population.points) > 128 * CHUNK:
-            return self
-        return replace(self, weights=np.concatenate(in_threads(self._weights, self._chunks())))
+        def one(rows: slice) -> T:
+            posterior = self.posterior(rows)
+            etas = linear.predict(posterior, {key: own[rows] for key, own in scores.items()})
+            return work(Chunk(self, rows, posterior, etas, self._shares(rows)))
 
-    def _weights(self, rows: slice) -> Floats:
+        return in_threads(one, list(slices(len(self.draws), max(8, CHUNK // len(points)))))
+
+    def _shares(self, rows: slice) -> Floats:
         if self.weights is not None:
             return self.weights[rows]
         rng = np.random.default_rng([self.seed, 4, rows.start])
@@ -181,111 +164,48 @@ class Scenario:
 
 
 @dataclass(frozen=True, eq=False)
-class _Points:
-    """Some draws' linear predictors, with delta, before any baseline is matched."""
+class Chunk:
+    """Some draws' linear predictors (one array for each arm) and shares, as draws by points."""
 
+    scenario: Scenario
+    rows: slice
     posterior: Posterior
     etas: list[Floats]
-    shifts: Sequence[Shift]
-    anchor: Anchor | None
+    shares: Floats
+    shifts: Sequence[Shift] = ()
+    correct: Corrector | None = None
 
-    def means(self, arm: int, quantity: Quantity, amount: Floats) -> Any:
-        if self.anchor is not None and self.anchor.carried is None:
+    def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
+        """The same draws with delta, before any baseline is matched."""
+        shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
+        return replace(self, etas=shifted(self.etas, shifts), shifts=shifts, correct=correct)
+
+    def values(self, amount: Floats) -> list[Floats]:
+        """Each arm's quantity at the points, moved by the amount that matches a baseline."""
+        values = [self._means(arm, self.scenario.quantity, amount) for arm in range(len(self.etas))]
+        stated = next((s.mask for s in self.shifts if s.component.scale == "replace"), None)
+        return values if self.correct is None else self.correct(values, self.rows, stated)
+
+    def amounts(self) -> tuple[Floats, Floats]:
+        """How far every arm must move for one to meet the baseline, at drawn and at mean shares."""
+        anchor, none = self.scenario.anchor, np.zeros((len(self.shares), 1))
+        if anchor is None:
+            return none, none
+
+        def match(shares: Floats, start: Floats, step: float) -> Floats:
+            def gap(amount: Floats) -> Floats:
+                mean = np.vecdot(self._means(anchor.arm, anchor.quantity, start + amount), shares)
+                return np.asarray(mean - anchor.observed[self.rows])[:, None]
+
+            return start + solve(gap, len(start), step)
+
+        step = self.scenario.description.yardstick.width("delta_baseline")
+        drawn = match(self.shares, none, step)
+        return drawn, match(self.scenario.population.shares.mean, drawn, step / 10)
+
+    def _means(self, arm: int, quantity: Quantity, amount: Floats) -> Any:
+        anchor = self.scenario.anchor
+        if anchor is not None and anchor.carried is None:
             return point_means(self.posterior, quantity, self.etas[arm] + amount, arm, self.shifts)
         values = point_means(self.posterior, quantity, self.etas[arm], arm, self.shifts)
-        return values if self.anchor is None else self.anchor.move(values, amount)
-
-    def match(self, shares: Floats, rows: slice) -> Floats:
-        """The amount by which every arm must move for one to meet the observed baseline."""
-        anchor = self.anchor
-        assert anchor is not None
-
-        def gap(amount: Floats) -> Floats:
-            mean = (self.means(anchor.arm, anchor.quantity, amount) * shares).sum(axis=1)
-            return np.asarray(mean - anchor.observed[rows])[:, None]
-
-        return solve(
-            gap, len(self.etas[0]), self.posterior.description.yardstick.width("delta_baseline")
-        )
-
-
-class Linear:
-    """Each arm's linear predictor at some points.
-
-    A level or cell that the trial lacks gets a new draw from its block's prior, never a zero.
-    """
-
-    def __init__(
-        self,
-        predictor: Predictor,
-        points: pd.DataFrame,
-        study: int | None,
-        draws: int,
-        seed: int,
-        learnt: dict[str, Floats] | None = None,
-    ) -> None:
-        frames = [_in_arm(points, arm) for arm in range(len(predictor.arms))]
-        features = predictor.features(frames[0])
-        self.designs: list[Design] = [
-            predictor.design(features if frame is points else predictor.features(frame), arm, study)
-            for arm, frame in enumerate(frames)
-        ]
-        self.newcomers = []
-        for block, group, size in newcomers(predictor, frames[0], features) if draws else ():
-            rng = np.random.default_rng([seed, 5, zlib.crc32(block.name.encode())])
-            scores = rng.standard_normal((draws, group.max() + 1, block.coding.shape[1]))
-            for position, key in enumerate(
-                new_keys(predictor, block, points, group) if learnt else ()
-            ):
-                scores[:, position] = (learnt or {}).get(key, scores[:, position])
-            self.newcomers.append((block, group, size * scores))
-
-    def predict(self, posterior: Posterior, rows: slice = slice(None)) -> list[Any]:
-        etas = [design.predict(posterior.coefficients) for design in self.designs]
-        for block, group, scores in self.newcomers:
-            for arm, coding in enumerate(block.coding):
-                own = (scores[rows] @ coding * posterior.block_sd(block))[..., np.maximum(group, 0)]
-                etas[arm] = etas[arm] + own * (group >= 0)
-        return etas
-
-
-def _in_arm(points: pd.DataFrame, arm: int) -> pd.DataFrame:
-    """The points with any mediators at their values in one arm."""
-    suffix = arm_column("", arm)
-    own = {c.removesuffix(suffix): points[c] for c in points if c.endswith(suffix)}
-    return points.assign(**own) if own else points
-
-
-def newcomers(
-    predictor: Predictor, points: pd.DataFrame, features: dict[str, Any]
-) -> Iterator[tuple[Block, Integers, float]]:
-    """Blocks in which some points are new: each point's new group or -1, and a
-    group's relative SD."""
-    for block in predictor.of_kind("prognostic", "modifier", "cell", "cell_effect"):
-        if block.indexed:
-            is_new, size = features[cells_key(block.source)] < 0, 1.0
-            columns = [points[column] for column in predictor.groupings[block.source].cells]
-        elif levels := (term := predictor.terms[block.source]).levels:
-            columns = [term.factors[0].values(points)]
-            # Two levels share one coefficient, their difference.
-            is_new, size = encode(columns[0], levels) < 0, np.sqrt(0.5) if len(levels) == 2 else 1.0
-        else:
-            continue
-        if is_new.any():
-            group = np.full(len(points), -1)
-            group[is_new] = distinct(*(column.cat.codes.to_numpy()[is_new] for column in columns))[
-                0
-            ]
-            yield block, group, size
-
-
-def new_keys(
-    predictor: Predictor, block: Block, points: pd.DataFrame, group: Integers
-) -> list[str]:
-    """A name for each of a block's new groups that is the same in any table."""
-    first = points.iloc[np.unique(group, return_index=True)[1][-(group.max() + 1) :]]
-    if block.indexed:
-        columns = [first[column] for column in predictor.groupings[block.source].cells]
-    else:
-        columns = [predictor.terms[block.source].factors[0].values(first)]
-    return [repr([block.name, *map(label_key, cell)]) for cell in zip(*columns, strict=True)]
+        return values if anchor is None else anchor.move(values, amount)

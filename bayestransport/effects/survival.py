@@ -1,21 +1,27 @@
 """Quantities of a time to an event."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from bayestransport.arrays import Floats, Ops, Tensor
+from bayestransport.effects.lattice import Lattice
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.errors import BayesTransportError
 from bayestransport.families.links import normal_nodes
 from bayestransport.model.description import Description
+from bayestransport.model.predictor import Design
 from bayestransport.model.priors import is_number
 from bayestransport.stored import stored
 
 
 @dataclass(frozen=True)
 class UpToTime(Quantity):
+    """A quantity of the survival curve up to one time."""
+
     time: float
     _: KW_ONLY
     extrapolate: bool = False
@@ -31,12 +37,13 @@ class UpToTime(Quantity):
         """The quantity, from each point's relative hazard and the baseline hazard by interval."""
 
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        ops, description, sd = posterior.ops, posterior.description, posterior.cluster_sd
-        assert description.timeline is not None
-        logs = description.timeline.log_hazard(
-            description.predictor, posterior.coefficients, arm, posterior.study
-        )
-        hazard, spent = ops.exp(logs), description.timeline.spent(self.time)
+        return self.from_hazard(posterior, eta, posterior.ops.exp(log_hazard(posterior, arm)))
+
+    def from_hazard(self, posterior: Posterior, eta: Tensor, hazard: Tensor) -> Tensor:
+        """`values`, given the arm's baseline hazard by interval."""
+        ops, timeline, sd = posterior.ops, posterior.description.timeline, posterior.cluster_sd
+        assert timeline is not None
+        spent = timeline.spent(self.time)
         if sd is None:
             return self.given_hazard(ops, ops.exp(eta), hazard, spent)
         return sum(
@@ -82,9 +89,8 @@ class SurvivalAt(UpToTime):
         return f"survival at {description.outcome} = {self.time:g}"
 
     def given_hazard(self, ops: Ops, relative: Tensor, hazard: Tensor, spent: Floats) -> Tensor:
-        return (
-            ops.exp(-relative * (hazard * spent).sum(axis=-1, keepdims=True)) + 1e-300
-        )  # so that it has a log
+        cumulative = (hazard * spent).sum(axis=-1, keepdims=True)
+        return ops.exp(-relative * cumulative) + 1e-300  # so that it has a log
 
     def bounds(self, description: Description) -> tuple[float, float]:
         return 0.0, 1.0
@@ -101,6 +107,12 @@ class RestrictedMean(UpToTime):
     def label(self, description: Description) -> str:
         return f"restricted mean {description.outcome} up to {self.time:g}"
 
+    def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
+        lattice = Lattice.under(eta) if isinstance(eta, np.ndarray) else None
+        if lattice is None:
+            return super().values(posterior, eta, arm)
+        return lattice.interpolate(super().values(posterior, lattice.nodes, arm))
+
     def given_hazard(self, ops: Ops, relative: Tensor, hazard: Tensor, spent: Floats) -> Tensor:
         # An interval adds its drop in survival over its hazard. Summed by parts, that is one
         # exponential for each interval's end.
@@ -116,3 +128,24 @@ class RestrictedMean(UpToTime):
 
     def bounds(self, description: Description) -> tuple[float, float]:
         return 0.0, float(self.time)
+
+
+def survival_at(posterior: Posterior, eta: Floats, arm: int, times: Floats) -> Iterator[Floats]:
+    """`SurvivalAt` each of many times."""
+    hazard = np.exp(log_hazard(posterior, arm))
+    for time in times:
+        yield SurvivalAt(time).from_hazard(posterior, eta, hazard) if time else np.ones_like(eta)
+
+
+def log_hazard(posterior: Posterior, arm: int) -> Tensor:
+    """One arm's baseline, with intervals on the last axis."""
+    return _hazard_design(posterior.description, arm, posterior.study).predict(
+        posterior.coefficients
+    )
+
+
+@lru_cache(maxsize=16)  # it takes longer to build than to apply to a chunk of draws
+def _hazard_design(description: Description, arm: int, study: int | None) -> Design:
+    assert description.timeline is not None
+    studies = None if study is None else np.array([study])
+    return description.timeline.design(description.predictor, np.array([arm]), studies)

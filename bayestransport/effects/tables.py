@@ -1,7 +1,7 @@
 """A result's summary and its sources of uncertainty."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.delta import Component
+from bayestransport.errors import BayesTransportError
 
 if TYPE_CHECKING:
     from bayestransport.effects.result import Result
@@ -23,7 +24,12 @@ def estimates(
 ) -> dict[str, Estimate]:
     """Each contrast by name, as a function of arm means. A plain outcome has only its mean."""
     arms = result.description.arms
-    if len(arms) == 1 and (scale, arm, versus) == ("difference", None, None):
+    if len(arms) == 1:
+        if Scale.named(scale).name != "difference" or arm is not None or versus is not None:
+            raise BayesTransportError(
+                f"A plain outcome has no treatment, and so no effect: only the {result.label} "
+                "itself. Leave out scale=, arm= and versus=."
+            )
         return {result.description.outcome: lambda means: means[..., 0]}
     treated, control = result.compared(arm, versus)
 
@@ -48,67 +54,65 @@ def summary(
     result: "Result", scale: str, arm: Label | None, versus: Label | None, probability: float
 ) -> pd.DataFrame:
     require_probability(probability)
-    means, covered = result.means, 1 - result.support.unsupported_share
-    target, share = ("supported", covered) if result.is_restricted else ("target", 1.0)
     own = [component for component in _delta(result) if not component.statistical]
-    is_ratio = Scale.named(scale).is_ratio
-    participants = "its own participants" + ", average study" * (
-        len(result.description.predictor.studies) > 1
-    )
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    is_ratio, rows = Scale.named(scale).is_ratio, {}
     for contrast, estimate in estimates(result, scale, arm, versus).items():
-        lines = [
-            ("trial", estimate(means["trial"]), np.nan, participants),
-            (
-                f"{target}, statistical",
-                estimate(means["statistical"]),
-                share,
-                "no unmeasured difference",
-            ),
-            (
-                f"{target}, total",
-                estimate(means["total"]),
-                share,
-                "with delta" if own else "no delta",
-            ),
-        ]
-        lines = lines[not result.is_published_scale(scale) :]
-        if 0 < covered < 1 and not result.is_restricted:
-            basis = "those whom the trial covers"
-            lines += [
-                (f"supported, {u}", estimate(means[f"supported {u}"]), covered, basis)
-                for u in ("statistical", "total")
-            ]
-        plain = estimate(means["without delta"])
+        lines = _intervals(
+            result, estimate, has_trial=result.is_published_scale(scale), has_delta=bool(own)
+        )
+        plain = estimate(result.means["without delta"])
         for component in own:
-            moved = estimate(means[f"with {component.name}"])
-            where = result.placement.regions.get(component.where or "")
-            reach = (
-                share if where is None else float(where @ result.placement.population.shares.mean)
-            )
+            moved = estimate(result.means[f"with {component.name}"])
+            added = moved / plain if is_ratio else moved - plain
             lines.append(
                 (
                     f"delta: {component.name}",
-                    moved / plain if is_ratio else moved - plain,
-                    reach,
+                    added,
+                    _reach(result, component.where),
                     component.origin,
                 )
             )
-        for name, values, reach, basis in lines:
-            rows[contrast, name] = (
-                {"mean": 0.0, "median": float(np.median(values))}
-                | summarize_draws(values, probability)
-                | {
-                    "share": reach,
-                    "basis": basis,
-                }
-            )
+        for name, values, share, basis in lines:
+            centre = {"mean": values.mean(), "median": np.median(values)}
+            about = {"share": share, "basis": basis}
+            rows[contrast, name] = centre | summarize_draws(values, probability) | about
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
     heading = (
         f"{what_is_estimated(result, scale)}: "
         f"{result.description.name} to {result.name}, {100 * probability:g}% intervals"
     )
     return annotated(table, heading, _notes(result, own, is_ratio))
+
+
+def _intervals(
+    result: "Result", estimate: Estimate, *, has_trial: bool, has_delta: bool
+) -> list[tuple[str, Floats, float, str]]:
+    """The name, draws, share and basis of each row that estimates the effect."""
+    covered = 1 - result.support.unsupported_share
+    target, share = ("supported", covered) if result.is_restricted else ("target", 1.0)
+    several = len(result.description.predictor.studies) > 1
+    lines = [
+        ("trial", "trial", np.nan, "its own participants" + ", average study" * several)
+    ] * has_trial
+    lines += [
+        (f"{target}, statistical", "statistical", share, "no unmeasured difference"),
+        (f"{target}, total", "total", share, "with delta" if has_delta else "no delta"),
+    ]
+    if 0 < covered < 1 and not result.is_restricted:
+        basis = "those whom the trial covers"
+        lines += [
+            (f"supported, {u}", f"supported {u}", covered, basis) for u in ("statistical", "total")
+        ]
+    return [(name, estimate(result.means[key]), part, basis) for name, key, part, basis in lines]
+
+
+def _reach(result: "Result", where: str | None) -> float:
+    """The share of the whole target that is in the result and meets a condition."""
+    placement = result.placement
+    inside = placement.supported | (not result.is_restricted)
+    return float(
+        (inside * placement.regions.get(where or "", 1.0)) @ placement.population.shares.mean
+    )
 
 
 def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
@@ -157,30 +161,28 @@ def sources(result: "Result", estimate: Estimate) -> tuple[dict[str, Floats], Fl
     return added, at["total"]
 
 
+def _variances(added: dict[str, Floats], total: Floats) -> pd.DataFrame:
+    rounding = 1e-9 * total.std() + 1e-10 * np.abs(total).mean()
+    rows = {name: (values.std(ddof=1), values.mean()) for name, values in added.items()}
+    rows["total"] = total.std(ddof=1), (total - next(iter(added.values()))).mean()
+    table = pd.DataFrame(rows, index=["sd", "shift"]).T
+    table = table.mask(table.abs() <= rounding, 0.0).reindex([*added, "remainder", "total"])
+    table.iloc[0, 1] = np.nan
+    variance = table["sd"] ** 2
+    variance["remainder"] = variance["total"] - variance[list(added)].sum()
+    table.insert(0, "variance", variance)
+    table.insert(1, "share", variance / variance["total"] if variance["total"] else 0.0)
+    return table
+
+
 def uncertainty(
     result: "Result", scale: str, arm: Label | None, versus: Label | None
 ) -> pd.DataFrame:
     scale = f"log_{chosen.name}" if (chosen := Scale.named(scale)).is_ratio else scale
-    parts = []
+    parts = {}
     for contrast, estimate in estimates(result, scale, arm, versus).items():
-        added, total = sources(result, estimate)
-        table = pd.DataFrame(
-            {
-                name: {"variance": v.var(ddof=1), "sd": v.std(ddof=1), "shift": v.mean()}
-                for name, v in added.items()
-            }
-        ).T
-        table.loc[table["sd"] + table["shift"].abs() < 1e-9 * total.std()] = 0.0  # rounding error
-        table.iloc[0, 2] = np.nan
-        table.loc["remainder"] = [total.var(ddof=1) - table["variance"].sum(), np.nan, np.nan]
-        table.loc["total"] = [
-            total.var(ddof=1),
-            total.std(ddof=1),
-            (total - next(iter(added.values()))).mean(),
-        ]
-        table.insert(1, "share", table["variance"] / total.var(ddof=1))
-        parts.append((contrast, table))
-    table = pd.concat(dict(parts), names=["contrast", "source"])
+        parts[contrast] = _variances(*sources(result, estimate))
+    table = pd.concat(parts, names=["contrast", "source"])
     note = (
         "A pilot pins down the sum of the trial's effect and delta, not its parts, so the "
         "remainder is negative."

@@ -32,8 +32,7 @@ from bayestransport.threads import one_blas_thread
 
 _CHOICES = (
     "Choose unsupported='restrict' to narrow the claim to the rest, unsupported='extrapolate' to "
-    "trust "
-    "the model there, or a Prior for the effect in that part."
+    "trust the model there, or a Prior for the effect in that part."
 )
 
 
@@ -109,8 +108,7 @@ def rerun(
     split: Split | None = None,
     **changes: Any,
 ) -> Result:
-    """A result again with another fit, target or arguments of `transport`, reusing what still
-    holds."""
+    """A result again, with another fit, target or arguments, reusing what still holds."""
     old, fit = result.request, fit or result.fit
     if old.has_pilot and old.pilot is None and "pilot" not in changes:
         raise BayesTransportError(
@@ -151,28 +149,11 @@ def conclude(
     """
     description = fit.description
     request = replace(request, quantity=request.quantity.fitted(fit, request.seed))
-    cautions = list(request.quantity.check(description))
+    request.quantity.check(description)  # a refusal comes before the work
     if placement is None:
         assert target is not None
         placement = place(fit, target, request, split)
-    cautions += judge_support(placement, request)
-    if placement.open_path:
-        cautions.append(
-            "The diagram does not license this transport. "
-            f"{placement.open_path} The analysis goes on by "
-            "assuming that the effect on the link scale is shared, but for any stated unmeasured "
-            "difference."
-        )
-    if (
-        description.only_scale
-        and description.link.name != "identity"
-        and description.reference.modifiers
-    ):
-        cautions.append(
-            "Published ratios do not say how the baseline differs between subgroups, so it is "
-            "taken to be the "
-            "same in all of them. If it is not, give each subgroup's arms to PublishedArms."
-        )
+    cautions = cautions_of(description, placement, request)
     check = None
     if scenarios is None:
         scenarios, check, raised = _scenarios(fit, placement.within or placement, request)
@@ -211,8 +192,7 @@ def _scenarios(
 
 
 def _narrowed(whole: Scenario, interval: str, placement: Placement, request: Request) -> Scenario:
-    """A whole target's scenario for one profile in it, which may be unsupported where the whole is
-    not."""
+    """A whole target's scenario for one profile, which may be unsupported when the whole is not."""
     have = {drawn.component.name for drawn in whole.delta}
     wanted = delta_components(whole.description, placement, request)
     more = [
@@ -252,6 +232,25 @@ def delta_components(
     return found
 
 
+def cautions_of(description: Description, placement: Placement, request: Request) -> list[str]:
+    """What the user must be told of a transport, whichever engine carries it out."""
+    cautions = [*request.quantity.check(description), *judge_support(placement, request)]
+    if placement.open_path:
+        cautions.append(
+            f"The diagram does not license this transport. {placement.open_path} The analysis "
+            "goes on by assuming that the effect on the link scale is shared, but for any stated "
+            "unmeasured difference."
+        )
+    is_ratio = description.only_scale and description.link.name != "identity"
+    if is_ratio and description.reference.modifiers:
+        cautions.append(
+            "Published ratios do not say how the baseline differs between subgroups, so it is "
+            "taken to be the same in all of them. If it is not, give each subgroup's arms to "
+            "PublishedArms."
+        )
+    return cautions
+
+
 def judge_support(placement: Placement, request: Request) -> list[str]:
     """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
     support, choice = placement.support, request.unsupported
@@ -286,15 +285,13 @@ def _all_means(
 ) -> dict[str, Floats]:
     """Arm means, as draws by arms, for both intervals and for each step from one to the other."""
     supported = placement.supported
-    whole = supported if request.unsupported == "restrict" else np.ones_like(supported)
-    groups = np.array([whole, supported])
+    groups = np.array([supported | (request.unsupported != "restrict"), supported])
     shifts = total.shifts
     shared = [shift for shift in shifts if shift.component.statistical]
     own = [shift for shift in shifts if not shift.component.statistical]
     variants = {"total": list(shifts), "without delta": shared}
     variants |= {f"with {shift.component.name}": [*shared, shift] for shift in own}
-    # A stated effect for the unsupported is held at its centre, to be counted as a source of its
-    # own.
+    # A stated effect for the unsupported is held at its centre, to count as a source of its own.
     stated = [
         replace(s, values=np.broadcast_to(s.values.mean(axis=0), s.values.shape))
         if s.component.scale == "replace"
