@@ -32,6 +32,7 @@ class Participants:
     arms: tuple[Label, ...]
     studies: tuple[Label, ...]
     clusters: tuple[Label, ...] = ()
+    spread: Floats | None = None  # each one's residual SD over their arm's, where it varies
 
     def __len__(self) -> int:
         return len(self.arm)

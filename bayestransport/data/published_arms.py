@@ -94,7 +94,7 @@ class PublishedArms(Published):
         self.outcome = outcome or next(
             roles[role] for role in ("events", "mean", "time") if role in roles
         )
-        self.treatment = roles["treatment"]
+        self.treatment, self.is_named = roles["treatment"], name is not None
         frame = table.read(table.columns)
         arms = levels_of(frame[self.treatment])
         # Which arm is the control matters only if this is the model's first source.

@@ -22,13 +22,13 @@ from bayestransport.data.published import (
 from bayestransport.data.reference import Label
 from bayestransport.data.source import control_first, find_roles, place_of, refuse_rows
 from bayestransport.data.tables import TableLike, open_table
-from bayestransport.errors import BayesTransportError, require_choice, warn
+from bayestransport.errors import BayesTransportError, nearest, require_choice, warn
 
 # The link on which each scale is a difference, and the family that it implies on its own.
 _SCALES = {
     "difference": ("identity", "gaussian"),
     "mean_difference": ("identity", "gaussian"),
-    "risk_difference": ("identity", "gaussian"),
+    "risk_difference": ("identity", "binomial"),
     "odds_ratio": ("logit", "binomial"),
     "risk_ratio": ("log", "binomial"),
     "ratio": ("log", "poisson"),
@@ -36,6 +36,8 @@ _SCALES = {
     "hazard_ratio": ("log", "poisson"),
 }
 _EVERYONE = {"", "all", "overall", "total", "all patients", "all participants", "everyone"}
+_SEXES = {"male", "female", "men", "women"}
+_FACTOR_HEADINGS = {"factor", "variable", "characteristic", "covariate", "modifier"}
 # Without n=, the outcome's SD is taken as this many typical effects.
 _EFFECTS_PER_SD = 3
 
@@ -120,11 +122,12 @@ class PublishedEffects(Published):
         )
         self.scale, self.marginal, self.better, self.family = scale, marginal, better, None
         self.link, self.implied_family = _SCALES[scale.removeprefix("log_")]
-        self.names_arms = arm is not None or versus is not None
+        self.names_arm, self.is_named = arm is not None, name is not None
+        self.names_control = versus is not None or control is not None
         frame = table.read(table.columns)
         self.by = tuple(
             find_column(table.columns, c, argument="by")
-            for c in ([by] if isinstance(by, str) else by)
+            for c in ([by] if isinstance(by, str) else () if by is None else by)
         )
         treated, comparators = _sides(
             frame, self.roles.get("study"), self.name, arm, versus, control
@@ -204,6 +207,16 @@ def _sides(
 
     def side(given: Label | None, default: str) -> pd.Series:
         column = match_column(frame.columns, given)
+        if (
+            column is None
+            and given is not None
+            and (near := nearest(given, frame.select_dtypes(exclude="number").columns, 0.8))
+        ):
+            raise BayesTransportError(
+                f"{given!r} is not a column, so it would be the label of an arm in every row. Did "
+                f"you mean the column {near!r}? If it is a label, put it in a column of its own "
+                "and name that."
+            )
         return (
             frame[column] if column else pd.Series(default if given is None else given, frame.index)
         )
@@ -225,6 +238,17 @@ def _sides(
     return replace(rows, arm=position[sides[0]]), replace(rows, arm=position[sides[1]])
 
 
+def _stacks_one_way_tables(by: pd.DataFrame, keys: Sequence[np.ndarray]) -> bool:
+    """Whether the rows are a forest plot's: as factor and level, or the sexes among
+    other groups."""
+    is_long = len(keys) == 2 and any(
+        label_key(c) in _FACTOR_HEADINGS and len(set(k)) > 1 for c, k in zip(by, keys, strict=True)
+    )
+    return is_long or any(
+        len(set(key) & _SEXES) >= 2 and len(set(key) - _SEXES) >= 2 for key in keys
+    )
+
+
 def _independent_groups(treated: Participants, comparators: Participants) -> np.ndarray:
     """Number the rows by the people that they describe, and refuse rows whose people overlap."""
     keys = [
@@ -236,6 +260,7 @@ def _independent_groups(treated: Participants, comparators: Participants) -> np.
     is_total = np.any([np.isin(key, list(_EVERYONE)) for key in keys], axis=0) & (
         cells[treated.study] > 1
     )
+    is_total = is_total | _stacks_one_way_tables(treated.covariates, keys)
     if is_total.any():
         raise BayesTransportError(
             f"{place_of(treated, int(is_total.argmax())).capitalize()} overlaps the study's other "

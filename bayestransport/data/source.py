@@ -41,6 +41,8 @@ class Source:
     roles: dict[str, str]
     columns: tuple[str, ...]
     observational: bool = False
+    names_control: bool = True  # or its first arm is first only by the alphabet
+    is_named: bool = False  # by the user, and not after its file
     dropped: Mapping[str, int]
     warnings: tuple[str, ...] = ()
 

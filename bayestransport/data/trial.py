@@ -83,14 +83,14 @@ class Trial(Source):
         self.roles = find_roles(table.columns, typed, ["outcome"])
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
         self.better, self.missing, self.observational = better, missing, observational
-        self.name = name or table.name or "trial"
+        self.name, self.is_named = name or table.name or "trial", name is not None
         self.columns = tuple(c for c in table.columns if c not in self.roles.values())
 
-        rows, blanks = _read_rows(table.read(table.columns), self.roles, control, self.name)
+        rows, blanks = read_rows(table.read(table.columns), self.roles, control, self.name)
         self.participants, self.dropped, self.warnings = drop_blanks(
             rows, blanks, missing, self.name
         )
-        self.participants = _without_empty_rows(self.participants, self.roles)
+        self.participants = without_empty_rows(self.participants, self.roles)
         if treatment is not None:
             _require_arms(self.participants, self.roles["treatment"])
         self.family = _choose_family(family, self.participants, self.roles).name
@@ -107,7 +107,7 @@ class Trial(Source):
         return f"Trial({self.name!r}, {self.family} outcome {self.outcome!r}, {arms})"
 
 
-def _read_rows(
+def read_rows(
     frame: pd.DataFrame, roles: Mapping[str, str], control: Label | None, name: str
 ) -> tuple[Participants, dict[str, NDArray[np.bool_]]]:
     """Every row, and where each column is blank."""
@@ -198,7 +198,7 @@ def drop_blanks(
     return rows.take(~blank), dropped, (message,)
 
 
-def _without_empty_rows(rows: Participants, roles: Mapping[str, str]) -> Participants:
+def without_empty_rows(rows: Participants, roles: Mapping[str, str]) -> Participants:
     used = (rows.count > 0) & (rows.exposure > 0)
     if not used.any():
         raise BayesTransportError(

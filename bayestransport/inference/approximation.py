@@ -52,7 +52,12 @@ class Unknowns:
     def start(self) -> Floats:
         values = []
         for parameter in self.parameters:
-            free = unconstrained(np.array(parameter.prior.typical()[0]), parameter.prior)
+            # A vague prior's own middle can be hundreds of orders of magnitude from the data.
+            middle, (lower, upper) = parameter.prior.typical()[0], parameter.prior.support
+            near = np.clip(middle, parameter.typical / 10, parameter.typical * 10)
+            free = unconstrained(
+                np.array(near if lower < near < upper else middle), parameter.prior
+            )
             values += [free] * (self.arms if parameter.by_arm else 1)
         return np.array(values)
 
@@ -241,10 +246,10 @@ class Approximation:
             self._climb_coefficients()
             before = np.concatenate([self.setting, self.plugged_setting])
             if len(self.plugged_setting):
-                self.plugged_setting, _ = _maximize(self._plugged_density, self.plugged_setting)
+                self.plugged_setting, _ = maximize(self._plugged_density, self.plugged_setting)
                 self._climb_coefficients()
             if len(self.setting):
-                self.setting, self.curvature = _maximize(self.log_density, self.setting)
+                self.setting, self.curvature = maximize(self.log_density, self.setting)
             moved = np.abs(np.concatenate([self.setting, self.plugged_setting]) - before).max(
                 initial=0
             )
@@ -288,7 +293,7 @@ class Approximation:
         return None
 
 
-def _maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
+def maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
     """A smooth function's peak and curvature there, by Newton steps evaluated in batches."""
     size, point, width = len(start), start, 0.03
     rows, columns = np.triu_indices(size)

@@ -4,7 +4,7 @@ Arrays with a value per draw and person wait until they are read.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from bayestransport.inference.pointwise import Pointwise, SurvivalPointwise
 from bayestransport.inference.variables import name_coefficients
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
+from bayestransport.model.predictor import plain_name
+
+type ByPerson = Callable[[Draws, np.random.Generator], Floats]
 
 SAMPLE_DIMS = ("chain", "draw")
 # Draws times people: 8 GB.
@@ -58,8 +61,7 @@ def posterior_dataset(description: Description, draws: Draws) -> xr.Dataset:
     }
     for parameter in description.parameters:
         values = draws.by_chain(draws.parameters[parameter.name])
-        # netCDF reads a slash in a name as a group.
-        variables[parameter.name.replace("/", " over ")] = (
+        variables[parameter.name] = (
             ((*SAMPLE_DIMS, "arm"), values) if parameter.by_arm else (SAMPLE_DIMS, values[..., 0])
         )
     return xr.Dataset(variables, coords=sample_coords(draws) | named.coords)
@@ -84,25 +86,31 @@ def _personal_groups(pointwise: Pointwise, draws: Draws, seed: int) -> dict[str,
     description, people = pointwise.model.description, pointwise.size
     if not people:
         return {}
-    name = description.outcome.replace("/", " over ")
+    name = plain_name(description.outcome)
     name = f"{name}_" if name in (*SAMPLE_DIMS, "person") else name
 
-    def lazy(compute: Callable[[Draws, np.random.Generator], Floats]) -> xr.Dataset:
-        def everything() -> Floats:
-            values, rng = np.empty((len(draws), people)), np.random.default_rng([seed, 1])
-            for part in slices(len(draws), 8 * CHUNK // people):
-                values[part] = compute(draws.take(part), rng)
-            return values
-
-        array = _OnDemand((draws.chains, len(draws) // draws.chains, people), everything)
+    def lazy(compute: ByPerson) -> xr.Dataset:
+        shape = draws.chains, len(draws) // draws.chains, people
+        array = _OnDemand(shape, partial(_in_parts, compute, draws, people, seed))
         variable = xr.Variable((*SAMPLE_DIMS, "person"), indexing.LazilyIndexedArray(array))
         return xr.Dataset({name: variable}, coords=sample_coords(draws) | person)
 
     person = {"person": np.arange(people)}
     groups = {
-        "log_likelihood": lazy(lambda part, _: pointwise.log_likelihood(part)),
+        "log_likelihood": lazy(partial(_log_likelihood, pointwise)),
         "posterior_predictive": lazy(pointwise.predict),
     }
     for group, values in pointwise.observed().items():
         groups[group] = xr.Dataset({name: ("person", values)}, coords=person)
     return groups
+
+
+def _log_likelihood(pointwise: Pointwise, draws: Draws, _: np.random.Generator) -> Floats:
+    return pointwise.log_likelihood(draws)
+
+
+def _in_parts(compute: ByPerson, draws: Draws, people: int, seed: int) -> Floats:
+    values, rng = np.empty((len(draws), people)), np.random.default_rng([seed, 1])
+    for part in slices(len(draws), 8 * CHUNK // people):
+        values[part] = compute(draws.take(part), rng)
+    return values

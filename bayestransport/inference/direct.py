@@ -9,7 +9,7 @@ from bayestransport.arrays import Floats
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.draws import Draws
-from bayestransport.inference.proposal import Proposal
+from bayestransport.inference.proposal import Proposal, Unsuitable
 from bayestransport.inference.reweighting import Weights
 from bayestransport.inference.skewness import Stretch
 from bayestransport.model.model import Model
@@ -24,10 +24,6 @@ _TAIL_EXCESS = 1.5
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
 _BUDGET = 3e9
 _MOST_NUMBERS = 50_000_000
-
-
-class Unsuitable(Exception):
-    """The direct engine cannot be trusted on this model. The message is the reason."""
 
 
 def require_suitable(model: Model) -> None:

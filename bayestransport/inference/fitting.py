@@ -15,8 +15,9 @@ from bayestransport.files import PathLike
 from bayestransport.inference import direct
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.diagnostics import Diagnostics
-from bayestransport.inference.dispersion import overdispersion
 from bayestransport.inference.draws import Draws
+from bayestransport.inference.misfit import misfits
+from bayestransport.inference.proposal import Unsuitable
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
 from bayestransport.model.printing import describe_html, overview, paragraphs
@@ -159,7 +160,7 @@ def fit(
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
     for problem in diagnostics.problems:
         warn(problem)
-    cautions = tuple(map(warn, overdispersion(model, posterior)))
+    cautions = tuple(map(warn, misfits(model, posterior)))
     return Fit(model.description, posterior, diagnostics, seed, model, cautions)
 
 
@@ -175,7 +176,7 @@ def _sample(
                 approximation, draws, chains, np.random.default_rng(seed)
             )
             return posterior, diagnostics.with_draw_count_checked()
-    except direct.Unsuitable as reason:
+    except Unsuitable as reason:
         if engine == "direct":
             raise BayesTransportError(
                 f"engine='direct' cannot fit this model, because {reason}. "

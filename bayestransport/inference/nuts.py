@@ -1,5 +1,7 @@
 """NUTS on the PyMC model, through nutpie."""
 
+import warnings
+
 import numpy as np
 import nutpie
 from nutpie.compiled_pyfunc import from_pyfunc
@@ -53,7 +55,8 @@ def sample(
         and model.rarer_outcomes.min() >= _PLENTY_OF_EVENTS
     )
     # Numba calls SciPy's own BLAS, which is loaded only now.
-    with threadpool_limits(1, user_api="blas"):
+    with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*chain dimension")  # of a run stopped by Ctrl-C
         trace = nutpie.sample(
             problem,
             draws=draws,

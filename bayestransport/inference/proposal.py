@@ -17,6 +17,11 @@ _FREEDOM = 10
 _ROUNDS = 2
 # How far from the mode a log scale may go: e^-20 is zero, and e^9 is past any proper posterior.
 _REACH = (-20.0, 9.0)
+_LEAST_FALL = 6.0
+
+
+class Unsuitable(Exception):
+    """The direct engine cannot be trusted on this model. The message is the reason."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,4 +79,7 @@ def _profile(
     grid = mode[unknown] + sd * np.sinh(np.linspace(left, right, 49))
     settings = np.tile(mode, (len(grid), 1))
     settings[:, unknown] = grid
-    return grid, density(settings)
+    logs = density(settings)
+    if not np.max(logs[[0, -1]]) < np.max(logs) - _LEAST_FALL:
+        raise Unsuitable("a scale's prior is too vague for its posterior to have an end")
+    return grid, logs

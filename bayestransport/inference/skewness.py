@@ -129,8 +129,7 @@ class Stretch:
 def _loosest_rows(approximation: Approximation, deviations: Floats) -> Floats:
     """The design's rows whose predictions are least determined, and some others."""
     found = []
-    for part in approximation.inexact:
-        design = part.watched()
+    for design in (design for part in approximation.inexact for design in part.watched()):
         order = np.argsort(sum(design.predict(some) ** 2 for some in deviations[:24]))
         chosen = np.unique(order[-np.geomspace(1, len(order), 40).astype(int)])
         found.append(design.take(chosen).matrix(approximation.arrow.size).toarray())

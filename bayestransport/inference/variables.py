@@ -67,7 +67,7 @@ def _readable(predictor: Predictor, block: Block, own: Tensor) -> Tensor:
     values = own.reshape((*leading, len(block.labels), block.coding.shape[1]))
     if block.kind in _BY_ARM:
         values = values @ (block.coding[1:] - block.coding[0]).T
-    term = None if block.indexed else predictor.terms.get(block.source)
+    term = predictor.terms[block.source] if block.kind in ("prognostic", "modifier") else None
     if term is not None and len(term.levels or ()) > 2:
         # Only differences between levels are identified: show each against the trial's average.
         values = values - (values * np.asarray(term.factors[0].centre)[:, None]).sum(

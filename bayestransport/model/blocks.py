@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from bayestransport.data.reference import Label
 from bayestransport.errors import BayesTransportError, suggestion
 from bayestransport.families.base import Nuisance
 from bayestransport.model.defaults import Yardstick
-from bayestransport.model.predictor import Block, Parameter
+from bayestransport.model.predictor import Block, Parameter, plain_name
 from bayestransport.model.priors import Prior, Priors, require_scale
 from bayestransport.model.terms import Grouping, Term
 
@@ -29,13 +29,18 @@ def exchangeable_coding(size: int) -> Floats:
 
 def _spelling(name: str) -> tuple[str, ...]:
     """A parameter's name without its spaces, backticks or order of factors."""
-    plain = re.sub(r"[\s`]", "", name)
+    plain = re.sub(r"[\s`]", "", plain_name(name))
     kind, term = (
         found.groups()
         if (found := re.fullmatch(r"(prognostic|modifier)\[(.*)\]", plain))
         else ("", plain)
     )
     return kind, *sorted(term.split(":"))
+
+
+def _with_prior(default: Parameter, stated: Prior | None) -> Parameter:
+    typical = default.prior.typical()[0]
+    return replace(default, prior=stated or default.prior, is_default=not stated, typical=typical)
 
 
 def _is_centred_normal(prior: Prior) -> bool:
@@ -100,9 +105,7 @@ class BlockBuilder:
         if stated is not None:
             require_scale(scale.name, stated)
         if isinstance(stated, Prior) or stated is None:
-            self.scales.append(
-                Parameter(scale.name, scale.meaning, stated or scale.prior, not stated)
-            )
+            self.scales.append(_with_prior(scale, stated))
             self.blocks.append(Block(**block, sd=stretch, scale=scale.name))
         elif stated > 0:
             prior = Prior("Normal", sigma=stated)
@@ -110,7 +113,9 @@ class BlockBuilder:
 
     def _half_normal(self, name: str, meaning: str, default: str, per: float = 1.0) -> Parameter:
         return Parameter(
-            name, meaning, Prior("HalfNormal", sigma=self.yardstick.width(default) / per)
+            plain_name(name),
+            meaning,
+            Prior("HalfNormal", sigma=self.yardstick.width(default) / per),
         )
 
     def add_arms(self) -> None:
@@ -139,7 +144,8 @@ class BlockBuilder:
             return
         # A stated prior always takes effect, so one for slopes switches pooling off.
         scale_is_stated = (
-            self.priors.subgroup_sd is not None or f"sd_{term.name}" in self.priors.terms
+            self.priors.subgroup_sd is not None
+            or self._stated([f"sd_{term.name}"] * pooled, None) is not None
         )
         general = None if pooled and scale_is_stated else "modifiers"
         stated = self._stated([term.name, f"modifier[{term.name}]"], general)
@@ -214,6 +220,21 @@ class BlockBuilder:
             block |= {"kind": "study_effect", "coding": self._coding(None, range(len(self.arms)))}
             self._add_pooled(block, scale, "study_sd")
 
+    def add_allocation_slopes(self, term: Term) -> None:
+        """The same for a modifier: its prognostic slope may follow the study's allocation."""
+        labels = tuple(f"{label}, {arm}" for label in term.labels for arm in self.arms)
+        block = {
+            "kind": "allocation_slope",
+            "source": term.name,
+            "labels": labels,
+            "coding": self._no_arm,
+        }
+        self._add_fixed(
+            block,
+            None,
+            Prior("Normal", sigma=self.yardstick.width("allocation_slope") / term.spread),
+        )
+
     def add_clusters(self, clusters: tuple[Label, ...]) -> None:
         block = {"kind": "cluster_effect", "source": "", "labels": clusters, "indexed": True}
         scale = self._half_normal("cluster_sd", "SD of the baseline over clusters", "cluster_sd")
@@ -250,8 +271,10 @@ class BlockBuilder:
         stated = self._stated([nuisance.name], None)
         if stated is not None:
             require_scale(nuisance.name, stated)
-        prior = stated or Prior(nuisance.prior, **nuisance.parameters)
-        return Parameter(nuisance.name, nuisance.meaning, prior, not stated, nuisance.by_arm)
+        default = Prior(nuisance.prior, **nuisance.parameters)
+        return _with_prior(
+            Parameter(nuisance.name, nuisance.meaning, default, by_arm=nuisance.by_arm), stated
+        )
 
     def idle_priors(self) -> list[str]:
         """The stated priors that nothing in the model takes. An unknown name is an error."""

@@ -14,6 +14,7 @@ _WIDTHS = {
     "intercept": (2.5, 2.5),
     "effect": (5.0, 2.5),
     "allocation": (10.0, 10.0),
+    "allocation_slope": (5.0, 5.0),
     "prognostic": (2.0, 1.5),
     "modifier": (0.5, 1.0),
     "level_sd": (0.5, 1.0),

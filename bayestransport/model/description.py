@@ -45,6 +45,8 @@ class Description:
         The leading source's column for each of its arguments.
     only_scale
         For published effects alone, which say nothing of the arms' own means: their scale.
+    noise_terms
+        The terms with which a Gaussian outcome's residual SD was found to vary.
     domains, donor_counts
         Where studies have selection nodes of their own: each one's verdict, and its people by
         pattern of `donors`, as a sparse matrix.
@@ -73,6 +75,7 @@ class Description:
     mediation: Mediation | None
     domains: tuple[Domain, ...]
     donor_counts: Any
+    noise_terms: tuple[str, ...]
 
     @property
     def family(self) -> Family:

@@ -11,12 +11,13 @@ from bayestransport.stored import stored
 
 _MOST_INTERVALS = 24
 _EVENTS_PER_INTERVAL = 25
+_LEAST_PIECES = 12
 
 
 @stored("timeline")
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Intervals that hold about as many events each. The last has no end.
+    """Intervals, most of which hold about as many events each. The last has no end.
 
     Attributes
     ----------
@@ -38,9 +39,7 @@ class Timeline:
                 "There are no events, or no time at risk, so there is no hazard to learn. "
                 "Check that event= is 1 for an event and 0 for censoring."
             )
-        count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 3, _MOST_INTERVALS))
-        cuts = np.quantile(time, np.arange(1, count) / count, weights=events, method="inverted_cdf")
-        starts = np.unique([0.0, *cuts[cuts < time.max()]])
+        starts = _starts(time, events)
         size, order = len(starts), np.arange(1, len(starts))
         waves = np.cos(np.pi * np.outer(np.arange(size) + 0.5, order) / size)
         basis = waves / (np.sqrt(2) * size * np.sin(np.pi * order / (2 * size)))
@@ -90,3 +89,21 @@ class Timeline:
         return self.design(
             predictor, np.array([arm]), None if study is None else np.array([study])
         ).predict(coefficients)
+
+
+def _starts(time: Floats, events: Floats) -> Floats:
+    """Cuts at event times: into equal numbers of events, and so that no long stretch is one
+    interval."""
+    count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 3, _MOST_INTERVALS))
+    cuts = np.quantile(time, np.arange(1, count) / count, weights=events, method="inverted_cdf")
+    happened = np.unique(time[events > 0])
+    starts, widest = np.unique([0.0, *cuts]), max(happened[-1], np.median(time)) / _LEAST_PIECES
+    spaced = happened[
+        np.searchsorted(happened, np.arange(1, _LEAST_PIECES) * widest).clip(max=len(happened) - 1)
+    ]
+    # A stretch with no events, before the first or after the last, is an interval of its own.
+    for cut in (happened[0], happened[-1], *spaced):
+        is_end = cut == happened[-1] and time.max() - cut > widest
+        if is_end or (np.abs(starts - cut).min() > widest / 2 and time.max() - cut > widest / 2):
+            starts = np.union1d(starts, cut)
+    return np.asarray(starts[starts < time.max()])

@@ -61,13 +61,13 @@ class Likelihood(ABC):
         """The gradient and expected information, averaged over a few draws (draws by size)."""
 
     @abstractmethod
-    def watched(self) -> Design:
+    def watched(self) -> tuple[Design, ...]:
         """Linear combinations of the coefficients on which the likelihood depends."""
 
     @property
     def footprint(self) -> int:
         """Numbers worked through for one draw."""
-        return len(self.watched().dense)
+        return len(self.watched()[0].dense)
 
     def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
         """`kernel` for many draws, in bounded memory."""
@@ -113,25 +113,24 @@ class Rows(RowByRow):
     weight: Floats
     arm: Integers
     offset: Floats | None = None
+    spread: Floats | None = None
 
     def take(self, rows: Any) -> Self:
-        offset = None if self.offset is None else self.offset[rows]
-        design = self.design.take(rows)
-        return replace(
-            self,
-            design=design,
-            y=self.y[rows],
-            weight=self.weight[rows],
-            arm=self.arm[rows],
-            offset=offset,
-        )
+        own: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.by_row_fields}
+        return replace(self, design=self.design.take(rows), **own)
+
+    @property
+    def by_row_fields(self) -> list[str]:
+        names = ("y", "weight", "arm", "offset", "spread")
+        return [name for name in names if getattr(self, name) is not None]
 
     def eta(self, coefficients: Tensor) -> Tensor:
         eta = self.design.predict(coefficients)
         return eta if self.offset is None else eta + self.offset
 
     def by_row(self, given: Parameters) -> dict[str, Tensor]:
-        return {name: value[..., self.arm] for name, value in given.items()}
+        own = {name: value[..., self.arm] for name, value in given.items()}
+        return own if self.spread is None else own | {"sigma": own["sigma"] * self.spread}
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         each = self.family.kernel(
@@ -159,8 +158,8 @@ class Rows(RowByRow):
 
         return reduce(add, in_threads(own, list(slices(len(self.y), CHUNK // 4))))
 
-    def watched(self) -> Design:
-        return self.design
+    def watched(self) -> tuple[Design, ...]:
+        return (self.design,)
 
 
 def individual_rows(people: Participants, predictor: Predictor, family: Family, link: Link) -> Rows:
@@ -168,7 +167,9 @@ def individual_rows(people: Participants, predictor: Predictor, family: Family, 
     features = predictor.features(people.covariates)
     design = predictor.design(features, people.arm, people.study, people.cluster)
     offset = np.log(people.exposure) if (people.exposure != 1).any() else None
-    return Rows(family, link, design, people.outcome, people.count, people.arm, offset)
+    return Rows(
+        family, link, design, people.outcome, people.count, people.arm, offset, people.spread
+    )
 
 
 def collapsed_rows(
@@ -213,6 +214,8 @@ def collapsed_rows(
 def _factorized(rows: Rows, sd: float) -> Rows:
     """One Gaussian arm as its groups' means and a QR factor of what varies within them."""
     design, total = rows.design, rows.weight.sum()
+    if rows.spread is not None:
+        rows = replace(rows, weight=rows.weight / rows.spread**2, spread=None)
     group, first = distinct(rows.arm, *design.index, *(design.value != 0))
     sizes = np.bincount(group, rows.weight)
     table = np.column_stack([design.dense, rows.y])
@@ -250,7 +253,6 @@ def _concatenate(parts: list[Rows]) -> Rows:
     )
     columns: Mapping[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("y", "weight", "arm", "offset")
-        if getattr(parts[0], name) is not None
+        for name in parts[0].by_row_fields
     }
     return replace(parts[0], design=design, **columns)

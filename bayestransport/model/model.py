@@ -10,7 +10,7 @@ from bayestransport.arrays import Floats
 from bayestransport.data.columns import find_column
 from bayestransport.data.participants import Participants
 from bayestransport.data.reference import Label
-from bayestransport.errors import BayesTransportError, listing, warn
+from bayestransport.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.families import find_family
 from bayestransport.model import outcomes
 from bayestransport.model.blocks import BlockBuilder
@@ -19,6 +19,7 @@ from bayestransport.model.domains import judge_domains, sharing_sources
 from bayestransport.model.formula import as_names
 from bayestransport.model.likelihood import Likelihood
 from bayestransport.model.mediation import set_apart
+from bayestransport.model.noise import with_spread
 from bayestransport.model.observed import observed_arms
 from bayestransport.model.printing import describe, describe_html, prior_table
 from bayestransport.model.priors import Priors
@@ -68,13 +69,19 @@ class Model:
     priors
         A `Priors`. Print the model to see every prior as resolved.
     proportional
-        For a time to an event: False gives each arm's hazard a shape of its own.
+        For a time to an event: False gives each arm's hazard a shape of its own, and True never
+        does. By default it does if the event times speak against one hazard ratio.
     mediators
         Columns measured after treatment, such as attendance, whose distribution by arm the target
         will give as `Adherence`. The diagram must license that.
     domains
         Each source's or study's own selection nodes. The outcomes of one that does not share
         their mechanism with the target are left out.
+
+    Attributes
+    ----------
+    participants
+        The trials' complete rows, with their covariates conformed.
     """
 
     @one_blas_thread()
@@ -89,7 +96,7 @@ class Model:
         same_modifiers: Any = (),
         link: str | None = None,
         priors: Priors | None = None,
-        proportional: bool = True,
+        proportional: bool | None = None,
         mediators: str | Iterable[str] = (),
         domains: Mapping[Label, Iterable[str]] | None = None,
     ) -> None:
@@ -120,13 +127,19 @@ class Model:
         arms, only_scale = pooled.people.arms, published_scale(sources)
         classes = arm_classes(same_modifiers, arms)
         yardstick = outcomes.measure_yardstick(pooled, family, link_name)
-        timeline = outcomes.learn_timeline(pooled) if family == "survival" else None
+        timeline, one_shape = (
+            outcomes.learn_timeline(pooled, proportional) if family == "survival" else (None, True)
+        )
         builder = BlockBuilder(priors or Priors(), yardstick, arms, classes, only_scale is None)
-        predictor = build_predictor(builder, formula, pooled, timeline, proportional)
+        predictor = build_predictor(builder, formula, pooled, timeline, one_shape)
         require_informed(pooled.people, pooled.is_effect, predictor, classes)
         nuisances = find_family(family).nuisances(yardstick.within_sd)
 
-        self._pooled = pooled
+        self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
+        if family == "gaussian" and len(pooled.participants):
+            self.participants, noisy = with_spread(
+                pooled.participants, pooled.own_pattern, predictor
+            )
         self.description = Description(
             name=" and ".join(source.name for source in sources),
             outcome=question.outcome,
@@ -160,6 +173,7 @@ class Model:
             roles=leading(sources).roles,
             timeline=timeline,
             only_scale=only_scale,
+            noise_terms=noisy,
         )
 
     @classmethod
@@ -174,17 +188,12 @@ class Model:
     @cached_property
     def likelihoods(self) -> tuple[Likelihood, ...]:
         """The parts of the likelihood, collapsed."""
-        return tuple(outcomes.likelihood_parts(self._pooled, self.description))
+        return tuple(outcomes.likelihood_parts(self.participants, self._pooled, self.description))
 
     @property
     def rarer_outcomes(self) -> Floats:
         """By arm, the fewer of its events and non-events."""
         return outcomes.rarer_outcomes(self._pooled, self.description.family)
-
-    @property
-    def participants(self) -> Participants:
-        """The trials' complete rows, with their covariates conformed."""
-        return self._pooled.participants
 
     def observed_arms(self) -> pd.DataFrame:
         """Each study's arms as observed: `n`, `mean` and `se`. Published effects have none."""
@@ -212,9 +221,12 @@ class Model:
         return describe_html(self.description)
 
 
-def _require_coherent(people: Participants, family: str, link: str, proportional: bool) -> None:
+def _require_coherent(
+    people: Participants, family: str, link: str, proportional: bool | None
+) -> None:
     require_connected(arm_sizes(people), people.arms)
-    if not proportional and (family != "survival" or len(people.arms) == 1):
+    require_choice("proportional", proportional, (True, False, None))
+    if proportional is False and (family != "survival" or len(people.arms) == 1):
         raise BayesTransportError(
             "proportional=False is about the hazards of two or more arms. "
             "Give the evidence event=, or leave it out."

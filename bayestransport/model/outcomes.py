@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.arrays import Floats
+from bayestransport.data.participants import Participants
 from bayestransport.data.published_arms import PublishedArms
 from bayestransport.data.published_effects import PublishedEffects
 from bayestransport.data.tables import digest
@@ -14,6 +15,7 @@ from bayestransport.families.base import Family
 from bayestransport.model import published, survival
 from bayestransport.model.defaults import Yardstick
 from bayestransport.model.description import Description
+from bayestransport.model.event_times import hazards_look_proportional
 from bayestransport.model.hazard import Timeline
 from bayestransport.model.likelihood import Likelihood, collapsed_rows
 from bayestransport.model.pooling import Pooled
@@ -27,7 +29,8 @@ def measure_yardstick(pooled: Pooled, family: str, link: str) -> Yardstick:
     return Yardstick(link, 0.0, float(sd), float(np.hypot(sd, largest)))
 
 
-def learn_timeline(pooled: Pooled) -> Timeline:
+def learn_timeline(pooled: Pooled, proportional: bool | None) -> tuple[Timeline, bool]:
+    """The intervals, and whether hazards are proportional: as stated, or else as the data say."""
     parts = [pooled.participants]
     parts += [
         survival.reconstructed(p, source.times) for source, p in pooled.published(PublishedArms)
@@ -36,13 +39,18 @@ def learn_timeline(pooled: Pooled) -> Timeline:
         *((part.outcome, part.event * part.count, part.arm) for part in parts), strict=True
     )
     time, events, arm = map(np.concatenate, columns)
-    return Timeline.learn(time, events, arm, len(pooled.people.arms))
+    timeline = Timeline.learn(time, events, arm, len(pooled.people.arms))
+    return timeline, hazards_look_proportional(
+        parts, timeline
+    ) if proportional is None else proportional
 
 
-def likelihood_parts(pooled: Pooled, description: Description) -> Iterator[Likelihood]:
+def likelihood_parts(
+    people: Participants, pooled: Pooled, description: Description
+) -> Iterator[Likelihood]:
     """One part for the trials' own rows, collapsed, and one for each published table."""
     predictor, link, timeline = description.predictor, description.link, description.timeline
-    people, pattern = pooled.participants, pooled.pattern[pooled.people.record < 0]
+    pattern = pooled.own_pattern
     if len(people) and timeline is not None:
         yield survival.survival_rows(people, pattern, predictor, timeline)
     elif len(people):

@@ -62,6 +62,11 @@ class Pooled:
         is_own = self.people.record < 0
         return self.people if is_own.all() else self.people.take(is_own)
 
+    @property
+    def own_pattern(self) -> Integers:
+        """The pattern of each of `participants`."""
+        return self.pattern[self.people.record < 0]
+
     def study_counts(self) -> Any:
         """People by study and pattern, as a sparse matrix, if there are several studies."""
         if len(self.people.studies) == 1:
@@ -178,7 +183,7 @@ def summarize(people: Participants) -> tuple[Reference, Integers]:
 def _points(source: Published, columns: Sequence[str], trial: Reference | None) -> Participants:
     """Each record repeated over its points, with its people shared between them."""
     records = source.participants
-    summaries = _with_study_level(source.summaries, trial)
+    summaries = _with_study_level(source, trial)
     size = _SURVIVAL_POINTS if source.family == "survival" else _POINTS
     own = {
         column: name
@@ -204,18 +209,24 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
     )
 
 
-def _with_study_level(
-    summaries: Sequence[Mapping[str, Any]], trial: Reference | None
-) -> list[dict[str, Any]]:
+def _with_study_level(source: Published, trial: Reference | None) -> list[dict[str, Any]]:
     """With no trial to lend a spread, read a lone measurement as everyone's value."""
+    summaries, records = source.summaries, source.participants
     result = [
         {key: value for key, value in summary.items() if value is not None} for summary in summaries
     ]
     for key in summaries[0] if trial is None else ():
         stated = [summary for summary in result if key in summary]
-        is_measurement = any(
-            not isinstance(s[key], Mapping | str) and not 0 <= s[key] <= 1 for s in stated
-        )
+        figures = [result[record].get(key) for record in records.record]
+        bare = [(row, value) for row, value in enumerate(figures) if isinstance(value, int | float)]
+        large = [(row, value) for row, value in bare if not 0 <= value <= 1]
+        is_measurement = bool(large)
+        if large and any(0 < value < 1 for _, value in bare):
+            raise BayesTransportError(
+                f"In {place_of(records, large[0][0])}, summaries[{key!r}] is {large[0][1]:g}, and "
+                "elsewhere it is a proportion. "
+                "Give proportions throughout, or for a measurement write {'mean': column, 'sd': 0}."
+            )
         for summary in stated:
             value = (
                 {"mean": summary[key]}

@@ -29,6 +29,7 @@ class Parameter:
     prior: Prior
     is_default: bool = True
     by_arm: bool = False
+    typical: float = 1.0  # of the default prior, and so of the data
 
 
 @stored("block")
@@ -63,7 +64,7 @@ class Block:
 
     @property
     def name(self) -> str:
-        return f"{self.kind}[{self.source}]" if self.source else self.kind
+        return f"{self.kind}[{plain_name(self.source)}]" if self.source else self.kind
 
     @property
     def size(self) -> int:
@@ -140,6 +141,7 @@ class Predictor:
     """The blocks in order, dense ones first, and what they multiply.
 
     `allocation` holds, by study, each arm's share of the study less its average over studies.
+    `row_allocation` is the same among the studies that have people's own rows, and zero for others.
     """
 
     arms: tuple[Label, ...]
@@ -149,6 +151,7 @@ class Predictor:
     blocks: tuple[Block, ...]
     scales: tuple[Parameter, ...]
     allocation: Floats
+    row_allocation: Floats
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -217,11 +220,24 @@ class Predictor:
             return None
         if block.kind == "allocation":
             return None if study is None else np.atleast_2d(self.allocation[study])
+        if block.kind == "allocation_slope":
+            if study is None:
+                return None
+            product = (
+                features[block.source][:, :, None]
+                * np.atleast_2d(self.row_allocation[study])[:, None]
+            )
+            return product.reshape(len(product), -1)
         if block.kind in STUDY_KINDS:
             return study
         if block.kind == "cluster_effect":
             return cluster
         return features[cells_key(block.source) if block.indexed else block.source]
+
+
+def plain_name(text: str) -> str:
+    """A name that PyMC and netCDF accept: both give a slash a meaning."""
+    return text.replace("/", " over ")
 
 
 def cells_key(name: str) -> str:

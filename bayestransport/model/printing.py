@@ -26,6 +26,7 @@ _EFFECT = {
 _MEANINGS = {
     "treatment_effect": "against control, at the trial's average covariates",
     "allocation": "keeps differences between studies out of the effect",
+    "allocation_slope": "keeps differences between studies out of the modifier",
     "study_intercept": "each study's own baseline",
     "study_effect": "each study's own effect",
     "cluster_effect": "each cluster's own baseline",
@@ -91,6 +92,7 @@ def overview(description: Description) -> list[str]:
         "Modifiers": modifiers,
         "Subgroups": description.reference.cells,
         "Prognostic only": others,
+        "Residual SD varies with": description.noise_terms,
     }
     units = description.link.units.replace("outcome units", f"the units of {description.outcome}")
     return [

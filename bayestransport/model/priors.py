@@ -111,7 +111,8 @@ class Prior:
         """A central value and a spread, to start a search from."""
         if self.name in ("HalfNormal", "HalfStudentT"):
             return 0.7 * self.parameters["sigma"], 0.6 * self.parameters["sigma"]
-        low, middle, high = self.at_scores(np.array([-1.0, 0.0, 1.0]))
+        with np.errstate(all="ignore"):
+            low, middle, high = self.at_scores(np.array([-1.0, 0.0, 1.0]))
         return float(middle), float(high - low) / 2
 
     def __hash__(self) -> int:

@@ -82,8 +82,8 @@ class Averaged(Likelihood):
         assert total is not None
         return total
 
-    def watched(self) -> Design:
-        return self.design
+    def watched(self) -> tuple[Design, ...]:
+        return (self.design,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,13 +192,21 @@ def require_informed(
     studies.
     """
     with_rows = {classes[arm] for arm in np.unique(people.arm[people.record < 0])}
-    blocks = list(predictor.of_kind("modifier"))
+    # A numbered column is there both as a slope and as levels, which only their sum can inform.
+    twice = [
+        b
+        for b in predictor.of_kind("modifier")
+        if b.source[:2] == "C(" and b.source[2:-1].strip("`") in predictor.terms
+    ]
+    blocks = [block for block in predictor.of_kind("modifier") if block not in twice]
     if not blocks or with_rows == set(classes):
         return
     features = predictor.features(people.covariates)
     dense = (
         predictor.design(features, people.arm).dense
-        * predictor.per_coefficient([b.sd for b in predictor.blocks])[: predictor.width]
+        * predictor.per_coefficient([b.sd * (b not in twice) for b in predictor.blocks])[
+            : predictor.width
+        ]
     )
     unit, first = distinct(
         people.study, people.record, np.where(people.record < 0, np.arange(len(people)), 0)

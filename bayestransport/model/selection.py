@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestransport.arrays import Floats
 from bayestransport.data.columns import conform, match_column
 from bayestransport.data.participants import distinct
 from bayestransport.data.reference import Reference
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _PEOPLE_PER_CELL = 5
 # ...and this share of people are in cells that hold every arm.
 _SHARE_IN_FULL_CELLS = 0.99
+_MOST_CODES = 12
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,13 @@ def choose_formula(
     elif published_scale(sources) and not formula.terms:
         chosen = sources[0].columns
     if chosen or mediators:
+        # A diagram does not say whether 1, 2 and 3 are amounts or codes, so they get a term as
+        # each.
+        coded = [
+            f"C({c if c.isidentifier() else f'`{c}`'})" for c in chosen if _is_coded(sources, c)
+        ]
         formula = parse_formula(
-            sources, **{**terms, "modifiers": [*terms["modifiers"], *chosen, *mediators]}
+            sources, **{**terms, "modifiers": [*terms["modifiers"], *chosen, *coded, *mediators]}
         )
     if mediators:  # what a mediator does may depend on the same things as the effect
         covariates = [term for term in formula.modifiers if not set(term) & set(mediators)]
@@ -141,18 +148,39 @@ def pool_for(
     return formula, replace(pooled, reference=reference)
 
 
+def _values(sources: Sequence[Source], column: str) -> Floats:
+    """A numeric column's distinct values in the trials and subgroup tables; otherwise none."""
+    tables = [source.participants.covariates for source in sources]
+    own = [
+        table[name].dropna() for table in tables if (name := match_column(table.columns, column))
+    ]
+    if not own or any(values.dtype.kind not in "iuf" for values in own):
+        return np.zeros(0)
+    return np.unique(np.concatenate([values.to_numpy(float) for values in own]))
+
+
+def _is_coded(sources: Sequence[Source], column: str) -> bool:
+    """Whether it holds a few whole numbers.
+
+    Between studies alone, study effects take up their levels.
+    """
+    values = _values(sources, column)
+    if not 2 < len(values) <= _MOST_CODES or (values % 1).any():
+        return False
+    tables = [
+        (s.participants, match_column(s.participants.covariates.columns, column)) for s in sources
+    ]
+    return any(
+        rows.covariates[name].groupby(rows.study).nunique().max() > 1
+        for rows, name in tables
+        if name
+    )
+
+
 def _indicators(sources: Sequence[Source], columns: Iterable[str]) -> list[str]:
     """The columns that hold only 0 and 1, which are then labels like any others."""
-
-    def is_indicator(trial: Trial, column: str) -> bool:
-        values = trial.data[match_column(trial.columns, column)].dropna()
-        return bool(values.dtype.kind in "iuf" and values.isin((0, 1)).all())
-
-    trials = [source for source in sources if isinstance(source, Trial)]
     return [
-        column
-        for column in columns
-        if trials and all(is_indicator(trial, column) for trial in trials)
+        c for c in columns if len(values := _values(sources, c)) and np.isin(values, (0, 1)).all()
     ]
 
 

@@ -1,6 +1,6 @@
 """Several sources of evidence under common labels, and what they can compare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -11,7 +11,6 @@ import pandas as pd
 from bayestransport.arrays import Floats
 from bayestransport.data.labels import UNSEEN, find_label, label_key, match_label
 from bayestransport.data.participants import Participants, distinct
-from bayestransport.data.published_arms import PublishedArms
 from bayestransport.data.published_effects import PublishedEffects
 from bayestransport.data.reference import Label
 from bayestransport.data.source import Source
@@ -55,7 +54,7 @@ def as_sources(evidence: Evidence) -> tuple[Source, ...]:
         raise BayesTransportError(
             "evidence lists one source twice, which would count its people twice. Remove one."
         )
-    named = [source for source in sources if getattr(source, "names_arms", True)]
+    _require_separate_studies(sources)
     taken: set[str] = set()
     result = []
     for position, source in enumerate(sources):
@@ -63,17 +62,55 @@ def as_sources(evidence: Evidence) -> tuple[Source, ...]:
             f"{s} ({position + 1})" if label_key(s) in taken else s for s in source.studies
         )
         taken |= set(map(label_key, studies))
-        # Effects that name no arms are those of the two arms that the other sources have.
-        arms = (
-            named[0].arms
-            if source not in named and named and len(named[0].arms) == 2
-            else source.arms
-        )
+        arms = _completed_arms(source, sources)
         rows = replace(source.participants, studies=studies, arms=arms)
-        result.append(
-            source if (studies, arms) == (source.studies, source.arms) else source.with_rows(rows)
-        )
+        is_same = (studies, arms) == (source.studies, source.arms)
+        result.append(source if is_same else source.with_rows(rows))
     return tuple(result)
+
+
+def _require_separate_studies(sources: Sequence[Source]) -> None:
+    """Refuse a named study that is in a published source and in another."""
+    owners: dict[str, Source] = {}
+    for source in sources:
+        for study in source.studies if "study" in source.roles or source.is_named else ():
+            other = owners.setdefault(label_key(study), source)
+            if other is not source and not (isinstance(source, Trial) and isinstance(other, Trial)):
+                raise BayesTransportError(
+                    f"Study {study!r} is in two sources. A trial's tables, or its rows and its "
+                    "paper, describe the same people and are not independent evidence. Keep one, "
+                    "or if the studies differ, give them different labels."
+                )
+
+
+def _completed_arms(source: Source, sources: Sequence[Source]) -> tuple[Label, ...]:
+    """A source's arms. Those that published effects leave unnamed are the other sources'."""
+    if not isinstance(source, PublishedEffects) or (source.names_control and source.names_arm):
+        return source.arms
+    labelled = [
+        s for s in sources if s.names_control or not isinstance(s, PublishedEffects) or s.names_arm
+    ]
+    if not (others := [other for other in labelled if other is not source]):
+        return source.arms
+    lender = next((other for other in others if other.names_control), None)
+    if (
+        lender is None
+        and all(isinstance(other, PublishedEffects) for other in others)
+        and source.names_arm
+    ):
+        return source.arms
+    if lender is None or not (source.names_arm or len(lender.arms) == 2):
+        raise BayesTransportError(
+            f"{source.name!r} does not say which arms its effects compare, and the other sources "
+            "leave that open. Give it arm= and versus=."
+        )
+    control = source.arms[0] if source.names_control else lender.arms[0]
+    arms = (control, *(source.arms if source.names_arm else lender.arms)[1:])
+    if len(set(map(label_key, arms))) < len(arms):
+        raise BayesTransportError(
+            f"{source.name!r} would compare {control!r} with itself. Give it arm= and versus=."
+        )
+    return arms
 
 
 def leading(sources: Sequence[Source]) -> Source:
@@ -91,9 +128,11 @@ def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str
     """The model's family and link."""
     effects = [source for source in sources if isinstance(source, PublishedEffects)]
     if len(effects) == len(sources):
-        if len(links := {source.link for source in effects} | {link or effects[0].link}) > 1:
+        kinds = {(source.link, source.implied_family) for source in effects}
+        if len(kinds) > 1 or link not in (None, effects[0].link):
             raise BayesTransportError(
-                f"Effects alone cannot be converted between links ({listing(sorted(links))}). "
+                "Effects alone cannot be converted from their scales "
+                f"({listing(source.scale for source in effects)}). "
                 "Give them all on one scale and leave link= out, or add arms or rows."
             )
         return effects[0].implied_family, effects[0].link
@@ -136,7 +175,8 @@ def _require_convertible(source: PublishedEffects, family: str, link: str) -> No
 
 def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Participants:
     """The sources' rows as one table. The control is that of the first source to name one."""
-    named = [s for s in sources if not isinstance(s, PublishedArms) or s.names_control]
+    named = [source for source in sources if source.names_control]
+    named = named or [source for source in sources if isinstance(source, PublishedEffects)]
     if not named:
         raise BayesTransportError(
             f"control= is needed, because the arms are {listing(sources[0].arms)}. "
@@ -191,12 +231,11 @@ def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
 
 def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:
     """Number the classes of arms that share modifiers, with the control's first."""
+    groups = groups.values() if isinstance(groups, Mapping) else () if groups is None else groups
     groups = (
-        [groups]
-        if isinstance(groups, str)
-        else list(groups.values() if isinstance(groups, Mapping) else groups or ())
+        [groups] if isinstance(groups, str) or not isinstance(groups, Iterable) else list(groups)
     )
-    if not all(isinstance(group, list | tuple | set | frozenset) for group in groups):
+    if not all(isinstance(group, Iterable) and not isinstance(group, str) for group in groups):
         groups = [groups]
     leader, seen = list(range(len(arms))), set[int]()
     for group in groups:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.blocks import BlockBuilder
 from bayestransport.model.defaults import DENSE_LEVELS, POOLED_LEVELS
@@ -46,9 +47,8 @@ def build_predictor(
     crossed = tuple(column for column in formula.subgroups if levels[column] > 1)
     grouped = [*wide, crossed] if len(crossed) > 1 else wide
     groupings = {columns: Grouping.learn(columns, patterns) for columns in grouped}
-    sizes = arm_sizes(people)
-    allocation = sizes / sizes.sum(axis=1, keepdims=True)
-    allocation -= allocation.mean(axis=0)
+    own_sizes = arm_sizes(pooled.participants)
+    allocation, row_allocation = map(_allocation, (arm_sizes(people), own_sizes))
 
     builder.add_arms()
     for written, term in terms.items():
@@ -60,6 +60,9 @@ def build_predictor(
         builder.add_grouping(grouping, modifies=len(columns) > 1 or columns in formula.modifiers)
     if len(people.studies) > 1:
         builder.add_studies(people.studies, bool(np.abs(allocation).max() > 1e-9))
+    if _varies_by_design(own_sizes):
+        for written in filter(formula.modifiers.__contains__, terms):
+            builder.add_allocation_slopes(terms[written])
     if people.clusters:
         builder.add_clusters(people.clusters)
     if timeline is not None:
@@ -72,9 +75,29 @@ def build_predictor(
         tuple(sorted(builder.blocks, key=lambda block: block.indexed)),
         tuple(builder.scales),
         allocation,
+        row_allocation,
     )
     _require_size(predictor.width, len(patterns))
     return predictor
+
+
+def _allocation(sizes: Floats) -> Floats:
+    """Each arm's share of each study less its average over studies, or zero for an empty study."""
+    totals = sizes.sum(axis=1, keepdims=True)
+    shares = sizes / np.maximum(totals, 1e-300)
+    return np.asarray(
+        (shares - shares.sum(axis=0) / np.maximum(1, np.count_nonzero(totals))) * (totals > 0)
+    )
+
+
+def _varies_by_design(sizes: Floats) -> bool:
+    """Whether allocation differs between studies by more than randomization explains."""
+    sizes = sizes[sizes.any(axis=1)][:, sizes.any(axis=0)]
+    if min(sizes.shape) < 2:
+        return False
+    expected = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / sizes.sum()
+    freedom = (sizes.shape[0] - 1) * (sizes.shape[1] - 1)
+    return bool(((sizes - expected) ** 2 / expected).sum() > freedom + 3 * np.sqrt(2 * freedom))
 
 
 def _require_size(width: int, patterns: int) -> None:

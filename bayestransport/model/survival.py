@@ -8,6 +8,7 @@ import numpy as np
 from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
 from bayestransport.data.participants import Participants, distinct
 from bayestransport.families.base import Parameters
+from bayestransport.model.event_times import untied
 from bayestransport.model.hazard import Timeline
 from bayestransport.model.likelihood import Likelihood, Quadratic, RowByRow
 from bayestransport.model.predictor import Design, Predictor
@@ -139,8 +140,8 @@ class SurvivalRows(RowByRow):
             )
         return sum(total[1:], total[0])
 
-    def watched(self) -> Design:
-        return self.design
+    def watched(self) -> tuple[Design, ...]:
+        return self.design, self.times.shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,14 +206,15 @@ class SurvivalMixture(Likelihood):
             gradient / len(coefficients), sparse.csr_array(information / len(coefficients))
         )
 
-    def watched(self) -> Design:
-        return self.design
+    def watched(self) -> tuple[Design, ...]:
+        return self.design, self.times.shape
 
 
 def survival_rows(
     people: Participants, pattern: Integers, predictor: Predictor, timeline: Timeline
 ) -> SurvivalRows:
     """A row for each `pattern` in each interval, arm, study and cluster."""
+    people = untied(people)
     group, first = distinct(
         pattern, people.arm, people.study, people.cluster, timeline.interval(people.outcome)
     )
@@ -235,7 +237,7 @@ def survival_mixture(
     points: Participants, times: Participants, predictor: Predictor, timeline: Timeline
 ) -> Likelihood:
     design, shares, _ = padded_points(points, predictor)
-    people = reconstructed(points, times)
+    people = untied(reconstructed(points, times))
     group, first = distinct(people.record, people.outcome, people.event)
     grouped = Times.of(people, group, first, predictor, timeline)
     if shares.shape[1] == 1:

@@ -125,6 +125,8 @@ class Term:
                 columns - basis @ overlap,
             )
         spread = float(np.sqrt((shares @ columns**2).sum()))
+        if columns.shape[1] == 1 and not any(factor.levels for factor in factors):
+            spread = _without_outliers(columns[:, 0], people, spread)
         least = np.prod([factor.least_spread(patterns) for factor in factors])
         return replace(term, spread=max(spread, float(least)) if spread > noise else 0.0)
 
@@ -209,6 +211,17 @@ def learn_terms(
         lower = [] if factors[term[0]].levels else lower
         terms[term] = Term.learn([factors[text] for text in term], lower, patterns, people)
     return {key: term for key, term in terms.items() if term.spread > 0}
+
+
+def _without_outliers(values: Floats, people: Floats, sd: float) -> float:
+    """The SD, unless a few far values set it: the slope's prior would then be too tight for the
+    rest."""
+    step = 1 + len(values) // 20_000
+    low, high = np.quantile(
+        values[::step], [0.25, 0.75], weights=people[::step], method="inverted_cdf"
+    )
+    # For a normal column the SD is 0.74 of the interquartile range.
+    return float(np.clip(1.1 * (high - low), sd / 20, sd)) if high - low > 1e-9 * sd else sd
 
 
 def too_many_columns(what: str, width: int) -> BayesTransportError:

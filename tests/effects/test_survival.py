@@ -49,7 +49,7 @@ def crossing():
     arm = rng.integers(2, size=6000)
     time, end = rng.weibull(np.where(arm, 0.6, 1.8)), rng.uniform(1, 4, 6000)
     rows = pd.DataFrame({"arm": arm, "y": np.minimum(time, end), "event": time <= end})
-    return fitted(simulate.trial("survival", rows), proportional=False)
+    return fitted(simulate.trial("survival", rows))
 
 
 @pytest.mark.parametrize("time", [0.7, 1.3])
@@ -147,3 +147,51 @@ def test_both_engines_agree_with_reconstructed_rows():
     )
     fits = [bt.fit(model, seed=1, engine=engine, progress=False) for engine in ("direct", "nuts")]
     assert_same_distribution(*(simulate.carried(fit, unmeasured=None).effect() for fit in fits))
+
+
+def test_arms_get_shapes_of_their_own_only_when_asked_or_called_for(crossing):
+    def has_arm_shape(trial, **options):
+        return "arm_hazard_shape" in bt.Model(trial, **options).priors.index
+
+    assert not has_arm_shape(crossing.model.evidence, proportional=True)
+    assert has_arm_shape(simulate.trial("survival"), proportional=False)
+    trials = (
+        simulate.trial("survival", simulate.trial_rows("survival", seed=seed)) for seed in range(60)
+    )
+    assert sum(map(has_arm_shape, trials)) <= 10
+
+
+TIMES = {
+    "yearly visits": (lambda rng, arm: np.ceil(rng.exponential(1 + 1.5 * arm)), 5, [1, 2, 4]),
+    "whole years from 0": (lambda rng, arm: np.floor(rng.exponential(1 + 1.5 * arm)), 5, [1, 2, 4]),
+    "no early events": (
+        lambda rng, arm: rng.weibull(6, len(arm)) * (1 + 0.1 * arm),
+        1.2,
+        [0.3, 0.5, 1],
+    ),
+    "a plateau": (
+        lambda rng, arm: np.where(
+            rng.random(len(arm)) < 0.6, np.inf, rng.exponential(size=len(arm))
+        ),
+        50,
+        [1, 5, 49],
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", TIMES)
+def test_curves_follow_kaplan_meier_whatever_the_shape(shape):
+    draw, end, times = TIMES[shape]
+    arm = np.arange(3000) % 2
+    time = draw(np.random.default_rng(0), arm)
+    rows = pd.DataFrame({"arm": arm, "y": np.minimum(time, end), "event": time <= end})
+    result = bt.transport(
+        fitted(simulate.trial("survival", rows), draws=300), ANYONE, quantity=bt.SurvivalAt(1)
+    )
+    curves = bt.survival_curves(result, times=times)
+    for label, own in rows.groupby("arm"):
+        curve = curves.xs((label, "statistical"))
+        assert (
+            abs(curve["mean"] - kaplan_meier(own["y"], own["event"], times))
+            < 3 * curve["sd"] + 0.002
+        ).all()

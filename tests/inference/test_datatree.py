@@ -1,3 +1,5 @@
+import pickle
+
 import arviz as az
 import numpy as np
 import pytest
@@ -76,3 +78,11 @@ def test_predictions_resemble_the_data(family):
     # Nobody is censored before 0.5.
     shares = (predicted < 0.5).mean("person")
     assert abs(shares.mean() - (rows["y"] < 0.5).mean()) < 3 * shares.std()
+
+
+def test_a_fit_can_go_to_another_process_after_its_idata_was_read():
+    fit = harbor_fit(harbor_rows(200))
+    expected = fit.idata.posterior_predictive["score"].to_numpy()
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(fit)).idata.posterior_predictive["score"], expected
+    )

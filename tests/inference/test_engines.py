@@ -312,3 +312,30 @@ bt.fit(model, engine="{engine}", draws=1_000_000, progress=False)
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
     )
     assert done.stderr.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_a_slash_in_a_columns_name_does_not_stop_nuts():
+    rows = harbor_rows().rename(columns={"prep": "race/ethnicity"})
+    assert (
+        "sd_race over ethnicity"
+        in fitted(harbor_trial(rows), subgroups="race/ethnicity", engine="nuts").idata.posterior
+    )
+
+
+@pytest.mark.parametrize("name", ["InverseGamma", "Gamma"])
+def test_a_very_vague_scale_prior_finds_the_data(name):
+    rows = (
+        simulate.trial_rows("gaussian", 1000)
+        .assign(site=np.arange(1000) % 5)
+        .eval("y = y + 2 * site * arm")
+    )
+    priors = bt.Priors(study_sd=bt.Prior(name, alpha=0.001, beta=0.001))
+    fit = fitted(simulate.trial("gaussian", rows, study="site"), priors=priors)
+    # Five effects with SD 3.2, under a prior that is flat in the log.
+    assert 3 < fit.idata.posterior["study_sd"].median() < 4
+
+
+def test_a_student_t_on_a_skewed_outcome_is_flagged():
+    rows = simulate.trial_rows("gaussian", 2000)
+    with pytest.warns(bt.BayesTransportWarning, match="is skewed"):
+        fitted(simulate.trial("student_t", rows.assign(y=np.exp(rows["y"]))), **TERMS)

@@ -159,3 +159,80 @@ def test_the_diagram_crosses_subgroups_only_as_far_as_the_data_fill_them():
     )
     assert model.description.reference.cells == ("a", "b")
     assert {"modifier[c]", "cell_effect[a:b]", "sd_d"} <= set(model.priors.index)
+
+
+def noisy_subgroup(seed, ratio):
+    rng = np.random.default_rng(seed)
+    z, arm = rng.random(1000) < 0.1, rng.integers(2, size=1000)
+    return pd.DataFrame(
+        {"z": z, "arm": arm, "y": arm * (1 + z) + rng.normal(size=1000) * np.where(z, ratio, 1)}
+    )
+
+
+@pytest.mark.parametrize("ratio", [5, 0.2])
+def test_a_small_subgroup_with_noise_of_its_own_gets_its_own_standard_error(ratio):
+    rows = noisy_subgroup(0, ratio)
+    rows = pd.concat([rows] + [noisy_subgroup(seed, ratio) for seed in range(1, 5)])
+    wide = bt.Priors(modifiers=bt.Prior("Normal", sigma=100))
+    fit = fitted(bt.Trial(rows, outcome="y", treatment="arm"), modifiers="z", priors=wide)
+    assert "Residual SD varies with: z" in repr(fit.model)
+    cells = rows.query("z").groupby("arm")["y"].agg(["mean", "sem"])
+    effect = bt.transport(fit, bt.Target.from_rows({"z": [True]}), unmeasured=None).effect()
+    assert_mean(effect, cells["mean"].diff().iloc[1])
+    assert_sd(effect, np.hypot(*cells["sem"]), slack=0.01 * np.hypot(*cells["sem"]))
+    d, point = fit.description, fit.draws.take(slice(5))
+    each = individual_rows(fit.model.participants, d.predictor, d.family, d.link)
+    kernels = [
+        part.kernel(NUMPY, point.coefficients, point.parameters)
+        for part in (each, fit.model.likelihoods[0])
+    ]
+    assert np.ptp(kernels[0] - kernels[1]) < 0.01
+
+
+def test_even_noise_is_seldom_taken_for_uneven():
+    models = (
+        bt.Model(bt.Trial(noisy_subgroup(seed, 1), outcome="y", treatment="arm"), modifiers="z")
+        for seed in range(100)
+    )
+    assert sum(bool(model.description.noise_terms) for model in models) <= 6
+
+
+@pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
+def test_a_diagrams_coded_category_is_not_fitted_as_a_straight_line():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            "the region": rng.choice([1, 2, 3], 3000, p=[0.45, 0.1, 0.45]),
+            "arm": rng.integers(2, size=3000),
+        }
+    )
+    rows["y"] = 3 * rows["arm"] * (rows["the region"] == 2) + rng.normal(size=3000)
+    fit = fitted(
+        bt.Trial(rows, outcome="y", treatment="arm"), diagram="S -> the region -> y; arm -> y"
+    )
+    target = bt.Target.from_shares({"the region": [1, 2, 3], "p": [0.1, 0.8, 0.1]}, share="p")
+    effect = bt.transport(fit, target, unmeasured=None).effect()
+    assert abs(effect.mean() - 2.4) < 4 * effect.std() < 0.5
+
+
+def test_allocation_that_follows_a_prognostic_slope_does_not_leak_into_the_modifier():
+    rng = np.random.default_rng(0)
+    site, x = np.arange(6000) % 2, rng.normal(size=6000)
+    arm = (rng.random(6000) < 0.2 + 0.6 * site).astype(int)
+    rows = pd.DataFrame(
+        {"site": site, "x": x, "arm": arm, "y": x * (1 + site) + arm + rng.normal(size=6000)}
+    )
+    slope = fitted(
+        bt.Trial(rows, outcome="y", treatment="arm", study="site"), modifiers="x"
+    ).idata.posterior["modifier"]
+    assert abs(slope.mean()) < 4 * slope.std() < 0.2
+
+
+def test_a_few_far_values_do_not_shrink_a_slope():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": np.exp(2 * rng.normal(size=4000)), "arm": rng.integers(2, size=4000)})
+    rows["y"] = rng.logistic(size=4000) < -1 + 0.5 * rows["arm"] * rows["x"]
+    slope = fitted(bt.Trial(rows, outcome="y", treatment="arm"), modifiers="x").idata.posterior[
+        "modifier"
+    ]
+    assert abs(slope.mean() - 0.5) < 4 * slope.std() < 0.2

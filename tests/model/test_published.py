@@ -66,6 +66,16 @@ def test_an_odds_ratio_with_an_interval_meets_an_observed_baseline():
     assert_mean(result.mean_outcome().isel(arm=1), 0.0182, slack=5e-5)
 
 
+def test_a_published_risk_difference_cannot_make_a_risk_negative():
+    fit = fitted(effects(pd.DataFrame({"effect": [-0.1], "se": 0.001}), scale="risk_difference"))
+    result = bt.transport(
+        fit, ridge(), unmeasured=None, baseline=bt.Baseline(events=3000, n=10_000)
+    )
+    assert_mean(result.mean_outcome().isel(arm=1), 0.2, slack=1e-4)
+    with pytest.raises(bt.BayesTransportError, match="impossible"):
+        bt.transport(fit, ridge(), baseline=bt.Baseline(mean=0.04, se=0.001))
+
+
 def test_effects_that_share_a_comparator_are_correlated():
     table = pd.DataFrame({"drug": ["a", "b"], "effect": [3.0, 5.0], "se": 0.4})
     result = bt.transport(
@@ -92,6 +102,35 @@ def test_a_study_without_the_control_joins_through_the_network():
     effect = bt.transport(fit, ridge(), unmeasured=None).effect(arm="b")
     assert_mean(effect, 4, slack=0.002)
     assert_sd(effect, 0.5)
+
+
+def test_effects_that_name_no_arms_take_the_controls_side_from_a_source_that_names_it():
+    means = bt.PublishedArms(
+        {"arm": ["d", "p"], "m": [2, 0], "sd": 1, "n": 100},
+        treatment="arm",
+        mean="m",
+        sd="sd",
+        n="n",
+    )
+    rows = simulate.trial_rows("gaussian").replace({"arm": {0: "p", 1: "d"}})
+    trial, table = (
+        simulate.trial("gaussian", rows, control="p"),
+        pd.DataFrame({"effect": [2.0], "se": 0.001}),
+    )
+    for paper in (effects(table), effects(table, arm="d")):
+        result = bt.transport(
+            fitted([means, paper, trial], priors=bt.Priors(study_sd=0)), ridge(), unmeasured=None
+        )
+        assert result.description.arms == ("p", "d")
+        assert_mean(result.effect(), 2, slack=0.001)
+    with pytest.raises(bt.BayesTransportError, match="arm= and versus="):
+        bt.Model([means, effects(table)])
+
+
+def test_numbered_subgroups_are_not_a_straight_line():
+    fit = fitted(effects(pd.DataFrame({"r": [1, 2, 3], "effect": [0, 3, 0], "se": 0.02}), by="r"))
+    target = bt.Target.from_shares({"r": [1, 2, 3], "p": [0.1, 0.8, 0.1]}, share="p")
+    assert_mean(bt.transport(fit, target, unmeasured=None).effect(), 2.4, slack=0.001)
 
 
 def test_published_means_have_their_standard_errors():
@@ -197,6 +236,35 @@ def test_both_engines_agree_on_a_mixed_network():
             r"se='se' is 0 in row 2 \(study 'published'\)",
         ),
         (lambda: effects(), "not independent"),
+        (
+            lambda: bt.Model(
+                arms(ARMS.assign(m=[0.45, 0.45, 60, 60]), summaries={"male": "m"}), modifiers="male"
+            ),
+            r"row 3 \(study 'q'\).*proportion",
+        ),
+        (
+            lambda: effects(TWO_LINES.assign(treat=["a", "b"]), arm="treatm"),
+            "Did you mean the column 'treat'",
+        ),
+        (
+            lambda: bt.Model(
+                [effects(TWO_LINES.assign(s="T1"), by="prep", study="s") for _ in "ab"]
+            ),
+            "'T1' is in two sources",
+        ),
+        (
+            lambda: effects(
+                ARMS.assign(effect=1, se=1, g=["Male", "Female", "young", "old"]), by="g"
+            ),
+            "one-way",
+        ),
+        (
+            lambda: effects(
+                ARMS.assign(effect=1, se=1, Factor=list("aabb"), level=list("xyxy")),
+                by=["Factor", "level"],
+            ),
+            "one-way",
+        ),
         (lambda: effects(TWO_LINES.assign(prep=["less", "Overall"]), by="prep"), "overlaps"),
         (
             lambda: effects(
