@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from bayestransport.arrays import Floats
@@ -230,6 +231,16 @@ def _require_coherent(
         raise BayesTransportError(
             "proportional=False is about the hazards of two or more arms. "
             "Give the evidence event=, or leave it out."
+        )
+    units = people.cluster * len(people.arms) + people.arm
+    if (
+        people.clusters
+        and len(people.arms) > 1
+        and len(np.unique(units)) == len(np.unique(people.cluster)) <= len(people.arms)
+    ):
+        raise BayesTransportError(
+            "cluster= has one cluster in each arm, so the effect cannot be told from the "
+            "difference between the clusters. An effect needs more clusters than arms."
         )
     if people.clusters and (people.record >= 0).any() and link != "identity":
         raise BayesTransportError(

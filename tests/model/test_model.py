@@ -70,6 +70,11 @@ def test_a_treatment_that_is_constant_within_study_is_refused():
         bt.Model(harbor_trial(ROWS.assign(site=ROWS["arm"]), study="site"))
 
 
+def test_one_cluster_in_each_arm_is_refused():
+    with pytest.raises(bt.BayesTransportError, match="more clusters than arms"):
+        bt.Model(harbor_trial(ROWS.assign(site=ROWS["arm"]), cluster="site"))
+
+
 def test_a_prior_that_nothing_takes_is_announced():
     with pytest.warns(bt.BayesTransportWarning, match="'study_sd'"):
         bt.Model(harbor_trial(ROWS), priors=bt.Priors(study_sd=0))
