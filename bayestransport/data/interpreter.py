@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats
 from bayestransport.data import bases
-from bayestransport.data.bases import Floats
 from bayestransport.data.columns import describe_row, numbers
 from bayestransport.data.labels import BLANK, encode, levels_of, match_label
 from bayestransport.errors import BayesTransportError, suggestion

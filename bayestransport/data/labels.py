@@ -15,6 +15,8 @@ from bayestransport.errors import BayesTransportError, listing, suggestion, warn
 
 BLANK = -1
 UNSEEN = -2
+# Follows a cell such as 1.234 that its file leaves in doubt. Only using its column is an error.
+DOUBTFUL = " (decimals or thousands?)"
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
@@ -77,6 +79,12 @@ def factorize(series: pd.Series) -> tuple[NDArray[np.intp], list[object]]:
         raise BayesTransportError(
             f"Column {series.name!r} holds lists or other collections. Give one value per cell."
         ) from error
+    if values.dtype == "str" and len(doubtful := values[values.str.endswith(DOUBTFUL)]):
+        raise BayesTransportError(
+            f"Column {series.name!r} holds {doubtful[0].removesuffix(DOUBTFUL)!r}, and nothing in "
+            "its file shows whether the point marks decimals or thousands. Save it without "
+            "thousands separators and with commas between the columns."
+        )
     return codes, list(values.to_numpy() if values.dtype == np.float32 else values)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestransport.data.columns import describe_cell, repeated_name
-from bayestransport.data.labels import names_a_region
+from bayestransport.data.columns import repeated_name
+from bayestransport.data.labels import DOUBTFUL, names_a_region
 from bayestransport.data.numerals import (
     MISSING_NUMBERS,
     Mark,
@@ -131,13 +131,12 @@ def typed_frame(
     continental = semicolons or any(map(_has_decimal_commas, columns))
     mark = _decimal_mark(columns) if continental else None
     typed = []
-    for name, column in zip(names, columns, strict=True):
+    for column in columns:
         series = (
             _plain_numbers(column) if mark == "." or not _has_point(column, continental) else None
         )
         if series is None:
-            doubt = f"{origin}: " if continental else None
-            series = _from_text(column.to_pandas().rename(name), mark, doubt, literal_na)
+            series = _from_text(column.to_pandas(), mark, continental, literal_na)
         typed.append(series)
     return pd.DataFrame(name_columns(names, typed), copy=False)
 
@@ -234,7 +233,7 @@ def _numeric(column: pa.Array, values: np.ndarray) -> pd.Series:
 
 
 def _from_text(
-    series: pd.Series, mark: Mark | None, doubt: str | None, literal_na: bool
+    series: pd.Series, mark: Mark | None, continental: bool, literal_na: bool
 ) -> pd.Series:
     """A column as numbers or booleans if every cell is one or is missing, otherwise as labels."""
     codes, uniques = pd.factorize(series)
@@ -247,7 +246,11 @@ def _from_text(
         values[:-1][present] = truths == "true"
         flags = pd.Series(values[codes])
         return flags.astype("boolean" if flags.hasnans else bool)
-    parsed = _numerals(series, texts, mark, doubt) if len(texts) else None
+    if continental and _has_doubtful_points(texts, mark):
+        return series.mask(
+            series.isin(texts[texts.str.contains(".", regex=False)]), series + DOUBTFUL
+        )
+    parsed = _numerals(texts, mark) if len(texts) else None
     if parsed is not None:
         values[:-1][present] = parsed
         return _numeric(pa.array(series), values[codes])
@@ -257,21 +260,20 @@ def _from_text(
     return series if present.all() else series.mask(series.isin(missing))
 
 
-def _numerals(
-    series: pd.Series, texts: pd.Series, mark: Mark | None, doubt: str | None
-) -> np.ndarray | None:
+def _has_doubtful_points(texts: pd.Series, mark: Mark | None) -> bool:
+    """Whether a column holds such as 1.234, which is another number under a decimal comma."""
+    if mark is not None or not texts.str.contains("[0-9]").all():
+        return False
+    either = disagreement(read_numerals(texts, "."), read_numerals(texts, ","))
+    return either is not None and "." in texts.iloc[either]
+
+
+def _numerals(texts: pd.Series, mark: Mark | None) -> np.ndarray | None:
     if not texts.str.contains("[0-9]").all():
         return None
     if mark is not None and (preferred := read_numerals(texts, mark)).complete:
         return preferred.values
     point, comma = readings(texts)
-    either = disagreement(point, read_numerals(texts, ","))
-    if doubt is not None and either is not None and "." in texts.iloc[either]:
-        cell = describe_cell(series, int((series == texts.iloc[either]).argmax()))
-        raise BayesTransportError(
-            f"{doubt}{cell}, and nothing in the file shows whether the point marks decimals or "
-            "thousands. Save it without thousands separators and with commas between the columns."
-        )
     reading = best_reading(point, comma)
     # A column left as text is refused, with its row and value, if it is ever used as a number.
     return reading.values if reading.complete and disagreement(point, comma) is None else None

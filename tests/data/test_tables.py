@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from bayestransport.data.columns import describe_covariate, find_column, numbers
+from bayestransport.data.expressions import condition
 from bayestransport.data.tables import digest, open_table, read_table
 from bayestransport.errors import BayesTransportError, BayesTransportWarning
 
@@ -71,12 +72,26 @@ def test_files_as_people_save_them(text, read):
         ("a,b,c\n1,2,3\n1,2\n4,5,6\n", "2 cells in line 3"),
         ('a,b\n1,x\n2,"y\n3,z\n', "quotation mark"),
         ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', "quotation mark"),
-        ("a;b\nx;1.234\ny;12\n", "'1.234' in row 1 .* decimals or thousands"),
     ],
 )
 def test_broken_files_name_the_cause(text, message, read):
     with pytest.raises(BayesTransportError, match=f"table.csv.*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("others", ["12", "NA", "12\nz;13\nw;14"])
+def test_a_doubtful_point_is_refused_only_where_its_column_is_used(others, read):
+    table = read(f"a;b\nx;1.234\ny;{others}\n")
+    assert describe_covariate(table["a"]).levels[-2:] in [("x", "y"), ("y", "z")]
+    for use in (
+        lambda: numbers(table["b"], argument="outcome"),
+        lambda: describe_covariate(table["b"]),
+        lambda: describe_covariate(table["b"], categorical=True),
+        lambda: condition("b > 2", table, argument="subset"),
+        lambda: condition("b == 1234", table, argument="subset", check_labels=False),
+    ):
+        with pytest.raises(BayesTransportError, match=r"'b' holds '1.234'.* decimals or thousands"):
+            use()
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
