@@ -110,7 +110,7 @@ def sample_rows(
     completion = Completion(reader, reference, given, seed=0)
     sample, chance = reader.sample(size)
     sample = Patterns(sample.frame, sample.weight / chance, sample.variance, sample.people)
-    sample = completion.complete(sample.sorted(), whole=bool(chance.min() == 1), most=size)
+    sample = completion.sketch(sample.sorted(), whole=bool(chance.min() == 1), most=size)
     return completion.unmarked(sample.frame), sample.weight / sample.weight.sum()
 
 

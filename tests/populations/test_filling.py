@@ -185,3 +185,15 @@ def test_what_cannot_be_filled_is_refused():
         filler.expand(frame)
     with pytest.raises(BayesTransportError, match="Pass rows from"):
         filler.tilt(frame)
+
+
+def test_a_sketch_fills_rare_patterns_and_keeps_the_columns_related():
+    rng = np.random.default_rng(0)
+    whole = pd.DataFrame(rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 8))).add_prefix("x")
+    frame = whole.mask(rng.random(whole.shape) < 0.25)
+    sketch = Filler.learn(frame, columns=list(frame), given=[], seed=1).sketch(frame, rng)
+    assert sketch.where(frame.notna()).equals(frame)
+    assert len(sketch.isna().drop_duplicates()) <= 16
+    filled = sketch[frame.isna().sum(axis=1) > 2].dropna()
+    # Left unrelated, these rows' correlations would average under 0.2.
+    assert filled.corr().to_numpy()[np.triu_indices(8, 1)].mean() == pytest.approx(0.5, abs=0.06)

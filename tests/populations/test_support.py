@@ -240,3 +240,15 @@ def test_a_teachers_trait_leaves_no_false_holes(shared):
     support, _, own = assess(trial[columns], target[columns], arm=trial.small)
     assert support.unsupported_share < 0.1
     assert (own > 0).mean() < 0.02
+
+
+def test_a_large_trial_is_searched_on_a_sample_but_judged_on_every_row(rng):
+    trial = pd.DataFrame(rng.random((150_000, 2)), columns=["x", "z"])
+    corner = (trial["x"] > 0.6) & (trial["z"] > 0.6)
+    target = pd.DataFrame(rng.random((2000, 2)), columns=["x", "z"])
+    support, _, own = assess(trial[~corner].reset_index(drop=True), target)
+    truth = ((target["x"] > 0.6) & (target["z"] > 0.6)).mean()
+    assert support.unsupported_share == pytest.approx(truth, abs=0.01)
+    assert not own.any()
+    few = trial[~corner | (corner.cumsum() <= 400)].reset_index(drop=True)
+    assert not assess(few, target)[2].any()

@@ -16,6 +16,7 @@ from bayestransport.data.reference import Covariate
 from bayestransport.effects.bootstrap import Bootstrap, Regression
 from bayestransport.effects.features import MOST_CELLS, MOST_FEATURES, Features
 from bayestransport.errors import BayesTransportError
+from bayestransport.populations.numerics.weighted import some_rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.participation import fit_participation
 
@@ -99,14 +100,6 @@ def averages(population: Population, columns: Floats, part: Floats, seed: int) -
     return np.concatenate(drawn)
 
 
-def some_rows(mass: Floats, rng: np.random.Generator) -> tuple[np.ndarray, Floats]:
-    """Rows that stand for all, and their shares."""
-    if len(mass) <= SAMPLE:
-        return np.arange(len(mass)), mass / mass.sum()
-    rows, times = np.unique(rng.choice(len(mass), SAMPLE, p=mass / mass.sum()), return_counts=True)
-    return rows, times / SAMPLE
-
-
 def _density_ratio(
     cases: Cases, features: Features, sample: pd.DataFrame, shares: Floats, rng: np.random.Generator
 ) -> Floats:
@@ -117,7 +110,7 @@ def _density_ratio(
         ratio = wanted[cell] / np.bincount(cell, mass)[cell]
     else:
         additive, size = features.additive, min(cases.count.sum(), 1e7)
-        rows, own = some_rows(mass, rng)
+        rows, own = some_rows(mass, SAMPLE, rng)
         source, target = additive.of(cases.frame.iloc[rows]), additive.of(sample)
         # A trace of each population in the other keeps the odds finite where they do not overlap.
         both, trace = np.vstack([source, target]), 1 / (size + 1)

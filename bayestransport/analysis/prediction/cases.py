@@ -171,8 +171,8 @@ class Layout:
         if needs_binary and (not is_binary or family != "binomial"):
             raise BayesTransportError(
                 f"outcome={self.outcome!r} must be 0 or 1 in {argument}, with no exposure, for "
-                "this "
-                f"{'pilot' if source else 'loss'}; it holds {listing(np.unique(y).tolist(), 4)}."
+                f"this {'pilot' if source else 'loss'}; it holds "
+                f"{listing(np.unique(y).tolist(), 4)}."
             )
         if family == "poisson" and y.min() < 0:
             raise BayesTransportError(

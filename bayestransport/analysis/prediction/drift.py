@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.prediction.carrying import DRAWS, Carrier, some_rows
+from bayestransport.analysis.prediction.carrying import DRAWS, SAMPLE, Carrier
 from bayestransport.analysis.prediction.cases import Cases
 from bayestransport.arrays import NUMPY, Floats
 from bayestransport.data.expressions import condition
@@ -18,6 +18,7 @@ from bayestransport.errors import BayesTransportError
 from bayestransport.families.links import LINKS
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
+from bayestransport.populations.numerics.weighted import some_rows
 
 _NODES = 33
 
@@ -46,8 +47,7 @@ def added_by_delta(
         if component.scale == "outcome" and description.link.name != "identity":
             raise BayesTransportError(
                 f"{component.name!r} has scale='outcome', which does not say whose outcomes "
-                "change. "
-                f"State it in {description.link.units}, with scale='link'."
+                f"change. State it in {description.link.units}, with scale='link'."
             )
     cases = carrier.cases
     added = np.zeros((DRAWS, len(regions), carrier.coefficients.shape[2]))
@@ -72,7 +72,7 @@ def _change(
     carrier: Carrier, features: Features, mass: Floats, seed: int
 ) -> Callable[[float], Floats]:
     """The change in the statistics' means, as a function of the shift."""
-    rows, shares = some_rows(mass, np.random.default_rng([seed, 9]))
+    rows, shares = some_rows(mass, SAMPLE, np.random.default_rng([seed, 9]))
     cases, scorer = carrier.cases.take(rows), carrier.scorer
     y, p = cases.y, cases.p
     before = shares @ scorer(y, p)

@@ -179,7 +179,7 @@ class PredictionRisk:
                 met = (values >= low) & (values <= (np.inf if high is None else high))
                 rows[key] = {"probability": met.mean(), "share": self.shares[key], "basis": basis}
         for who, why, share in self.support.unsupported.itertuples(index=False):
-            basis = f"nothing is established: {why.replace('he trial', 'he source')}"
+            basis = f"nothing is established: {why}"
             rows[who] = {"probability": np.nan, "share": share, "basis": basis}
         bar = " and ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in bars.items())
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("part")

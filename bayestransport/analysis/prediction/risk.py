@@ -150,7 +150,7 @@ def _performance(
 ) -> PredictionRisk:
     placement, carrier, layout = study.placement, study.source, study.layout
     cases, population = carrier.cases, placement.population
-    cautions = [*judge(placement, request), *study.check_predictions()]
+    cautions = [*judge(placement, request.unsupported), *study.check_predictions()]
     is_restricted = request.unsupported == "restrict" and not placement.supported.all()
     parts = {} if is_restricted else {"target": np.ones(len(placement.supported))}
     if placement.supported.any():
@@ -270,8 +270,8 @@ def _periods(study: Study, table: pd.DataFrame, period: str | None) -> dict[str,
         if strays := set(frame[name].cat.categories) - set(points[name].cat.categories):
             raise BayesTransportError(
                 f"pilot has {listing(sorted(strays, key=str))} in {name!r}, which neither the "
-                "source "
-                f"nor the target has. Use their labels: {listing(points[name].cat.categories)}."
+                "source nor the target has. Use their labels: "
+                f"{listing(points[name].cat.categories)}."
             )
     borrows = study.is_set_by_group and not layout.predictor.can_read(list(table.columns))
     periods = {}

@@ -11,8 +11,6 @@ from bayestransport.analysis.prediction.predictor import require_range
 from bayestransport.data.columns import match_column
 from bayestransport.data.tables import open_table
 from bayestransport.effects.placement import Placement
-from bayestransport.effects.request import Request
-from bayestransport.effects.transporting import judge_support
 from bayestransport.errors import BayesTransportError, listing, suggestion
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
@@ -86,16 +84,23 @@ def is_set_by_group(layout: Layout, source: Cases) -> bool:
     return bool(((groups.max() - groups.min()) <= 1e-9 * np.abs(source.p).max()).all())
 
 
-def judge(placement: Placement, request: Request) -> list[str]:
-    """The core's ruling on the unsupported, in the words of a prediction model."""
-    if not placement.supported.any() and request.unsupported is None:
-        request = replace(request, unsupported="restrict")  # It says that nothing is established.
-    try:
-        return [_reworded(text) for text in judge_support(placement, request)]
-    except BayesTransportError as error:
-        raise BayesTransportError(_reworded(str(error))) from None
-
-
-def _reworded(text: str) -> str:
-    text = text.replace(", or a Prior for the effect in that part", "")
-    return text.replace("he trial", "he source")
+def judge(placement: Placement, choice: object) -> list[str]:
+    """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
+    support = placement.support
+    share = support.unsupported_share
+    if placement.supported.all():
+        return list(support.concerns)
+    found = f"The source does not cover {support.uncovered}."
+    if choice in (None, "restrict") and not placement.supported.any():
+        raise BayesTransportError(
+            f"{found} Nothing is established for this target: validate the model on people like "
+            "them."
+        )
+    if choice == "raise" or (choice is None and support.needs_choice(placement.reasons)):
+        raise BayesTransportError(
+            f"{found} Choose unsupported='restrict' to narrow the claim to the rest, or "
+            "unsupported='extrapolate' to trust the source's trends there."
+        )
+    if choice == "restrict":
+        return [f"{found} They are left out, so the result is for the other {1 - share:.1%} alone."]
+    return [f"{found} The result extrapolates to them."] * (share >= 0.01) + list(support.concerns)

@@ -51,7 +51,9 @@ class Study:
         features = learn_features(known if is_telling else layout.by, cases)
         columns = tuple(covariate.name for covariate in features.covariates)
         reference = cases.reference(known, () if features.cells is None else columns)
-        rule = learn_support(reference, *sample_rows(target, reference), columns=columns)
+        rule = learn_support(
+            reference, *sample_rows(target, reference), columns=columns, called="source"
+        )
         sample = sample_rows(target, reference, size=SAMPLE)
         rng = np.random.default_rng([seed, 1])
         source = Carrier.learn(cases, features, layout.loss, _covered(sample, rule), rng)
@@ -68,7 +70,9 @@ class Study:
         flags, reasons = np.divmod(population.segments, _REASONS)
         regions = {text: (flags >> bit & 1) * 1.0 for bit, text in enumerate(request.conditions)}
         regions[UNSUPPORTED] = (reasons != 0) * 1.0
-        support = describe_support(reference, population, reasons, rule, columns=columns)
+        support = describe_support(
+            reference, population, reasons, rule, columns=columns, called="source"
+        )
         placement = Placement(
             population, population, reasons, regions, 0 * flags, support, None, columns, "", ()
         )
@@ -100,9 +104,8 @@ class Study:
                 k = int(differs.argmax())
                 raise BayesTransportError(
                     f"The group {points.drop(columns=column).iloc[k].to_dict()} has a prediction "
-                    "of "
-                    f"{own[k]:g} in the target and {known[k]:g} in the source, whose losses then "
-                    "belong to another model. Use one model for both."
+                    f"of {own[k]:g} in the target and {known[k]:g} in the source, whose losses "
+                    "then belong to another model. Use one model for both."
                 )
             return []
         stated, carried = (self.means(carrier, part * 1.0, own=o)[:, 0] for o in (True, False))

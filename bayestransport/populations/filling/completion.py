@@ -1,6 +1,7 @@
 """Completes a target's patterns: blanks from its own rows, absent columns from the trial's."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from bayestransport.populations.population import Shares
 from bayestransport.populations.shares import FilledShares
 
 DONORS = 100_000
-RESIDUALS = 4096
+RESIDUALS, FEWEST_RESIDUALS = 4096, 1024
 PART_ROWS = 2**17
 FEWEST_COMPLETIONS = 4096
 MOST_COMPLETIONS = 2**17
@@ -56,6 +57,14 @@ class Completion:
     def complete(self, patterns: Patterns, *, whole: bool, most: int) -> Patterns:
         frame, parent, fraction = self.expand(patterns, whole=whole, most=most)
         return patterns if frame is patterns.frame else patterns.split(frame, parent, fraction)
+
+    def sketch(self, patterns: Patterns, *, whole: bool, most: int) -> Patterns:
+        """As `complete`, but quicker where only a likeness of the target is wanted."""
+        self._prepare(patterns, whole)
+        if self.blanks is not None:
+            frame = self.blanks.sketch(patterns.frame, np.random.default_rng(self.seed))
+            patterns = replace(patterns, frame=frame)
+        return self.complete(patterns, whole=whole, most=most)
 
     def in_parts(self, patterns: Patterns, *, whole: bool) -> Iterator[Patterns]:
         """The completed patterns, a bounded number at a time."""
@@ -108,6 +117,7 @@ class Completion:
         moves /= moves.mean(axis=0)
         moves -= 1
         marks = points[filler.marker].to_numpy(dtype=np.int64)
+        residual_variances = self._residual_variances(filler)
         stretch = np.full(len(points), np.inf)
         for bit, name in enumerate(filler.columns):
             rows = np.flatnonzero(marks >> bit & 1)
@@ -116,25 +126,30 @@ class Completion:
             values = pd.get_dummies(points[[name]].iloc[rows]).to_numpy(dtype=np.float64)
             values = values - np.average(values, axis=0, weights=mean[rows])
             carried = ((moves[:, rows] * mean[rows]) @ values).var(axis=0).sum()
-            lost = times * self._residual_variance(filler, name)
+            lost = times * residual_variances[name]
             wanted = np.sqrt(1 + lost / carried) if carried > 1e-6 * lost else 1.0
             stretch[rows] = np.minimum(stretch[rows], wanted)
         return np.maximum(1 + moves * np.where(np.isinf(stretch), 1.0, stretch), 0.0)
 
-    def _residual_variance(self, filler: Filler, name: str) -> float:
-        """What recording a column's blanks would add to the variance of its mean."""
-        donors, chance = self.donors
-        variance = donors.variance / chance * donors.frame[name].isna().to_numpy()
-        if not variance.any():
-            return 0.0
-        rng = np.random.default_rng(self.seed)
-        rows = donors.frame.iloc[rng.choice(len(donors), RESIDUALS, p=variance / variance.sum())]
-        first, second = (filler.complete(rows, rng)[name] for _ in range(2))
-        if isinstance(first.dtype, pd.CategoricalDtype):
-            residual = np.mean(first.to_numpy() != second.to_numpy())
-        else:
-            residual = np.mean(np.square(first.to_numpy() - second.to_numpy())) / 2
-        return float(residual * variance.sum() / self.reader.findings.weight**2)
+    def _residual_variances(self, filler: Filler) -> dict[str, float]:
+        """What recording each column's blanks would add to the variance of its mean."""
+        (donors, chance), rng = self.donors, np.random.default_rng(self.seed)
+        size = max(RESIDUALS // len(filler.columns), FEWEST_RESIDUALS)
+        totals, chosen = {}, [np.empty(0, dtype=np.int64)]
+        for name in filler.columns:
+            variance = donors.variance / chance * donors.frame[name].isna().to_numpy()
+            if variance.any():
+                totals[name] = float(variance.sum() / self.reader.findings.weight**2)
+                chosen += [rng.choice(len(donors), size, p=variance / variance.sum())] * 2
+        # Each pattern of blanks has a fixed cost, so every column's rows are completed together.
+        completed = filler.complete(donors.frame.iloc[np.concatenate(chosen)], rng)
+        variances = dict.fromkeys(filler.columns, 0.0)
+        for index, (name, total) in enumerate(totals.items()):
+            first, second = completed[name].to_numpy().reshape(-1, 2, size)[index]
+            is_factor = isinstance(completed[name].dtype, pd.CategoricalDtype)
+            residuals = first != second if is_factor else np.square(first - second) / 2
+            variances[name] = total * float(residuals.mean())
+        return variances
 
     def unmarked(self, points: pd.DataFrame) -> pd.DataFrame:
         return points.drop(columns=[filler.marker for filler in self._fillers()])

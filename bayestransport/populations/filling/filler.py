@@ -30,6 +30,7 @@ _FEW_VALUES = 12
 _MOST_DONORS = 20_000
 _DONORS_FOR_RARE_PATTERN = 1_500
 _COMMON_PATTERNS = 16
+_SWEEPS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +111,23 @@ class Filler:
                     values[np.ix_(rows, predictors)], uniforms
                 )
         return self._write(frame, values, patterns)
+
+    def sketch(self, frame: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        """`frame` with its rare patterns of blanks filled by chained equations.
+
+        That needs a regression per column and not one per pattern, but has no `tilt`.
+        """
+        values, patterns = self._read(frame)
+        blank = np.isnan(values) & np.isin(patterns, list(self._rare))[:, None]
+        columns = np.flatnonzero(blank.any(axis=0)).tolist()
+        given = list(range(len(self.columns), values.shape[1]))
+        start = [self._learn_step(column, given, _DONORS_FOR_RARE_PATTERN) for column in columns]
+        sweep = [step for column in columns for step in self._steps(1 << column)]
+        for column, predictors, conditional in start + sweep * _SWEEPS:
+            rows = np.flatnonzero(blank[:, column])
+            uniforms = rng.random((len(rows), 2))
+            values[rows, column] = conditional.quantile(values[np.ix_(rows, predictors)], uniforms)
+        return self._write(frame, values, patterns).drop(columns=self.marker)
 
     def expand(
         self, frame: pd.DataFrame, *, weights: ArrayLike | None = None, most: int = 4096
@@ -244,8 +262,9 @@ class Filler:
         for name, column in zip(self.columns, values.T, strict=False):
             filled[name] = column
             if name in self._categories:
+                codes = np.nan_to_num(column, nan=-1).astype(np.int64)
                 levels = _all_levels(frame.get(name), self._categories[name])
-                filled[name] = pd.Categorical.from_codes(column.astype(np.int64), levels)
+                filled[name] = pd.Categorical.from_codes(codes, levels)
         return frame.assign(**filled)
 
 

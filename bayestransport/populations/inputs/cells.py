@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
+from bayestransport.arrays import Floats, slices
 from bayestransport.data.columns import find_column
 from bayestransport.data.tables import Table
 from bayestransport.errors import BayesTransportError, listing
@@ -15,6 +15,7 @@ from bayestransport.populations.inputs.rows import RowBlock, amounts
 # Where shares are known, blanks are filled as if this many people stood behind them.
 CENSUS = 1e9
 
+_BLOCK_CELLS = 150_000
 _TOTAL_LABELS = {"total", "totals", "all", "overall", "sum", "grand total"}
 
 
@@ -35,9 +36,10 @@ class Cells:
         people = self.shares * (self.size or CENSUS)
         weight = people + self.pseudo_count
         variance = np.zeros(len(weight)) if self.size is None else weight
-        held = weight > 0
-        frame = self.frame.loc[held, list(columns)]
-        yield RowBlock(frame, weight[held], variance[held], people[held])
+        held, frame = np.flatnonzero(weight > 0), self.frame[list(columns)]
+        for part in slices(len(held), _BLOCK_CELLS):
+            rows = held[part]
+            yield RowBlock(frame.iloc[rows], weight[rows], variance[rows], people[rows])
 
 
 def check_counts(table: Table, count: str) -> Cells:

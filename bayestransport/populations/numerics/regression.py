@@ -1,6 +1,7 @@
 """The penalised regression from which fill-in borrows where donors are sparse."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Self
 
@@ -51,10 +52,12 @@ class _Curve:
     crossed = main
 
     def bends(self, values: Floats) -> Floats:
+        return np.maximum((self.main(values) - self.knots) * self._outward_slopes, 0)
+
+    @cached_property
+    def _outward_slopes(self) -> Floats:
         spacing = np.gradient(self.knots) if len(self.knots) > 1 else np.ones(1)
-        outward = np.where(self.knots < 0, -1.0, 1.0)
-        hinges = np.maximum((self.main(values) - self.knots) * outward, 0)
-        return np.asarray(hinges * np.sqrt(np.minimum(spacing, 2.0)))
+        return np.asarray(np.where(self.knots < 0, -1.0, 1.0) * np.sqrt(np.minimum(spacing, 2.0)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayestransport.arrays import Floats, slices
+from bayestransport.arrays import Floats, Integers, slices
 
 _CHUNK = 65_536
 _RANK_TOLERANCE = 1e-12
@@ -59,3 +59,12 @@ def orthonormal(values: Floats, shares: Floats, *, least: float = 0.0, most: int
     if most >= 0:
         kept = kept[max(len(kept) - most, 0) :]
     return np.asarray(directions[:, kept] / np.sqrt(squares[kept]))
+
+
+def some_rows(weights: Floats, most: int, rng: np.random.Generator) -> tuple[Integers, Floats]:
+    """At most `most` rows that stand for all, and their shares."""
+    shares = weights / weights.sum()
+    if len(shares) <= most:
+        return np.arange(len(shares)), shares
+    rows, times = np.unique(rng.choice(len(shares), most, p=shares), return_counts=True)
+    return rows, times / most

@@ -11,6 +11,7 @@ from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Covariate, Reference
 from bayestransport.populations.numerics.weighted import effective_size
 from bayestransport.populations.population import Population
+from bayestransport.populations.support.comparison import Comparison
 from bayestransport.populations.support.participation import fit_participation, saturated_shares
 from bayestransport.populations.support.regions import (
     SUPPORTED,
@@ -62,6 +63,16 @@ class Support:
     scores: pd.DataFrame
     concerns: tuple[str, ...] = ()
 
+    @property
+    def uncovered(self) -> str:
+        """How much of the target is unsupported, and its largest groups, to end a sentence."""
+        groups = (f"{row.who} ({row.why})" for row in self.unsupported.head(3).itertuples())
+        return f"{percent(max(self.unsupported_share, 1e-9))} of the target: {'; '.join(groups)}"
+
+    def needs_choice(self, reasons: Integers) -> bool:
+        """Whether too much is unsupported to extrapolate without being asked to."""
+        return bool(self.unsupported_share > 0.5 or (reasons == UNSEEN_LEVEL).any())
+
     def __repr__(self) -> str:
         lines = [*self._headlines(), *self.concerns]
         for title, table in self._tables():
@@ -108,6 +119,7 @@ def describe_support(
     rule: SupportRule,
     *,
     columns: Sequence[str],
+    called: str = "trial",
 ) -> Support:
     """Sum up support, given the reason that `rule` found for each of the population's points."""
     shares = population.shares.mean
@@ -115,24 +127,25 @@ def describe_support(
     share = float(np.clip(shares[reasons != SUPPORTED].sum(), 0.0, 1.0))
     if (reasons != SUPPORTED).all():
         share = 1.0
-    overlap, ess, scores = _participation(reference, population, reasons, columns)
+    both = compare_samples(reference, population.points, shares, columns, called)
+    overlap, ess, scores = _participation(both, people, population.size, reasons[shares > 0])
     known = {covariate.name: covariate for covariate in reference.covariates}
     rows = [row for name in columns for row in _balance(known[name], reference, population)]
     headings = ["column", "level", "trial", "target", "standardized_difference"]
     return Support(
         unsupported_share=share,
-        unsupported=_unsupported(population.points, shares, reasons, rule),
+        unsupported=_unsupported(population.points, shares, reasons, rule, called),
         balance=pd.DataFrame(rows, columns=headings),
         overlap=overlap,
         ess=ess,
         trial_size=float(people.sum()),
         scores=scores,
-        concerns=_concerns(overlap, ess, float(people.sum())),
+        concerns=_concerns(overlap, ess, float(people.sum()), called),
     )
 
 
 def _unsupported(
-    points: pd.DataFrame, shares: Floats, reasons: Integers, rule: SupportRule
+    points: pd.DataFrame, shares: Floats, reasons: Integers, rule: SupportRule, called: str
 ) -> pd.DataFrame:
     # Calibrated weights can be negative, but each reason's total is exact and is kept.
     weights = np.maximum(shares, 0.0)
@@ -144,7 +157,7 @@ def _unsupported(
     points, weights = points[flagged], weights[flagged]
     found = rule.locate(points)
     who = np.full(len(points), "others", dtype=object)
-    why = np.full(len(points), "unlike anyone in the trial", dtype=object)
+    why = np.full(len(points), f"unlike anyone in the {called}", dtype=object)
     for index in np.unique(found[found >= 0]):
         region, rows = rule.regions[index], found == index
         who[rows], why[rows] = region.who(points[rows], rule.covariates), region.why
@@ -186,12 +199,9 @@ def _balance(
 
 
 def _participation(
-    reference: Reference, population: Population, reasons: Integers, columns: Sequence[str]
+    both: Comparison, people: Floats, size: float | None, reasons: Integers
 ) -> tuple[float, float, pd.DataFrame]:
     """The overlap index, the effective size and the distributions of the score."""
-    both = compare_samples(reference, population.points, population.shares.mean, columns)
-    reasons = reasons[population.shares.mean > 0]
-    people = reference.counts.sum(axis=1)
     if (cells := saturated_shares(both.trial, people, both.target, both.shares)) is not None:
         cell, source, target = cells
         ratio = np.divide(target, source, out=np.zeros(len(source)), where=source > 0)
@@ -202,10 +212,11 @@ def _participation(
     if not seen.any():
         return 0.0, 0.0, _scores(np.ones(1), np.ones(1), np.zeros(1), np.ones(1))
     features = both.features()
-    trial, target = features.of(both.trial), features.of(both.target)
-    size = population.size or people.sum()
-    model = fit_participation(trial, people, target[seen], size * both.shares[seen])
-    in_trial, in_target = model.log_ratio(trial), model.log_ratio(target)
+    sample, counts = both.sampled(people)
+    target, wanted = features.of(both.target), (size or people.sum()) * both.shares
+    model = fit_participation(features.of(sample), counts, target[seen], wanted[seen])
+    in_trial = features.along(both.trial, model.coefficients) + model.intercept
+    in_target = model.log_ratio(target)
     ess = effective_size(np.exp(in_trial - in_trial.max()), people)
     # A score that is linear in the columns misses holes, where the trial's true share is nil.
     covered = both.shares * (reasons == SUPPORTED)
@@ -239,17 +250,17 @@ def _scores(trial: Floats, source: Floats, target: Floats, shares: Floats) -> pd
     )
 
 
-def _concerns(overlap: float, ess: float, size: float) -> tuple[str, ...]:
+def _concerns(overlap: float, ess: float, size: float, called: str) -> tuple[str, ...]:
     concerns = []
     if ess < min(size / 10, 100) or ess < min(size / 3, 20):
         concerns.append(
-            f"Weighted to resemble the target, the trial's {size:,.0f} people count for only "
+            f"Weighted to resemble the target, the {called}'s {size:,.0f} people count for only "
             f"{ess:,.1f}, so the answer rests on the model's form more than on comparable people. "
             "See result.support."
         )
     if overlap < 0.5:
         concerns.append(
-            f"The trial and the target overlap little: the index is {overlap:.2f}, and under 0.5 "
-            "is low. See result.support.balance for how they differ."
+            f"The {called} and the target overlap little: the index is {overlap:.2f}, and under "
+            "0.5 is low. See result.support.balance for how they differ."
         )
     return tuple(concerns)

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Reference
-from bayestransport.populations.numerics.weighted import effective_size
+from bayestransport.populations.numerics.weighted import effective_size, ranked_values, some_rows
 from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.
 TRACE = 0.01
 _MOST_INDICATORS = 60
+_MOST_SAMPLED = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +30,13 @@ class Group:
         return float(self.people.sum())
 
 
-def groups_of(reference: Reference) -> tuple[Group, ...]:
+def groups_of(reference: Reference, called: str) -> tuple[Group, ...]:
     """The whole trial, then each arm if there are several."""
     arms = []
     for arm, counts in zip(reference.arms, reference.counts.T, strict=False):
         if counts.sum() > 0:
-            arms.append(Group(f"trial arm '{arm}'", _resolved(counts, reference.published)))
-    whole = Group("the trial", _resolved(reference.counts.sum(axis=1), reference.published))
+            arms.append(Group(f"{called} arm '{arm}'", _resolved(counts, reference.published)))
+    whole = Group(f"the {called}", _resolved(reference.counts.sum(axis=1), reference.published))
     return (whole, *arms) if len(arms) > 1 else (whole,)
 
 
@@ -59,16 +60,30 @@ class Comparison:
     def target_size(self) -> float:
         return effective_size(self.shares)
 
+    def sampled(self, people: Floats) -> tuple[Floats, Floats]:
+        """The trial's patterns and people or, of a large trial, a sample that stands for them.
+
+        It only proposes where to look. Whether a place is empty is decided on the whole trial.
+        """
+        if len(self.trial) <= _MOST_SAMPLED:
+            return self.trial, people
+        rows, shares = some_rows(people, _MOST_SAMPLED, np.random.default_rng(0))
+        return self.trial[rows], shares * people.sum()
+
+    @cached_property
+    def sample(self) -> tuple[Floats, Floats]:
+        return self.sampled(self.groups[0].people)
+
     @cached_property
     def factors(self) -> dict[int, int]:
         """The number of levels of each categorical column."""
         return {i: len(c.levels) for i, c in enumerate(self.covariates) if c.levels is not None}
 
     @cached_property
-    def orders(self) -> dict[int, NDArray[np.intp]]:
+    def orders(self) -> dict[int, NDArray[np.int32]]:
         """The trial's patterns in rising order of each numeric column."""
         numeric = (i for i in range(len(self.covariates)) if i not in self.factors)
-        return {column: np.argsort(self.trial[:, column]) for column in numeric}
+        return {column: np.argsort(self.trial[:, column]).astype(np.int32) for column in numeric}
 
     @cached_property
     def lumps(self) -> list[float]:
@@ -92,6 +107,14 @@ class Comparison:
                 lump = float(np.quantile(np.diff(mix) ** 2 / variance, 0.75)) / 1.32
                 lumps[column] = max(lumps[column], lump if lump > 4 else 1.0)
         return lumps
+
+    def pooled_quantiles(self, column: int, shares: Floats, levels: Floats) -> Floats:
+        """Quantiles of a number in an even mixture of the trial and the target's `shares`."""
+        trial, people = self.sample
+        values = np.concatenate([trial[:, column], self.target[:, column]])
+        order = np.argsort(values)
+        mixture = np.concatenate([people / people.sum(), shares / shares.sum()]) / 2
+        return ranked_values(values[order], mixture[order], levels)
 
     def remaining(self, regions: list[Region]) -> Floats:
         """The target's shares, with zero for the rows that the regions already hold."""

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats
-from bayestransport.populations.numerics.weighted import gram, ranked_values, standardize
+from bayestransport.arrays import Floats, slices
+from bayestransport.populations.numerics.weighted import gram, moments, ranked_values
 from bayestransport.populations.support.comparison import Comparison, Group
 from bayestransport.populations.support.participation import fit_participation
 from bayestransport.populations.support.regions import (
+    CHUNK_ROWS,
     OUT_OF_RANGE,
     REMOTE,
     Beyond,
@@ -55,7 +56,7 @@ def _upper_limit(
 def _limits(
     both: Comparison,
     trial: Floats,
-    order: NDArray[np.intp],
+    order: NDArray[np.integer],
     target: Floats,
     shares: Floats,
     telling: list[float],
@@ -119,16 +120,22 @@ def broken_relations(both: Comparison, shares: Floats) -> list[Beyond]:
     columns = np.array([c for c in both.orders if np.ptp(both.trial[:, c]) > 0], dtype=np.intp)
     if not 2 <= len(columns) <= whole.size / 4:
         return []
-    trial = both.trial[:, columns]
-    centre, scale = standardize(trial, whole.people / whole.size)
+    centre, scale = np.array([moments(both.trial[:, c], whole.people) for c in columns]).T
+    scale[scale <= 1e-12 * np.abs(centre)] = np.inf
+
+    def standardized() -> Iterator[tuple[Floats, Floats]]:
+        for rows in slices(len(both.trial), CHUNK_ROWS):
+            yield (both.trial[rows, columns] - centre) / scale, whole.people[rows] / whole.size
+
     target = (both.target[:, columns] - centre) / scale
-    directions = _thin_directions(gram(trial, whole.people / whole.size), whole, target, shares)
+    correlation = np.sum([gram(*part) for part in standardized()], axis=0)
+    directions = _thin_directions(correlation, whole, target, shares)
     if not len(directions):
         return []
     telling = [both.telling_share(group, _EVIDENCE + len(columns)) for group in both.groups]
     bounds = np.empty((len(directions), 2))
     for index, direction in enumerate(directions):
-        scores = trial @ direction
+        scores = np.concatenate([part @ direction for part, _ in standardized()])
         axis = scores, np.argsort(scores), target @ direction
         limits = np.array([limit for _, _, limit in _limits(both, *axis, shares, telling)])
         bounds[index] = limits[:, 0].max() - 1e-6, limits[:, 1].min() + 1e-6
@@ -140,7 +147,7 @@ def broken_relations(both: Comparison, shares: Floats) -> list[Beyond]:
     loadings = blame @ directions**2
     leading = [c for c in np.argsort(-loadings)[:4] if loadings[c] >= loadings.max() / 4]
     names = " and ".join(both.covariates[columns[c]].name for c in sorted(leading))
-    why = "these go together in the trial, and no one there departs so far from the pattern"
+    why = f"these go together in {whole.name}, and no one there departs so far from the pattern"
     label = f"an unusual combination of {names}"
     return [Beyond(REMOTE, why, label, features, directions / scale, bounds)]
 
@@ -165,14 +172,16 @@ def far_side(both: Comparison, shares: Floats) -> list[Beyond]:
     features = _winsorized(both)
     if shares.sum() <= 0 or not len(features.columns):
         return []
-    trial, target = features.of(both.trial), features.of(both.target)
+    sample, people = both.sample
+    trial, target = features.of(sample), features.of(both.target)
     weights = shares / shares.sum()
     size = min(both.target_size, 1 / float(weights @ weights))
-    shift = _clear_shift(trial, whole, target, weights, size)
+    shift = _clear_shift(trial, people, target, weights, size)
     if shift is None:
         return []
-    model = fit_participation(trial, whole.people, target, weights * whole.size)
-    trial_scores, target_scores = trial @ model.coefficients, target @ model.coefficients
+    model = fit_participation(trial, people, target, weights * whole.size)
+    trial_scores = features.along(both.trial, model.coefficients)
+    target_scores = target @ model.coefficients
     order = np.argsort(-trial_scores)
     falling = trial_scores[order]
     few = min(ranked_values(falling, g.people[order], [_FEW])[0] for g in both.groups)
@@ -182,7 +191,7 @@ def far_side(both: Comparison, shares: Floats) -> list[Beyond]:
     for limit in candidates:
         in_trial = whole.people[order[: np.searchsorted(-falling, -limit)]].sum()
         if shares[target_scores > limit].sum() >= _RATIO * (in_trial + 0.1) / whole.size:
-            why = f"the trial has {in_trial:.0f} of {whole.size:,.0f} people this far out"
+            why = f"{whole.name} has {in_trial:.0f} of {whole.size:,.0f} people this far out"
             label = _profile(both, features, shift, model.coefficients)
             bounds = np.array([[-np.inf, limit]])
             return [Beyond(REMOTE, why, label, features, model.coefficients[None, :], bounds)]
@@ -193,21 +202,17 @@ def _winsorized(both: Comparison) -> ScoreFeatures:
     """ScoreFeatures on which one stray value of a skewed column cannot decide the score."""
     features = both.features()
     bounds = features.bounds.copy()
-    whole = both.groups[0]
+    ends = np.array([0.005, 0.995])
     for index in np.flatnonzero(features.levels < 0):
-        column = features.columns[index]
-        values = np.concatenate([both.trial[:, column], both.target[:, column]])
-        order = np.argsort(values)
-        mixture = np.concatenate([whole.people / whole.size, both.shares])[order] / 2
-        bounds[index] = ranked_values(values[order], mixture, [0.005, 0.995])
+        bounds[index] = both.pooled_quantiles(features.columns[index], both.shares, ends)
     return replace(features, bounds=bounds)
 
 
 def _clear_shift(
-    trial: Floats, whole: Group, target: Floats, weights: Floats, size: float
+    trial: Floats, people: Floats, target: Floats, weights: Floats, size: float
 ) -> Floats | None:
     """Target means minus trial means, or None if they are small or within sampling noise."""
-    shares = whole.people / whole.size
+    shares = people / people.sum()
     centre = shares @ trial
     shift = weights @ target - centre
     covariance = gram(trial - centre, shares)
@@ -215,7 +220,7 @@ def _clear_shift(
     scale[scale <= 1e-12 * np.abs(centre)] = np.inf
     steadied = covariance / np.outer(scale, scale) + 0.01 * np.eye(len(scale))
     distance = (shift / scale) @ np.linalg.solve(steadied, shift / scale)
-    noise = (2 * len(scale) + 10) * (1 / whole.size + 1 / size)
+    noise = (2 * len(scale) + 10) * (1 / people.sum() + 1 / size)
     return shift if distance > max(noise, 0.5) else None
 
 
@@ -233,4 +238,4 @@ def _profile(both: Comparison, features: ScoreFeatures, shift: Floats, coefficie
             parts.setdefault(column, f"{covariate.name} {relation} {covariate.levels[level]}")
         else:
             parts[column] = f"{'high' if shift[index] > 0 else 'low'} {covariate.name}"
-    return f"unlike the trial overall, mainly by {', '.join(parts.values())}"
+    return f"unlike {both.groups[0].name} overall, mainly by {', '.join(parts.values())}"

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats
-from bayestransport.populations.numerics.weighted import ranked_values
+from bayestransport.populations.numerics.weighted import moments
 from bayestransport.populations.support.comparison import TRACE, Comparison, Group
 from bayestransport.populations.support.regions import (
+    CHUNK_ROWS,
     MISSING_IN_ARM,
     REMOTE,
     UNSEEN_LEVEL,
@@ -93,16 +94,18 @@ def gaps(both: Comparison, shares: Floats) -> list[Box]:
     boxes = []
     for group in both.groups:
         telling = both.telling_share(group, _EVIDENCE)
+        if not (present := group.people > TRACE / 100).any():
+            continue
         for column, order in both.orders.items():
-            order = order[group.people[order] > TRACE / 100]
-            values, people = both.trial[order, column], group.people[order]
+            order = order[present[order]]
+            values = both.trial[:, column][order]
             widths = np.diff(values)
-            if not widths.any():
+            _, spread = moments(both.trial[:, column], group.people * present)
+            if not widths.max(initial=0.0) > spread / 2:
                 continue
-            spread = np.sqrt(np.cov(values, aweights=people, ddof=0))
             # The steps of a rounded or coded number are not gaps.
             step = np.quantile(widths[widths > 0], 0.5, method="lower")
-            before = np.cumsum(people)
+            before = np.cumsum(group.people[order])
             for index in np.flatnonzero(widths > max(spread / 2, 2.5 * step)):
                 bounds = _inside(values[None, index : index + 2])
                 box = Box(REMOTE, f"no one like this in {group.name}", (column,), bounds)
@@ -129,8 +132,8 @@ class _Axis:
 
     column: int
     numeric: bool
-    trial: NDArray[np.intp]
-    target: NDArray[np.intp]
+    trial: NDArray[np.uint8]
+    target: NDArray[np.uint8]
     spans: Floats
     covered: Floats
 
@@ -146,10 +149,7 @@ def _axis(both: Comparison, column: int, shares: Floats) -> _Axis:
         position[common] = np.arange(len(common))
         bins, spans = (position[bins[0]], position[bins[1]]), np.eye(len(common), len(common) + 1)
     else:
-        values = np.concatenate([trial, target])
-        order = np.argsort(values)
-        mixture = np.concatenate([whole.people / whole.size, shares / shares.sum()])[order] / 2
-        cuts = ranked_values(values[order], mixture, np.arange(1, _BINS) / _BINS)
+        cuts = both.pooled_quantiles(column, shares, np.arange(1, _BINS) / _BINS)
         cuts, repeats = np.unique(cuts, return_counts=True)
         # A value that many people share gets a bin to itself.
         cuts = np.union1d(cuts, np.nextafter(cuts[repeats > 1], -np.inf))
@@ -160,14 +160,16 @@ def _axis(both: Comparison, column: int, shares: Floats) -> _Axis:
     # A box is a joint finding only if the trial has people along each of its sides.
     people = spans @ np.bincount(bins[0], whole.people, spans.shape[1])
     kept = people >= _FEW
-    return _Axis(column, column not in both.factors, *bins, spans[kept], people[kept] / whole.size)
+    small = bins[0].astype(np.uint8), bins[1].astype(np.uint8)
+    return _Axis(column, column not in both.factors, *small, spans[kept], people[kept] / whole.size)
 
 
-def _totals(one: _Axis, two: _Axis, weights: Floats, *, in_trial: bool) -> Floats:
-    """The weight in every box of two axes."""
+def _totals(one: _Axis, two: _Axis, weights: Floats, *, in_trial: bool, step: int = 1) -> Floats:
+    """The weight in every box of two axes, of every `step`th row."""
     rows, columns = (one.trial, two.trial) if in_trial else (one.target, two.target)
     shape = one.spans.shape[1], two.spans.shape[1]
-    table = np.bincount(rows * shape[1] + columns, weights, math.prod(shape)).reshape(shape)
+    cells = rows[::step].astype(np.intp) * shape[1] + columns[::step]
+    table = np.bincount(cells, weights[::step], math.prod(shape)).reshape(shape)
     return np.asarray(one.spans @ table @ two.spans.T)
 
 
@@ -176,6 +178,8 @@ def _telling_boxes(both: Comparison, shares: Floats) -> Iterator[tuple[_Axis, _A
     axes = [_axis(both, column, shares) for column in range(len(both.covariates))]
     telling = [both.telling_share(group, _EVIDENCE) for group in both.groups]
     glaring = [both.telling_share(group, _GLARING) for group in both.groups]
+    # A few of a large trial's rows fill most boxes, and then the rest need not be counted.
+    steps = sorted({len(both.trial) // CHUNK_ROWS + 1, 1}, reverse=True)
     for one, two in itertools.combinations(axes, 2):
         if not (one.numeric or two.numeric):
             continue
@@ -186,8 +190,11 @@ def _telling_boxes(both: Comparison, shares: Floats) -> Iterator[tuple[_Axis, _A
             # A shifted target crowds corners that the trial left empty by chance. So the
             # trial's own margins must call for people there, or the target's share be glaring.
             expected = if_independent * group.size >= _EVIDENCE / 2
-            empty = _totals(one, two, group.people, in_trial=True) <= TRACE
-            if (empty := empty & (wanted >= np.where(expected, least, plenty))).any():
+            empty = wanted >= np.where(expected, least, plenty)
+            for step in steps:
+                if empty.any():
+                    empty &= _totals(one, two, group.people, in_trial=True, step=step) <= TRACE
+            if empty.any():
                 yield one, two, group, empty
 
 

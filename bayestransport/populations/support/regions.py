@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats
+from bayestransport.arrays import Floats, slices
 from bayestransport.data.reference import Covariate
 from bayestransport.populations.wording import number
 from bayestransport.stored import stored
@@ -23,6 +23,8 @@ UNSEEN_LEVEL = 1
 MISSING_IN_ARM = 2
 OUT_OF_RANGE = 3
 REMOTE = 4
+
+CHUNK_ROWS = 32_768
 
 
 def as_matrix(frame: pd.DataFrame, covariates: Covariates) -> Floats:
@@ -111,6 +113,13 @@ class ScoreFeatures:
             else:
                 features[:, index] = values[:, column] == level
         return features
+
+    def along(self, values: Floats, direction: Floats) -> Floats:
+        """``of(values) @ direction``, in bounded memory."""
+        scores = np.empty(len(values))
+        for rows in slices(len(values), CHUNK_ROWS):
+            scores[rows] = self.of(values[rows]) @ direction
+        return scores
 
 
 @stored("support_beyond")

@@ -13,15 +13,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.data.reference import Reference
 from bayestransport.populations.support import edges, holes
 from bayestransport.populations.support.comparison import Comparison, groups_of
 from bayestransport.populations.support.participation import saturated_shares
-from bayestransport.populations.support.regions import Covariates, Region, as_matrix
+from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
 from bayestransport.stored import stored
-
-_CHUNK = 32_768
 
 
 @stored("support_rule")
@@ -40,8 +38,7 @@ class SupportRule:
     def locate(self, frame: pd.DataFrame) -> NDArray[np.intp]:
         """The first region that holds each row, or -1."""
         found = np.full(len(frame), -1, dtype=np.intp)
-        for start in range(0, len(frame), _CHUNK):
-            rows = slice(start, start + _CHUNK)
+        for rows in slices(len(frame), CHUNK_ROWS):
             values = as_matrix(frame.iloc[rows], self.covariates)
             for index in reversed(range(len(self.regions))):
                 found[rows][self.regions[index].contains(values)] = index
@@ -49,7 +46,7 @@ class SupportRule:
 
 
 def compare_samples(
-    reference: Reference, sample: pd.DataFrame, weights: Floats, columns: Sequence[str]
+    reference: Reference, sample: pd.DataFrame, weights: Floats, columns: Sequence[str], called: str
 ) -> Comparison:
     """Encode both samples over `columns`. Target rows without positive weight are left out."""
     known = {covariate.name: covariate for covariate in reference.covariates}
@@ -58,14 +55,19 @@ def compare_samples(
     return Comparison(
         covariates,
         as_matrix(reference.patterns, covariates),
-        groups_of(reference),
+        groups_of(reference, called),
         as_matrix(sample[kept], covariates),
         weights[kept] / weights[kept].sum(),
     )
 
 
 def learn_support(
-    reference: Reference, sample: pd.DataFrame, weights: Floats, *, columns: Sequence[str]
+    reference: Reference,
+    sample: pd.DataFrame,
+    weights: Floats,
+    *,
+    columns: Sequence[str],
+    called: str = "trial",
 ) -> SupportRule:
     """Find where the trial lacks people, looking hardest where the target has them.
 
@@ -75,8 +77,10 @@ def learn_support(
         A few thousand conformed patterns that stand for the target, and their weights.
     columns
         The covariates on which support is judged.
+    called
+        The word for the evidence in the regions' explanations.
     """
-    both = compare_samples(reference, sample, np.asarray(weights, dtype=float), columns)
+    both = compare_samples(reference, sample, np.asarray(weights, dtype=float), columns, called)
     crossed = tuple(c for c in both.factors if both.covariates[c].name in reference.cells)
     regions: list[Region] = [*holes.absent_cells(both, crossed)]
     with_known_levels = both.remaining(regions)
