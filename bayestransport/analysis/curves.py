@@ -7,11 +7,15 @@ from numpy.typing import ArrayLike
 from bayestransport.analysis.revisiting import as_fitted, covered
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import Floats
-from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
-from bayestransport.effects.lattice import Lattice
+from bayestransport.effects.annotated import (
+    annotated,
+    in_given_order,
+    require_probability,
+    summarize_draws,
+)
 from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.scenario import Chunk, Scenario
-from bayestransport.effects.survival import SurvivalAt, UpToTime, survival_at
+from bayestransport.effects.survival import SurvivalAt, UpToTime, lattice_for, survival_at
 from bayestransport.errors import BayesTransportError, require_choice
 from bayestransport.threads import one_blas_thread
 
@@ -58,7 +62,8 @@ def survival_curves(
                 grid, np.exp(-spread.T @ hazards[..., position]), strict=True
             ):
                 rows[arm, interval, time] = summarize_draws(survival, probability)
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty", "time"])
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    return in_given_order(table.rename_axis(["arm", "uncertainty", "time"]))
 
 
 @one_blas_thread()
@@ -152,7 +157,7 @@ def _hazards(scenario: Scenario, inside: Floats, knots: Floats) -> Floats:
         shares, curves = shares / shares.sum(axis=1, keepdims=True), []
         for arm, eta in enumerate(chunk.under(scenario.shifts).etas):
             eta, weights = eta if amounts is None else eta + amounts[chunk.rows], shares
-            if (lattice := Lattice.under(eta)) is not None:
+            if (lattice := lattice_for(chunk.posterior, eta)) is not None:
                 eta, weights = lattice.nodes, lattice.gather(shares)
             curves.append(
                 [np.vecdot(at, weights) for at in survival_at(chunk.posterior, eta, arm, knots)]

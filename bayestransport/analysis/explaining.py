@@ -14,6 +14,8 @@ from bayestransport.data.reference import Label
 from bayestransport.effects.adherence import arm_column
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.linear import STUDY
+from bayestransport.effects.placement import place_trial
 from bayestransport.effects.result import Result
 from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
@@ -22,6 +24,7 @@ from bayestransport.populations.patterns import stack
 from bayestransport.threads import one_blas_thread
 
 JOINT = "covariates in combination"
+STUDIES = "own studies to the average study"
 _MOST_LEVELS = 300
 
 type Part = tuple[str, str]
@@ -78,7 +81,11 @@ def shift_draws(
     """By contrast, the draws of each part. `scale` is a difference or a log ratio."""
     signs, chosen = signs_of(result, scale, arm, versus), Scale.named(scale)
     total = result.scenarios["total"]
-    trial = replace(as_fitted(result, result.placement.trial), draws=total.draws)
+    mix = result.placement.trial
+    if has_studies := STUDY in mix.points:
+        by_exposure = result.placement.by_exposure
+        mix = place_trial(result.fit, result.request, by_exposure=by_exposure, in_own_studies=False)
+    trial = replace(as_fitted(result, mix), draws=total.draws)
     start, end, changes = _by_covariate(
         result, trial, replace(trial, population=total.population, weights=total.weights)
     )
@@ -95,8 +102,12 @@ def shift_draws(
         ranked = sorted(parts, key=lambda name: (name == JOINT, -abs(parts[name].mean())))
         found[contrast] = {("covariate", name): parts[name] for name in ranked}
     steps = _later_steps(result, end)
+    average = start
     if result.request.has_pilot:
-        steps = {("target", "pilot"): (result.means["trial"], start)} | steps
+        average = as_fitted(result, mix).standardize().means[0, :, 0]
+        steps = {("target", "pilot"): (average, start)} | steps
+    if has_studies:
+        steps = {("target", STUDIES): (result.means["trial"], average)} | steps
     for contrast, estimate in estimates(result, scale, arm, versus).items():
         found[contrast] |= {part: estimate(b) - estimate(a) for part, (a, b) in steps.items()}
     return found

@@ -25,7 +25,7 @@ from bayestransport.data.participants import Participants
 from bayestransport.data.reference import Covariate, Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.placement import Split, place, place_trial, weighs_exposure
+from bayestransport.effects.placement import Split, place, place_trial
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, listing, require_choice
@@ -199,7 +199,7 @@ def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
     _require_few(np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float), columns)
     trial = result.placement.trial
     if trial.error:
-        by_exposure = weighs_exposure(result.target)
+        by_exposure = result.placement.by_exposure
         trial = place_trial(
             result.fit, result.request, by_exposure=by_exposure, segment=partial(_number, cuts)
         )

@@ -48,7 +48,13 @@ class Anchor:
                     f"carry={baseline.carry!r} moves means, and does not say how the outcomes "
                     f"behind the {quantity.label(description)} move. Leave carry= out."
                 )
-            carried = scale.link.name
+            if description.only_scale and scale.link is not description.link:
+                raise BayesTransportError(
+                    f"The evidence is effects on scale={description.only_scale!r}, and without the "
+                    f"trial's own baseline it has no {scale.name} to carry. Leave carry= out."
+                )
+            # Published effects have no means to move, only a linear predictor.
+            carried = None if description.only_scale else scale.link.name
         scores = np.random.default_rng([seed, 3]).standard_normal(draws)
         observed = at_scores(baseline.prior(bounds), scores)
         if description.timeline is not None and baseline.events is not None:
@@ -58,10 +64,8 @@ class Anchor:
     def move(self, means: Floats, amount: Floats) -> Floats:
         """Means moved along the carried link."""
         link = LINKS[self.carried or "identity"]
-        if link.name == "log" and means.min() <= 0:
-            raise BayesTransportError(
-                "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
-            )
+        if link.name == "log":
+            return np.asarray(means * np.exp(amount))
         with np.errstate(divide="ignore"):
             return np.asarray(link.inverse(NUMPY, link.forward(means) + amount))
 

@@ -66,8 +66,19 @@ def _format(value: float, style: str) -> str:
     return number(value) if style == ".4g" else format(value, f"z{style}")
 
 
+def in_given_order(table: pd.DataFrame) -> pd.DataFrame:
+    """The same table with its labels ranked as they come, so that pandas finds it sorted."""
+    index = table.index
+    if not isinstance(index, pd.MultiIndex) or index.empty:
+        return table
+    codes, levels = zip(
+        *(index.get_level_values(k).factorize() for k in range(index.nlevels)), strict=True
+    )
+    return table.set_axis(pd.MultiIndex(levels, codes, names=index.names))
+
+
 def annotated(table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> pd.DataFrame:
-    result = Annotated(table)
+    result = Annotated(in_given_order(table))
     result.attrs = {"heading": heading, "notes": list(notes)}
     return result
 

@@ -109,7 +109,11 @@ def point_means(
     posterior: Posterior, quantity: Quantity, eta: Tensor, arm: int, shifts: Sequence[Shift]
 ) -> Tensor:
     """One arm's quantity at each point, from its `shifted` linear predictor."""
-    means = quantity.values(posterior, eta, arm)
+    return in_outcome_units(quantity.values(posterior, eta, arm), arm, shifts)
+
+
+def in_outcome_units(means: Tensor, arm: int, shifts: Sequence[Shift]) -> Tensor:
+    """One arm's means with the parts of delta that are stated in outcome units."""
     replaced = [shift.mask for shift in shifts if shift.component.scale == "replace"]
     for shift in shifts:
         if shift.component.scale == "outcome" and shift.component.changes[arm]:

@@ -14,7 +14,7 @@ from bayestransport.effects.adherence import Adherence
 from bayestransport.effects.arm_means import Shift, point_means, shifted
 from bayestransport.effects.assumptions import at_scores
 from bayestransport.effects.delta import Component
-from bayestransport.effects.linear import Linear
+from bayestransport.effects.linear import Linear, study_of
 from bayestransport.effects.pilot import baseline_components
 from bayestransport.effects.pilot_likelihood import Pilot
 from bayestransport.effects.pilot_reading import read_pilot
@@ -188,6 +188,7 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
     if pilot is None or len(shared) == len(shifts):
         plain = _arm_means(posterior, quantity, etas, shared) @ shares
         _name("target_{}_statistical", plain, posterior, request)
+    trial = replace(trial, study=study_of(placement.trial.points, None))
     own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, new), [])
     _name("trial_{}", own @ placement.trial.shares.mean, trial, request)
 

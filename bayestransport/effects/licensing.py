@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestransport.data.reference import Label, Reference
 from bayestransport.effects.request import Request
-from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.errors import BayesTransportError, listing, nearest, suggestion
 from bayestransport.model.description import Description
 from bayestransport.model.domains import diagram_of_used
 from bayestransport.populations.target import Target
@@ -29,12 +29,9 @@ def license_transport(description: Description, target: Target, request: Request
     reference, known = description.reference, (description.donors or description.reference).columns
     held = target.describes(known)
     absent = [column for column in reference.columns if column not in held]
-    lacks = (
-        f"The target lacks {listing(absent)}, which the model uses. "
-        f"{suggestion(absent[0], target.columns)} "
-        if absent
-        else ""
-    )
+    is_misspelt = bool(absent) and nearest(absent[0], target.columns) is not None
+    hint = f"{suggestion(absent[0], target.columns)} " if is_misspelt else ""
+    lacks = f"The target lacks {listing(absent)}, which the model uses. {hint}"
     _require_adherence(description, request)
     if not description.has_diagram or description.mediation is not None:
         if absent and description.mediation is not None:
@@ -72,8 +69,8 @@ def license_transport(description: Description, target: Target, request: Request
             licence.verdict == "formula"
         )
         raise BayesTransportError(
-            f"{licence.refusal} {lacks}{mediated}To go on by assuming that the effect on the link "
-            "scale is shared, give baseline= or your own unmeasured=."
+            f"{licence.refusal} {lacks * is_misspelt}{mediated}To go on by assuming that the "
+            "effect on the link scale is shared, give baseline= or your own unmeasured=."
         )
     return replace(plan, open_path=licence.refusal)
 

@@ -15,6 +15,14 @@ from bayestransport.effects.adherence import in_arm
 from bayestransport.effects.quantities import Posterior
 from bayestransport.model.predictor import Block, Predictor, cells_key
 
+# The column in which the trial's own points hold the position of their study.
+STUDY = "<study>"
+
+
+def study_of(points: pd.DataFrame, study: int | None) -> int | Integers | None:
+    """Each point's own study if the points say, and otherwise the one given."""
+    return points[STUDY].to_numpy(dtype=np.int64) if STUDY in points else study
+
 
 @dataclass(frozen=True, eq=False)
 class Newcomers:
@@ -39,7 +47,9 @@ class Newcomers:
 class Linear:
     """The designs for some points. `sizes` is the number of scores that each new member needs."""
 
-    def __init__(self, predictor: Predictor, points: pd.DataFrame, study: int | None) -> None:
+    def __init__(
+        self, predictor: Predictor, points: pd.DataFrame, study: int | Integers | None
+    ) -> None:
         frames = [in_arm(points, arm) for arm in range(len(predictor.arms))]
         features = predictor.features(frames[0])
         self.designs = [

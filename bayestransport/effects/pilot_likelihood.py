@@ -9,7 +9,7 @@ import pandas as pd
 from bayestransport.arrays import Elementwise, Floats, Integers, Ops, Tensor
 from bayestransport.effects.arm_means import Scale, Shift, point_means, shifted
 from bayestransport.effects.quantities import Posterior, Quantity
-from bayestransport.effects.survival import log_hazard
+from bayestransport.effects.survival import Hazard
 from bayestransport.families.base import Family
 from bayestransport.families.links import Link
 from bayestransport.model.predictor import Parameter
@@ -89,7 +89,7 @@ class Pilot:
     def _log_hazard(self, posterior: Posterior) -> Tensor:
         timeline = posterior.description.timeline
         assert timeline is not None
-        logs = [log_hazard(posterior, arm) for arm in self.arms]
+        logs = [posterior.ops.log(Hazard.of(posterior, arm).rates[..., 0, :]) for arm in self.arms]
         rows = self.arm * len(timeline.starts) + np.asarray(self.interval)
         return posterior.ops.concatenate(logs, axis=-1)[..., rows]
 

@@ -27,6 +27,7 @@ from bayestransport.families import find_family
 from bayestransport.families.base import Family
 from bayestransport.families.links import LINKS
 from bayestransport.model.description import Description
+from bayestransport.model.event_times import untied
 from bayestransport.model.predictor import Parameter
 from bayestransport.model.priors import Prior
 from bayestransport.populations.support.regions import SUPPORTED
@@ -80,13 +81,13 @@ def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
             "pilot= takes one marginal estimate for the whole target, beside evidence on the arms' "
             f"own outcomes. {AS_EVIDENCE}."
         )
-    if not source.names_arms and len(description.arms) != 2:
+    if not source.names_arm and len(description.arms) != 2:
         raise BayesTransportError(
             f"pilot= does not say which of {listing(description.arms)} it compares. "
             "Give it arm= and versus=."
         )
     arms = [0, 1]
-    if source.names_arms:
+    if source.names_arm:
         labels = [source.arms[arm] for arm in source.participants.arm[::-1]]
         if labels[0] == "control" and match_label("control", description.arms) < 0:
             labels[0] = description.arms[0]  # versus= was left out
@@ -122,7 +123,9 @@ def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
 def _from_trial(trial: Trial, description: Description) -> tuple[Participants, tuple[str, ...]]:
     people = trial.participants
     expected = description.exposure is not None, description.timeline is not None
-    if ("exposure" in trial.roles, "event" in trial.roles) != expected:
+    # Published ratios of rates name no exposure, and suit a count with or without one.
+    is_rate = description.only_scale is not None and description.family.takes_exposure
+    if ("exposure" in trial.roles and not is_rate, "event" in trial.roles) != expected:
         raise BayesTransportError(
             "pilot= and the trial do not agree on exposure= or event=. Declare the outcome alike."
         )
@@ -230,6 +233,7 @@ def _collapsed(people: Participants, pattern: Any, family: Family, scenario: Sce
     interval = np.zeros_like(people.arm)
     if (timeline := description.timeline) is not None:
         # Each person is a count of 0 or 1 in each interval that they reach.
+        people = untied(people)
         last = timeline.interval(people.outcome)
         person, interval = np.nonzero(np.arange(len(timeline.starts)) <= last[:, None])
         spent = np.maximum(timeline.spent(people.outcome)[person, interval], 1e-12)

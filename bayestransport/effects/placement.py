@@ -14,7 +14,7 @@ from bayestransport.data.reference import Label, Reference
 from bayestransport.effects.adherence import Mediated
 from bayestransport.effects.delta import UNSUPPORTED
 from bayestransport.effects.licensing import license_transport
-from bayestransport.effects.linear import Linear
+from bayestransport.effects.linear import STUDY, Linear, study_of
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.errors import BayesTransportError
@@ -48,7 +48,7 @@ class Split:
 @stored("placement")
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The target's points, and the trial's own.
+    """The target's points, and the trial's, which lie in their own studies.
 
     Attributes
     ----------
@@ -66,6 +66,8 @@ class Placement:
         The whole target, where this is one profile in it.
     donor_studies
         The studies from which absent columns were filled in, if not all.
+    by_exposure
+        Whether shares, the trial's too, are of exposure and not of people.
     """
 
     population: Population
@@ -80,6 +82,7 @@ class Placement:
     warnings: tuple[str, ...]
     within: "Placement | None" = None
     donor_studies: tuple[Label, ...] = ()
+    by_exposure: bool = False
 
     @property
     def supported(self) -> np.ndarray:
@@ -124,9 +127,10 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
     _require_somebody(regions, population.points)
+    by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
     return Placement(
         population=population,
-        trial=place_trial(fit, request, by_exposure=weighs_exposure(target)),
+        trial=place_trial(fit, request, by_exposure=by_exposure),
         reasons=reasons,
         regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
         groups=flags >> len(conditions),
@@ -136,6 +140,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         open_path=plan.open_path,
         warnings=population.warnings,
         donor_studies=plan.studies,
+        by_exposure=by_exposure,
     )
 
 
@@ -144,15 +149,28 @@ def place_trial(
     request: Request,
     *,
     by_exposure: bool = False,
+    in_own_studies: bool = True,
     segment: Callable[[pd.DataFrame], Integers] | None = None,
 ) -> Population:
     """The trial's own participants, or their exposure where that was recorded and is asked for."""
-    reference, exposure = fit.description.reference, fit.description.exposure
-    people = exposure if by_exposure and exposure is not None else reference.counts.sum(axis=1)
-    cells = Cells(reference.patterns, people / people.sum(), None)
+    description, reference = fit.description, fit.description.reference
+    frame, people, extra = reference.patterns, reference.counts.sum(axis=1), []
+    weights = description.exposure if by_exposure and description.exposure is not None else people
+    # Published effects give their studies no level of their own.
+    if in_own_studies and len(description.predictor.studies) > 1 and not description.only_scale:
+        counts = description.study_counts.tocoo()
+        frame, extra = (
+            frame.iloc[counts.col].reset_index(drop=True).assign(**{STUDY: counts.row}),
+            [STUDY],
+        )
+        weights = (
+            weights[counts.col] * counts.data / np.bincount(counts.col, counts.data)[counts.col]
+        )
+    own = Target(Cells(frame, weights / weights.sum(), None), "study", description.name, None)
     probe, mediate = _through_mediators(fit, request, None, in_target=False)
-    own = Target(cells, "study", fit.description.name, None)
-    return mediate(resolve(own, reference, probe=probe, segment=segment, seed=request.seed))
+    return mediate(
+        resolve(own, reference, probe=probe, segment=segment, extra=extra, seed=request.seed)
+    )
 
 
 def _through_mediators(
@@ -197,10 +215,6 @@ def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
             )
 
 
-def weighs_exposure(target: Target | None) -> bool:
-    return target is not None and isinstance(target.source, Rows) and bool(target.source.exposure)
-
-
 def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
     """The quantity under a few draws, to which a large target's points are calibrated."""
     description = fit.description
@@ -215,8 +229,9 @@ def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
 
     def probe(frame: pd.DataFrame, rows: slice) -> Floats:
         part = chosen.take(rows)
-        posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, study)
-        etas = Linear(description.predictor, frame, study).predict(posterior)
+        own = study_of(frame, study)
+        posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, own)
+        etas = Linear(description.predictor, frame, own).predict(posterior)
         means = [
             quantity.values(posterior, eta + moves[rows, arm, None], arm)
             for arm, eta in enumerate(etas)

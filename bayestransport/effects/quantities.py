@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayestransport.arrays import Floats, Ops, Tensor
+from bayestransport.arrays import Floats, Integers, Ops, Tensor
 from bayestransport.errors import BayesTransportError
 from bayestransport.inference.fitting import Fit
 from bayestransport.model.description import Description
@@ -24,7 +24,7 @@ class Posterior:
     description: Description
     coefficients: Tensor
     parameters: Mapping[str, Tensor]
-    study: int | None = None
+    study: int | Integers | None = None  # or one for each point
 
     def block_sd(self, block: Block) -> Tensor:
         """The SD of a new member of a block."""

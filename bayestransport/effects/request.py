@@ -85,6 +85,8 @@ class Request:
                 "in the evidence and an unmeasured= other than None. Leave sites= out."
             )
         stated = _statements(unmeasured, description)
+        if baseline is None and pilot is None:
+            _require_no_means(description, stated, quantity)
         return cls(
             stated,
             unsupported,
@@ -127,6 +129,24 @@ class Request:
             "adherence",
         )
         return {name: getattr(self, name) for name in names}
+
+
+def _require_no_means(description: Description, stated: Any, quantity: Quantity | None) -> None:
+    """Published effects with no baseline leave the arms' own means arbitrary."""
+    if description.only_scale is None:
+        return
+    needs = None
+    if quantity is not None and quantity.observable is not quantity:
+        needs = f"quantity={type(quantity).__name__}"
+    elif isinstance(stated, tuple) and description.link.name != "identity":
+        needs = next(
+            (f"{s.name!r}, in outcome units," for s in stated if s.scale == "outcome"), None
+        )
+    if needs:
+        raise BayesTransportError(
+            f"The evidence is effects on scale={description.only_scale!r}, and {needs} also "
+            "depends on the arms' own means. Give the target's baseline=."
+        )
 
 
 def _statements(unmeasured: Delta, description: Description) -> str | tuple[Unmeasured, ...] | None:

@@ -227,7 +227,7 @@ class Result:
             name after "log_".
         population
             "target"; "supported", the part of it that the trial covers; or "trial", the
-            participants' own mix (in the average study, if there are several), which has no delta.
+            participants themselves, each in their own study, with no delta.
         uncertainty
             "total" or "statistical".
         arm, versus

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.effects.anchoring import Anchor, solve
-from bayestransport.effects.arm_means import Shift, point_means, shifted
+from bayestransport.effects.arm_means import Shift, in_outcome_units, point_means, shifted
 from bayestransport.effects.delta import Component
-from bayestransport.effects.linear import Linear
+from bayestransport.effects.linear import Linear, study_of
 from bayestransport.effects.quantities import Corrector, Posterior, Quantity
+from bayestransport.errors import BayesTransportError
 from bayestransport.inference.draws import Draws
 from bayestransport.model.description import Description
 from bayestransport.populations.population import Population
@@ -79,7 +80,8 @@ class Scenario:
 
     def posterior(self, rows: slice = slice(None)) -> Posterior:
         part = self.draws.take(rows)
-        return Posterior(NUMPY, self.description, part.coefficients, part.parameters, self.study)
+        study = study_of(self.population.points, self.study)
+        return Posterior(NUMPY, self.description, part.coefficients, part.parameters, study)
 
     @cached_property
     def shifts(self) -> tuple[Shift, ...]:
@@ -136,7 +138,7 @@ class Scenario:
     def in_chunks[T](self, work: "Callable[[Chunk], T]") -> list[T]:
         """`work` on a few draws at a time, in order."""
         points = self.population.points
-        linear = Linear(self.description.predictor, points, self.study)
+        linear = Linear(self.description.predictor, points, study_of(points, self.study))
         # A level or cell that the trial lacks gets a draw from its block's prior, never a zero.
         scores = linear.draw_scores(len(self.draws), self.seed) | self.learnt
 
@@ -191,6 +193,12 @@ class Chunk:
         anchor, none = self.scenario.anchor, np.zeros((len(self.shares), 1))
         if anchor is None:
             return none, none
+        if anchor.carried == "log":
+            own = anchor.quantity.values(self.posterior, self.etas[anchor.arm], anchor.arm)
+            if own.min() <= 0:
+                raise BayesTransportError(
+                    "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
+                )
 
         def match(shares: Floats, start: Floats, step: float) -> Floats:
             def gap(amount: Floats) -> Floats:
@@ -207,5 +215,6 @@ class Chunk:
         anchor = self.scenario.anchor
         if anchor is not None and anchor.carried is None:
             return point_means(self.posterior, quantity, self.etas[arm] + amount, arm, self.shifts)
-        values = point_means(self.posterior, quantity, self.etas[arm], arm, self.shifts)
-        return values if anchor is None else anchor.move(values, amount)
+        values = quantity.values(self.posterior, self.etas[arm], arm)
+        values = values if anchor is None else anchor.move(values, amount)
+        return in_outcome_units(values, arm, self.shifts)

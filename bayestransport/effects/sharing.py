@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bayestransport.effects.annotated import annotated
 from bayestransport.model.sharing import (
     SHARED,
     SPECIFIC,
@@ -58,4 +59,4 @@ def result_sharing(result: "Result") -> pd.DataFrame:
         rows["delta"] = delta._replace(
             status=SHARED, learned_from="nothing: it is taken to be zero"
         )
-    return sharing_table(rows)
+    return annotated(sharing_table(rows), f"What {result.name} shares with {description.name}")

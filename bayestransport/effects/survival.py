@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Ops, Tensor
+from bayestransport.arrays import Floats, Integers, Ops, Tensor
 from bayestransport.effects.lattice import Lattice
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.errors import BayesTransportError
@@ -16,6 +16,35 @@ from bayestransport.model.description import Description
 from bayestransport.model.predictor import Design
 from bayestransport.model.priors import is_number
 from bayestransport.stored import stored
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """One arm's baseline: `rates` ends in studies by intervals, and `study` picks each point's."""
+
+    rates: Tensor
+    study: Integers
+
+    @classmethod
+    def of(cls, posterior: Posterior, arm: int) -> "Hazard":
+        description, study = posterior.description, posterior.study
+        assert description.timeline is not None
+        if isinstance(study, np.ndarray):
+            studies, own = tuple(range(len(description.predictor.studies))), study
+        else:
+            studies, own = () if study is None else (study,), np.zeros(1, dtype=np.int64)
+        logs = _design(description, arm, studies).predict(posterior.coefficients)
+        layout = max(len(studies), 1), len(description.timeline.starts)
+        return cls(posterior.ops.exp(logs)[..., np.arange(np.prod(layout)).reshape(layout)], own)
+
+
+@lru_cache(maxsize=16)  # it takes longer to build than to apply to a chunk of draws
+def _design(description: Description, arm: int, studies: tuple[int, ...]) -> Design:
+    assert description.timeline is not None
+    arms = np.full(max(len(studies), 1), arm)
+    return description.timeline.design(
+        description.predictor, arms, np.array(studies) if studies else None
+    )
 
 
 @dataclass(frozen=True)
@@ -33,14 +62,14 @@ class UpToTime(Quantity):
             )
 
     @abstractmethod
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Tensor, spent: Floats) -> Tensor:
-        """The quantity, from each point's relative hazard and the baseline hazard by interval."""
+    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
+        """The quantity, from each point's relative hazard and the baseline hazard."""
 
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        return self.from_hazard(posterior, eta, posterior.ops.exp(log_hazard(posterior, arm)))
+        return self.from_hazard(posterior, eta, Hazard.of(posterior, arm))
 
-    def from_hazard(self, posterior: Posterior, eta: Tensor, hazard: Tensor) -> Tensor:
-        """`values`, given the arm's baseline hazard by interval."""
+    def from_hazard(self, posterior: Posterior, eta: Tensor, hazard: Hazard) -> Tensor:
+        """`values`, given the arm's baseline hazard."""
         ops, timeline, sd = posterior.ops, posterior.description.timeline, posterior.cluster_sd
         assert timeline is not None
         spent = timeline.spent(self.time)
@@ -88,8 +117,8 @@ class SurvivalAt(UpToTime):
     def label(self, description: Description) -> str:
         return f"survival at {description.outcome} = {self.time:g}"
 
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Tensor, spent: Floats) -> Tensor:
-        cumulative = (hazard * spent).sum(axis=-1, keepdims=True)
+    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
+        cumulative = (hazard.rates * spent).sum(axis=-1)[..., hazard.study]
         return ops.exp(-relative * cumulative) + 1e-300  # so that it has a log
 
     def bounds(self, description: Description) -> tuple[float, float]:
@@ -108,20 +137,20 @@ class RestrictedMean(UpToTime):
         return f"restricted mean {description.outcome} up to {self.time:g}"
 
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        lattice = Lattice.under(eta) if isinstance(eta, np.ndarray) else None
+        lattice = lattice_for(posterior, eta)
         if lattice is None:
             return super().values(posterior, eta, arm)
         return lattice.interpolate(super().values(posterior, lattice.nodes, arm))
 
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Tensor, spent: Floats) -> Tensor:
+    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
         # An interval adds its drop in survival over its hazard. Summed by parts, that is one
         # exponential for each interval's end.
         reached = int(np.count_nonzero(spent))
-        hazard = hazard[..., :reached]
-        cumulative = (hazard * spent[:reached]) @ np.triu(np.ones((reached, reached)))
-        factors = (1 / hazard) @ (np.eye(reached, k=-1) - np.eye(reached))
+        rates, own = hazard.rates[..., :reached], hazard.study
+        cumulative = (rates * spent[:reached]) @ np.triu(np.ones((reached, reached)))
+        factors = (1 / rates) @ (np.eye(reached, k=-1) - np.eye(reached))
         ends = (
-            factors[..., j : j + 1] * ops.expm1(relative * -cumulative[..., j : j + 1])
+            factors[..., own, j] * ops.expm1(relative * -cumulative[..., own, j])
             for j in range(reached)
         )
         return sum(ends) / relative
@@ -132,20 +161,12 @@ class RestrictedMean(UpToTime):
 
 def survival_at(posterior: Posterior, eta: Floats, arm: int, times: Floats) -> Iterator[Floats]:
     """`SurvivalAt` each of many times."""
-    hazard = np.exp(log_hazard(posterior, arm))
+    hazard = Hazard.of(posterior, arm)
     for time in times:
         yield SurvivalAt(time).from_hazard(posterior, eta, hazard) if time else np.ones_like(eta)
 
 
-def log_hazard(posterior: Posterior, arm: int) -> Tensor:
-    """One arm's baseline, with intervals on the last axis."""
-    return _hazard_design(posterior.description, arm, posterior.study).predict(
-        posterior.coefficients
-    )
-
-
-@lru_cache(maxsize=16)  # it takes longer to build than to apply to a chunk of draws
-def _hazard_design(description: Description, arm: int, study: int | None) -> Design:
-    assert description.timeline is not None
-    studies = None if study is None else np.array([study])
-    return description.timeline.design(description.predictor, np.array([arm]), studies)
+def lattice_for(posterior: Posterior, eta: Tensor) -> Lattice | None:
+    """A lattice serves points that are numbers and share one baseline hazard."""
+    is_served = isinstance(eta, np.ndarray) and not isinstance(posterior.study, np.ndarray)
+    return Lattice.under(eta) if is_served else None

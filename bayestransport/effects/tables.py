@@ -91,9 +91,8 @@ def _intervals(
     covered = 1 - result.support.unsupported_share
     target, share = ("supported", covered) if result.is_restricted else ("target", 1.0)
     several = len(result.description.predictor.studies) > 1
-    lines = [
-        ("trial", "trial", np.nan, "its own participants" + ", average study" * several)
-    ] * has_trial
+    where = ", average study" if result.description.only_scale else ", in their studies"
+    lines = [("trial", "trial", np.nan, "its own participants" + where * several)] * has_trial
     lines += [
         (f"{target}, statistical", "statistical", share, "no unmeasured difference"),
         (f"{target}, total", "total", share, "with delta" if has_delta else "no delta"),

@@ -1,0 +1,500 @@
+"""Features together: every output is right, or is refused with a reason.
+
+`COMBINATIONS=400 pytest tests/test_combinations.py` runs more of them, with every family.
+"""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayestransport as bt
+from tests.combinations import (
+    EVIDENCE,
+    SCALES,
+    Case,
+    as_trial,
+    evidence_of,
+    fit_of,
+    outcomes,
+    target_of,
+    target_people,
+)
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore::bayestransport.BayesTransportWarning")
+MANY = int(os.environ.get("COMBINATIONS", "0"))
+CHECKS = {}
+
+
+@dataclass
+class Run:
+    """One combination's result, with the arguments that ask for its first contrast."""
+
+    case: Case
+    result: bt.Result
+    folder: Path
+
+    @property
+    def scale(self):
+        return self.case.scale or self.result.natural_scale
+
+    @property
+    def asked(self):
+        return {"scale": self.scale} | ({"arm": "new"} if self.case.arms > 1 else {})
+
+    def draws(self, result=None, **options):
+        result = result or self.result
+        if self.case.arms == 1:
+            return result.mean_outcome(**options).to_numpy().ravel()
+        return result.effect(**self.asked | options).to_numpy().ravel()
+
+    def again(self, **changes):
+        return bt.transport(self.result.fit, self.result.target, **self.case.options() | changes)
+
+    @property
+    def threshold(self):
+        return float(np.quantile(self.draws(uncertainty="statistical"), 0.2))
+
+
+def start(case, folder, engine="auto"):
+    fit = fit_of(case.evidence, case.family, case.arms, engine)
+    return Run(case, bt.transport(fit, target_of(case.target, fit), **case.options()), folder)
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def shown(output):
+    assert not re.search(r"\b(nan|NaN|NaT)\b|<NA>", text := repr(output)), text
+    return output
+
+
+def close(one, other, sd, share=1e-6):
+    assert np.all(np.abs(np.subtract(one, other)) <= share * sd + 1e-12), (one, other, sd)
+
+
+def drawn(plot, *arguments, **options):
+    figure = matplotlib.figure.Figure()
+    plot(*arguments, ax=figure.add_subplot(), **options)
+    for text in figure.findobj(matplotlib.text.Text):
+        shown(text.get_text())
+
+
+@check
+def truth(run):
+    case, result = run.case, run.result
+    is_known = case.target not in ("study", "new level", "past the edge")
+    if is_known and case.quantity != "layer" and not case.evidence.startswith("published"):
+        means = result.arm_means(uncertainty="statistical")
+        close(means.mean(axis=0), case.truth(), means.std(axis=0), 4.5)
+
+
+@check
+def tables(run):
+    result = run.result
+    for output in (result, result.support, result.sharing, result.pilot_check):
+        shown(output)
+    row = shown(result.summary(**run.asked)).droplevel("contrast")
+    total = "supported, total" if result.is_restricted else "target, total"
+    close(row.loc[total, "mean"], run.draws().mean(), 1)
+    assert not (row["share"] > row.loc[total, "share"] + 1e-9).any()
+    parts = shown(result.uncertainty(**run.asked)).droplevel("contrast")["variance"]
+    close(parts.drop("total").sum(), parts["total"], parts["total"])
+
+
+@check
+def delta(run):
+    case, total, statistical = run.case, run.draws(), run.draws(uncertainty="statistical")
+    if case.unmeasured == "none":
+        np.testing.assert_array_equal(total, statistical)
+    elif case.unmeasured != "default" and case.arms > 1:
+        assert not np.allclose(total, statistical)
+    if case.pilot is None:
+        plain = run.draws(run.again(unmeasured=None, sites=1))
+        close(plain.mean(), statistical.mean(), statistical.std(), 0.15)
+
+
+@check
+def arguments(run):
+    case, result = run.case, run.result
+    changes = [{name: None} for name in ("baseline", "pilot") if getattr(case, name)]
+    changes += [{"sites": 1}] * (case.sites > 1) + [{"seed": 5}] * (case.target == "rows")
+    for change in changes:
+        assert not np.allclose(run.again(**change).arm_means(), result.arm_means()), change
+    if case.baseline and case.quantity != "layer" and not result.is_restricted:
+        arm = int(case.baseline == "treated" and case.arms > 1)
+        close(result.arm_means()[:, arm].mean(), case.truth()[arm], 0.02, 0.25)
+
+
+@check
+def subgroups(run):
+    asked = run.asked | {"scale": run.result.natural_scale}
+    for by in ("group", "x", "region"):
+        table = shown(bt.effect_by(run.result, by, **asked)).xs("total", level="estimate")
+        close(table["share"].sum(), 1, 1)
+        if asked["scale"] == "difference":
+            whole = run.draws(**asked) if run.case.arms > 1 else run.draws()
+            close((table["share"] * table["mean"]).sum(), whole.mean(), whole.std(), 0.2)
+
+
+@check
+def trial_subgroups(run):
+    table = shown(bt.effect_by(run.result, "group", population="trial", **run.asked))
+    if run.scale == "difference":
+        own, whole = table.xs("statistical", level="estimate"), run.draws(population="trial")
+        close(own["share"] @ own["mean"], whole.mean(), whole.std(), 0.01)
+    drawn(bt.plot_subgroups, run.result, "group", **run.asked)
+
+
+@check
+def shift(run):
+    table = shown(bt.explain_shift(run.result, **run.asked))
+    ends = np.array([run.draws(population="trial"), run.draws()])
+    ends = ends if run.scale == "difference" else np.log(ends)
+    close(table["mean"].sum(), np.diff(ends.mean(axis=1)), 1)
+
+
+@check
+def comparison(run):
+    fit, options = run.result.fit, run.case.options()
+    other = bt.transport(fit, target_of("counts", fit), **options | {"pilot": None})
+    table = shown(bt.compare({"a": run.result, "b": other}, **run.asked))
+    if run.scale == "difference":
+        a, b, gap = table.xs("total", level="estimate").itertuples()
+        close(gap.mean, b.mean - a.mean, np.hypot(a.sd, b.sd), 0.35)
+    same = bt.compare({"a": run.result, "b": run.result}, **run.asked)
+    assert (same["sd"].iloc[-2:] == 0).all()
+
+
+@check
+def person(run):
+    profile = {"x": 0.5, "group": "a"}
+    own = shown(bt.individual_effect(run.result, profile))
+    shown(own.uncertainty(**run.asked))
+    if run.case.target not in ("thinned", "summaries", "study", "blanks", "fill-in"):
+        by = [column for column in profile if column in run.result.description.reference.columns]
+        table = bt.effect_by(run.result, by, **run.asked).xs("total", level="estimate")
+        like = table.reset_index().query(" and ".join(f"{c} == {profile[c]!r}" for c in by))
+        close(like["mean"].item(), run.draws(own).mean(), like["sd"].item(), 0.1)
+    for further in (shift, decision):
+        attempt(further, replace(run, result=own))
+
+
+@check
+def tipping(run):
+    found = shown(bt.tipping_point(run.result, threshold=run.threshold, **run.asked))
+    drawn(bt.plot_tipping, found)
+    assert found.reachable
+    if run.case.pilot is None:
+        own = {"arm": "new"} if run.case.arms > 1 else {"on": "baseline"}
+        # The tipping point is the whole of delta, so only its own share is compared.
+        tipped = run.again(unmeasured=bt.Unmeasured("tip", found.delta, **own), sites=1)
+        effects = run.draws(replace(tipped, means={"total": tipped.means["with tip"]}))
+        close(np.median(effects), run.threshold, effects.std(), 0.03)
+    shown(found.benchmarks)
+    drawn(bt.plot_tipping_contour, found)
+
+
+@check
+def e_value(run):
+    found = shown(bt.e_value(run.result, threshold=run.threshold, **run.asked))
+    assert found.estimate > found.limit == 1
+
+
+@check
+def sensitivity(run):
+    options = {"progress": False, **run.asked}
+    table = shown(bt.prior_sensitivity(run.result, **options))
+    close(table.loc["as given", "effect"], run.draws().mean(), 1)
+    assert "failed" not in set(table["method"]), table
+    drawn(bt.plot_sensitivity, table)
+    if run.case.pilot is None:
+        table = bt.prior_sensitivity(run.result, unmeasured=np.linspace(-0.3, 0.3, 7), **options)
+        exact = run.draws(run.again(unmeasured=0.2))
+        close(table.loc["delta=0.2", "effect"], exact.mean(), exact.std(), 0.03)
+
+
+@check
+def power(run):
+    shown(bt.power_scaling(run.result, **run.asked))
+
+
+@check
+def prior(run):
+    shown(
+        bt.prior_predictive(
+            run.result.fit.model, run.result.target, quantity=run.case.options()["quantity"]
+        )
+    )
+
+
+@check
+def decision(run):
+    stakes = {"threshold": run.threshold, "better": "higher", **run.asked}
+    table = shown(bt.decide(run.result, **stakes)).droplevel("contrast")
+    above = np.mean(run.draws() > run.threshold)
+    is_reversed = run.scale == "hazard_ratio" and run.result.description.timeline
+    close(table.loc["probability", "total"], 1 - above if is_reversed else above, 1)
+    worth = shown(bt.value_of_information(run.result, **stakes))["value"]
+    assert worth.between(0, worth.iloc[0]).all()
+    money = {"cost": bt.Prior("Gamma", mu=5, sigma=1), "value": 40, "better": "higher"}
+    shown(bt.decide(run.result, **money))
+    shown(bt.value_of_information(run.result, **money))
+
+
+@check
+def weighting(run):
+    found = shown(bt.weighting_check(run.result, **run.asked))
+    model, *others = found.estimates.dropna(subset="sd").itertuples()
+    for other in others if run.result.placement.supported.all() else ():
+        close(other.mean, model.mean, other.sd, 3)
+    drawn(bt.plot_weights, found)
+    shown(bt.weighting_check(run.result, trim=1.5))
+
+
+@check
+def carried(run):
+    table = shown(bt.baseline_scales(run.result, **run.asked)).droplevel("contrast")
+    if run.case.baseline in table.index:
+        own = run.draws(uncertainty="statistical").mean()
+        close(table.loc[run.case.baseline, "effect"], own, 1)
+
+
+@check
+def curves(run):
+    table = shown(bt.survival_curves(run.result)).xs("total", level="uncertainty")["mean"]
+    for arm, means in zip(run.result.description.arms, run.result.arm_means().T, strict=True):
+        curve = table.loc[arm]
+        end = curve.iloc[-1] if run.case.quantity == "at" else np.trapezoid(curve, curve.index)
+        close(end, means.mean(), means.std(), 0.1)
+    shown(bt.median_survival(run.result))
+    drawn(bt.plot_survival, run.result)
+
+
+@cache
+def held_out_table(fit, quantity, scale):
+    return bt.leave_one_study_out(fit, quantity=quantity, scale=scale, studies="site 1")
+
+
+@check
+def held_out(run):
+    table = held_out_table(run.result.fit, run.case.options()["quantity"], run.case.scale)
+    drawn(bt.plot_held_out, shown(table))
+
+
+@check
+def plots(run):
+    drawn(bt.plot_mix, run.result)
+    drawn(bt.plot_effects, run.result, **run.asked)
+    drawn(bt.plot_uncertainty, run.result, **run.asked)
+    drawn(bt.plot_overlap, run.result)
+    drawn(bt.plot_diagram, run.result.description.diagram)
+
+
+@check
+def saved(run):
+    run.result.save(run.folder / "result.nc")
+    loaded, case = bt.load(run.folder / "result.nc"), run.case
+    target = {"target": run.result.target}
+    evidence = {"evidence": evidence_of(case.evidence, case.family, case.arms)[0]}
+    limit = {"threshold": run.threshold, **run.asked}
+    questions = [
+        (bt.Result.summary, {}, {}),
+        (bt.explain_shift, {}, {}),
+        (bt.effect_by, {"by": "region"}, target),
+        (bt.individual_effect, {"covariates": {"x": 0.5, "group": "a"}}, {}),
+        (bt.tipping_point, limit, {}),
+        (bt.value_of_information, limit | {"better": "higher"}, {}),
+        (bt.weighting_check, {}, target | evidence),
+        (bt.baseline_scales, {}, {}),
+        (bt.median_survival, {}, {}),
+    ]
+    for ask, options, lost in questions:
+        try:
+            expected = repr(ask(run.result, **options))
+        except bt.BayesTransportError:
+            continue
+        assert repr(ask(loaded, **options, **lost)) == expected
+
+
+@check
+def report(run):
+    paths = [run.folder / name for name in ("report.md", "report.json")]
+    bt.write_report(run.result, paths, threshold=run.threshold, sensitivity=False, **run.asked)
+    for path in paths:
+        shown(re.sub(r"base64,[^)\"]*", "", path.read_text()))
+
+
+def attempt(step, *arguments):
+    """What a step returns, or None if it is refused in at least a whole sentence."""
+    try:
+        return step(*arguments) or True
+    except bt.BayesTransportError as error:
+        reason = str(error)
+    assert re.fullmatch(r"(\S+ ){6,}.*[.?]", reason, re.DOTALL)
+    return None
+
+
+DIRECT = {"families": list(SCALES), "kinds": [k for k in EVIDENCE if k != "published arms"]}
+COSTLY = ("sensitivity", "held_out", "saved", "report", "plots", "prior")
+
+
+@pytest.mark.parametrize("seed", range(MANY or 24))
+def test_a_combination_is_right_or_refused(seed, tmp_path):
+    case = Case.drawn(seed, **{} if MANY else DIRECT)
+    print(case)
+    run = attempt(start, case, tmp_path, "auto" if MANY else "direct")
+    # The slice takes the costly checks in turn.
+    skipped = set() if MANY else set(COSTLY) - {COSTLY[seed % len(COSTLY)]}
+    for name in CHECKS if run else ():
+        if name not in skipped:
+            attempt(CHECKS[name], run)
+
+
+@pytest.mark.parametrize(
+    ("case", "refused"),
+    [
+        (Case("binomial", "studies", 3, "survey", "where", baseline="ratio"), {"curves"}),
+        (
+            Case("survival", "mediators", target="blanks", pilot="rows", quantity="at"),
+            {"power", "weighting", "carried", "held_out"},
+        ),
+    ],
+    ids=str,
+)
+def test_only_what_must_be_refused_is(case, refused, tmp_path):
+    run = start(case, tmp_path)
+    names = [name for name in CHECKS if name not in ("sensitivity", "report", "prior")]
+    assert {name for name in names if not attempt(CHECKS[name], run)} == refused
+
+
+def every_number(result):
+    limit = {"threshold": 0.01}
+    tipped, weighted = bt.tipping_point(result, **limit), bt.weighting_check(result)
+    tables = [result.summary(), result.uncertainty(), result.support.balance, tipped.curve]
+    tables += [bt.effect_by(result, "group", population=whom) for whom in ("target", "trial")]
+    tables += [bt.explain_shift(result), bt.decide(result, **limit), weighted.estimates]
+    tables += [bt.value_of_information(result, **limit), bt.power_scaling(result)]
+    tables += [bt.individual_effect(result, {"x": 0, "group": "a"}).summary()]
+    numbers = [table.select_dtypes("number").to_numpy(float).ravel() for table in tables]
+    return np.concatenate(
+        [*numbers, weighted.distribution, [bt.e_value(result, scale="difference").estimate]]
+    )
+
+
+@pytest.mark.parametrize("family", SCALES)
+def test_counts_equal_repeated_rows_on_every_output(family, tmp_path):
+    case = Case(family, quantity="at" if family == "survival" else None)
+    rows, counts = (start(replace(case, evidence=kind), tmp_path) for kind in ("rows", "counts"))
+    np.testing.assert_allclose(
+        every_number(counts.result), every_number(rows.result), rtol=1e-3, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("kind", ["weights", "counts", "shares"])
+def test_a_weighted_target_has_the_effects_of_its_repeated_rows(kind, tmp_path):
+    run, people = start(Case("binomial", target=kind), tmp_path), target_people(kind)
+    repeated = bt.Target.from_rows(people.loc[people.index.repeat(people["w"])])
+    other = bt.transport(run.result.fit, repeated)
+    for ask in (bt.Result.summary, bt.explain_shift, lambda r: bt.effect_by(r, "region")):
+        close(ask(run.result)["mean"], ask(other)["mean"], run.draws().std(), 0.05)
+
+
+class TestRegressions:
+    def test_the_trial_is_its_participants_in_their_own_studies(self):
+        rng = np.random.default_rng(0)
+        site = np.repeat(np.arange(5), [5000, 100, 100, 100, 100])
+        rows = pd.DataFrame({"site": site, "arm": np.arange(len(site)) % 2})
+        rows["x"] = rng.normal(size=len(rows))
+        rate = np.exp(np.array([-3, 0, 1, -1, 0.5])[site] + 0.4 * rows["arm"] + 0.3 * rows["x"])
+        time = (rng.exponential(size=len(rows)) / rate) ** np.where(site, 0.5, 1.5)
+        rows = rows.assign(y=time.clip(upper=1), event=time < 1, early=time < 0.4)
+        risks = rows.groupby("arm")["early"].mean().to_numpy()
+        for roles, quantity, own in (
+            ({"outcome": "early"}, None, risks),
+            ({"outcome": "y", "event": "event"}, bt.SurvivalAt(0.4), 1 - risks),
+        ):
+            trial = bt.Trial(rows, treatment="arm", study="site", **roles)
+            fit = bt.fit(bt.Model(trial, modifiers="x"), seed=1, draws=100, engine="direct")
+            result = bt.transport(fit, bt.Target.from_rows(rows[["x"]][:200]), quantity=quantity)
+            means = result.arm_means("trial")
+            close(means.mean(axis=0), own, means.std(axis=0), 1.5)
+            parts = bt.explain_shift(result).droplevel("contrast")["mean"]
+            assert abs(parts["x"]) < abs(parts["own studies to the average study"]) / 3
+        curves = bt.survival_curves(result, times=0.4, population="trial")
+        close(curves["mean"], means.mean(axis=0), 1)
+
+    def test_a_pilot_is_read_at_its_own_mediators(self):
+        def trial(size, seed, attendance):
+            rows = outcomes("gaussian", 2, size, seed)
+            attends = (rows["arm"] == "new") & (np.random.default_rng(9).random(size) < attendance)
+            rows = rows.assign(y=rows["y"] + 5 * attends, attends=np.where(attends, "yes", "no"))
+            return as_trial(rows, "gaussian", 2)
+
+        case = Case(evidence="mediators")
+        model = bt.Model(trial(900, 0, 0.7), **evidence_of("mediators", "gaussian", 2)[1])
+        fit = bt.fit(model, seed=1, draws=100)
+        options = case.options() | {"pilot": trial(400, 1, 0.2)}
+        result = bt.transport(fit, target_of("rows", fit), **options)
+        assert not result.pilot_check["conflict"].any()
+        effect = result.effect()
+        close(effect.mean().item(), np.diff(case.truth()) + 2.5, effect.std().item(), 2)
+
+    def test_an_ordinary_pilot_is_not_warned_of(self, tmp_path):
+        for family in ("gaussian", "binomial"):
+            assert not start(Case(family, arms=3, pilot="rows"), tmp_path).result.cautions
+
+    def test_two_people_under_one_pilot_stay_paired(self, tmp_path):
+        result = start(Case(pilot="rows"), tmp_path).result
+        one, two = (bt.individual_effect(result, {"x": x, "group": "a"}) for x in (0, 0.5))
+        gap = bt.compare({"one": one, "two": two}).iloc[-1]
+        close(gap["sd"], (two.effect() - one.effect()).std(ddof=1).item(), 1)
+
+    def test_delta_in_outcome_units_is_not_scaled_by_a_carried_ratio(self, tmp_path):
+        run = start(Case("binomial"), tmp_path)
+        added = bt.Unmeasured("added", 0.02, scale="outcome")
+        result = run.again(baseline=bt.Baseline(mean=0.1, carry="ratio"), unmeasured=added)
+        close(run.draws(result) - run.draws(result, uncertainty="statistical"), 0.02, 1)
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"baseline": bt.Baseline(mean=0.3, carry="difference")},
+            {"unmeasured": bt.Unmeasured("added", 0.02, scale="outcome")},
+            {"quantity": bt.Expected(bt.Layer(deductible=0.5))},
+        ],
+    )
+    def test_published_ratios_refuse_what_rests_on_the_trials_own_means(self, options, tmp_path):
+        with pytest.raises(bt.BayesTransportError, match="evidence is effects on"):
+            start(Case("binomial", "published effects"), tmp_path).again(**options)
+
+    def test_a_restricted_summary_gives_delta_the_share_that_it_reaches(self, tmp_path):
+        run = start(
+            Case(target="past the edge", unmeasured="where", unsupported="restrict"), tmp_path
+        )
+        share = run.result.summary().droplevel("contrast").loc["delta: level", "share"]
+        close(share, target_people("past the edge")["x"].between(0.1, 2).mean(), 1)
+
+    def test_an_answer_that_is_known_exactly_has_no_variance_to_share(self, tmp_path):
+        result = start(Case(evidence="plain", arms=1), tmp_path).again(baseline=bt.Baseline(mean=3))
+        assert not shown(result.uncertainty())[["variance", "share"]].any(axis=None)
+        close(shown(result.summary())["mean"].iloc[-1], 3, 1)
+        with pytest.raises(bt.BayesTransportError, match="Leave out scale="):
+            result.summary("ratio")
+
+    def test_to_pymc_warns_and_refuses_as_transport_does(self, tmp_path):
+        result = start(Case("binomial", "published effects"), tmp_path).result
+        with pytest.warns(bt.BayesTransportWarning) as raised:
+            bt.to_pymc(result.fit.model, result.target)
+        assert tuple(str(warning.message) for warning in raised) == result.cautions
+        result = start(case := Case(pilot="one arm"), tmp_path).result
+        with pytest.raises(bt.BayesTransportError, match="one arm"):
+            bt.to_pymc(result.fit.model, result.target, pilot=case.options()["pilot"])
