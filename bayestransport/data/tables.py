@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from bayestransport.arrays import slices
 from bayestransport.data.columns import matching_columns
 from bayestransport.data.readers import READERS
 from bayestransport.data.sheets import name_columns
@@ -66,7 +67,7 @@ class _LoadedTable(Table):
         self, columns: Iterable[str] | None = None, size: int = 65536
     ) -> Iterator[pd.DataFrame]:
         frame = self.read(columns)
-        return (frame.iloc[start : start + size] for start in range(0, self.rows, size))
+        return (frame.iloc[rows] for rows in slices(self.rows, size))
 
 
 class _ParquetTable(Table):

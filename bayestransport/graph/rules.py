@@ -18,9 +18,8 @@ __all__ = [
 ]
 
 _NEAR_MISS = 0.75
-_NEAR_MISS_OF_DEAD_END = (
-    0.6  # there is little reason to draw an unmeasured node that causes nothing
-)
+# There is little reason to draw an unmeasured node that causes nothing.
+_NEAR_MISS_OF_DEAD_END = 0.6
 
 
 def implied_diagram(

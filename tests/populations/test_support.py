@@ -252,3 +252,27 @@ def test_a_large_trial_is_searched_on_a_sample_but_judged_on_every_row(rng):
     assert not own.any()
     few = trial[~corner | (corner.cumsum() <= 400)].reset_index(drop=True)
     assert not assess(few, target)[2].any()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tight_target_between_the_trials_people_is_supported(seed):
+    rng = np.random.default_rng(seed)
+    trial = {"f": rng.choice(list("abcdefghijklmnopqrst"), 5000), "x": rng.normal(size=5000)}
+    assert share(trial, {"f": ["a"] * 900, "x": rng.normal(1, 0.1, 900)}) == 0
+    trial = dict(zip("xz", rng.normal(size=(2, 2000)), strict=True))
+    assert share(trial, dict(zip("xz", rng.normal(0.5, 0.01, (2, 900)), strict=True))) == 0
+
+
+def test_a_tight_target_in_a_real_hole_is_not(rng):
+    trial = pd.DataFrame(rng.normal(size=(2000, 3)), columns=list("wxz"))
+    trial = trial[(trial[["x", "z"]] - 1).abs().max(axis=1) > 0.4].reset_index(drop=True)
+    target = pd.DataFrame(rng.normal(1, 0.02, (900, 3)), columns=list("wxz"))
+    assert share(trial, target) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("skew", [1.5, 2])
+def test_part_of_a_skewed_trial_counts_for_its_own_rows(skew, rng):
+    x = np.exp(skew * rng.normal(size=2000))
+    support, _, _ = assess({"x": x}, {"x": x[x > 2]})
+    assert support.ess == pytest.approx(np.sum(x > 2), rel=0.02)
+    assert support.concerns == ()

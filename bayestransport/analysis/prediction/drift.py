@@ -18,7 +18,7 @@ from bayestransport.errors import BayesTransportError
 from bayestransport.families.links import LINKS
 from bayestransport.model.description import Description
 from bayestransport.model.model import Model
-from bayestransport.populations.numerics.weighted import some_rows
+from bayestransport.populations.numerics.weighted import moments, some_rows
 
 _NODES = 33
 
@@ -27,7 +27,7 @@ def describe(cases: Cases) -> Description:
     """A plain outcome with this family and SD, from which the core makes delta."""
     y = np.array([0.0, 1.0])
     if cases.family == "gaussian":
-        y *= np.sqrt(2 * np.cov(cases.y, aweights=cases.count, ddof=0)) or 1e-12
+        y *= np.sqrt(2) * moments(cases.y, cases.count)[1] or 1e-12
     rows = pd.DataFrame({"outcome": y})
     return Model(Trial(rows, outcome="outcome", treatment=None, family=cases.family)).description
 

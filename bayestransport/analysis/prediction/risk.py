@@ -20,6 +20,7 @@ from bayestransport.arrays import Floats
 from bayestransport.data.columns import conform, describe_covariate, find_column
 from bayestransport.data.labels import encode, levels_of
 from bayestransport.data.tables import TableLike, open_table, read_table
+from bayestransport.effects.delta import Component
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.transporting import delta_components
 from bayestransport.errors import BayesTransportError, listing, warn
@@ -172,16 +173,6 @@ def _performance(
             shares[key] = float(population.shares.mean @ mask)
     whole = next(iter(parts))
     steps = [estimates[key] for key in ("source", f"{whole}, statistical", f"{whole}, total")]
-    stated = "; ".join(f"{c.name}: {c.statement(description)}, {c.origin}" for c in delta)
-    notes = [
-        f"The loss is {layout.loss.label}; the gap is observed less predicted. Statistical rows "
-        f"assume that only the mix of {listing(c.name for c in layout.by)} differs.",
-        *[f"Total rows add delta to the outcomes ({stated})."] * bool(delta),
-        *[f"The model was given {listing(layout.predictor.inputs)}."]
-        * (layout.predictor.model is not None),
-        *cases.notes,
-        *(note for note in population.notes if note not in population.warnings),
-    ]
     return PredictionRisk(
         f"{name} to {population.name}{' (supported part only)' * is_restricted}",
         estimates,
@@ -195,9 +186,24 @@ def _performance(
         placement.support,
         is_restricted,
         request.seed,
-        tuple(notes),
+        _notes(study, description, delta),
         (*population.warnings, *map(warn, cautions)),
     )
+
+
+def _notes(study: Study, description: Description, delta: Sequence[Component]) -> tuple[str, ...]:
+    layout, cases, population = study.layout, study.source.cases, study.placement.population
+    stated = "; ".join(f"{c.name}: {c.statement(description)}, {c.origin}" for c in delta)
+    notes = [
+        f"The loss is {layout.loss.label}; the gap is observed less predicted. Statistical rows "
+        f"assume that only the mix of {listing(c.name for c in layout.by)} differs.",
+        *[f"Total rows add delta to the outcomes ({stated})."] * bool(delta),
+        *[f"The model was given {listing(layout.predictor.inputs)}."]
+        * (layout.predictor.model is not None),
+        *cases.notes,
+        *(note for note in population.notes if note not in population.warnings),
+    ]
+    return tuple(notes)
 
 
 def _change(

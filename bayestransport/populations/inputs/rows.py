@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.data.columns import find_column, match_column, numbers
 from bayestransport.data.expressions import condition
 from bayestransport.data.syntax import parse_expression
@@ -335,8 +335,8 @@ def _gathered(table: Table, columns: list[str]) -> Iterator[pd.DataFrame]:
     if table.rows > most:
         most //= 4  # Several blocks are in memory at once.
     if not columns:
-        for start in range(0, table.rows, most):
-            yield pd.DataFrame(index=pd.RangeIndex(min(most, table.rows - start)))
+        for part in slices(table.rows, most):
+            yield pd.DataFrame(index=pd.RangeIndex(part.stop - part.start))
         return
     held: list[pd.DataFrame] = []
     for batch in table.batches(columns, most):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayestransport.arrays import Floats, Integers
 from bayestransport.data.reference import Covariate, Reference
-from bayestransport.populations.numerics.weighted import effective_size
+from bayestransport.populations.numerics.weighted import effective_size, ranked_values
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.comparison import Comparison
 from bayestransport.populations.support.participation import fit_participation, saturated_shares
@@ -24,6 +24,7 @@ from bayestransport.stored import stored
 _MOST_GROUPS = 8
 _MOST_BALANCE_ROWS = 12
 _SCORE_BINS = 20
+_FEWEST_IN_TENTH = 10
 
 
 @stored("support")
@@ -104,7 +105,7 @@ class Support:
                 largest = rows["standardized_difference"].abs().nlargest(_MOST_BALANCE_ROWS)
                 rows = rows.loc[largest.index]
             cells = [
-                (name, level, *map(percent if level else number, means), f"{difference:+.2f}")
+                (name, level, *map(percent if level else number, means), f"{difference:+z.2f}")
                 for name, level, *means, difference in rows.itertuples(index=False)
             ]
             headings = ["column", "level", "trial", "target", "difference in SDs"]
@@ -212,12 +213,15 @@ def _participation(
     if not seen.any():
         return 0.0, 0.0, _scores(np.ones(1), np.ones(1), np.zeros(1), np.ones(1))
     features = both.features()
-    sample, counts = both.sampled(people)
+    sample, counts = both.sample_of(people)
     target, wanted = features.of(both.target), (size or people.sum()) * both.shares
     model = fit_participation(features.of(sample), counts, target[seen], wanted[seen])
     in_trial = features.along(both.trial, model.coefficients) + model.intercept
     in_target = model.log_ratio(target)
     ess = effective_size(np.exp(in_trial - in_trial.max()), people)
+    # Weights that are exponential in a skewed column fall on its few largest values.
+    counted = _size_by_tenths(in_trial, people, in_target[seen], both.shares[seen])
+    ess = counted if counted > 2 * ess else ess
     # A score that is linear in the columns misses holes, where the trial's true share is nil.
     covered = both.shares * (reasons == SUPPORTED)
     overlap = _overlap(in_trial, source, in_target, covered, min(people.sum(), both.target_size))
@@ -225,6 +229,18 @@ def _participation(
     shift = np.log(both.shares[seen].sum())
     one, two = ((1 - np.tanh((ratio + shift) / 2)) / 2 for ratio in (in_trial, in_target))
     return overlap, ess, _scores(one, source, two, both.shares)
+
+
+def _size_by_tenths(trial: Floats, people: Floats, target: Floats, shares: Floats) -> float:
+    """The effective size with a weight for each tenth of the target's scores, if all are filled."""
+    trial, target, order = trial.round(9), target.round(9), np.argsort(target)
+    shares = shares / shares.sum()
+    cuts = np.unique(ranked_values(target[order], shares[order], np.arange(1, 10) / 10))
+    within = people * ((trial >= target.min()) & (trial <= target.max()))
+    counts = np.bincount(np.searchsorted(cuts, trial), within, len(cuts) + 1)
+    wanted = np.bincount(np.searchsorted(cuts, target), shares, len(cuts) + 1)
+    wanted, counts = wanted[wanted > 0], counts[wanted > 0]
+    return float(1 / np.sum(wanted**2 / counts)) if counts.min() >= _FEWEST_IN_TENTH else 0.0
 
 
 def _overlap(trial: Floats, source: Floats, target: Floats, shares: Floats, size: float) -> float:

@@ -60,7 +60,7 @@ class Comparison:
     def target_size(self) -> float:
         return effective_size(self.shares)
 
-    def sampled(self, people: Floats) -> tuple[Floats, Floats]:
+    def sample_of(self, people: Floats) -> tuple[Floats, Floats]:
         """The trial's patterns and people or, of a large trial, a sample that stands for them.
 
         It only proposes where to look. Whether a place is empty is decided on the whole trial.
@@ -72,7 +72,7 @@ class Comparison:
 
     @cached_property
     def sample(self) -> tuple[Floats, Floats]:
-        return self.sampled(self.groups[0].people)
+        return self.sample_of(self.groups[0].people)
 
     @cached_property
     def factors(self) -> dict[int, int]:

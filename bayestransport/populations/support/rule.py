@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bayestransport.arrays import Floats, Integers, slices
 from bayestransport.data.reference import Reference
-from bayestransport.populations.support import edges, holes
+from bayestransport.populations.support import boxes, edges, holes
 from bayestransport.populations.support.comparison import Comparison, groups_of
 from bayestransport.populations.support.participation import saturated_shares
 from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
@@ -93,5 +93,5 @@ def learn_support(
     if saturated_shares(both.trial, both.groups[0].people, both.target, both.shares) is None:
         regions += edges.far_side(both, with_known_levels)
     regions += holes.gaps(both, shares)
-    regions += holes.empty_boxes(both, both.remaining(regions))
+    regions += boxes.empty_boxes(both, both.remaining(regions))
     return SupportRule(both.covariates, tuple(sorted(regions, key=lambda region: region.reason)))
