@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -151,3 +152,13 @@ def test_the_demo_leaves_all_that_the_wheel_ships(tmp_path):
     for name in ("analysis.toml", "harbor.csv", "ridge.csv"):
         assert f"models/harbor_ridge/{name}" in wheel["force-include"]
     answer("check", tmp_path / "analysis.toml")
+
+
+def test_a_warning_from_a_converged_fit_is_passed_on(tmp_path):
+    text = HARBOR.replace('better = "higher"', 'family = "poisson"')
+    path = harbor_file(tmp_path, text)
+    rows = pd.read_csv(tmp_path / "harbor.csv")
+    clumped = np.random.default_rng(1).negative_binomial(1, 0.1, len(rows))
+    rows.assign(score=clumped).to_csv(tmp_path / "harbor.csv", index=False)
+    warnings = answer("run", path, "--format", "md")["warnings"]
+    assert any("negative_binomial" in warning for warning in warnings)

@@ -173,7 +173,7 @@ def test_a_wrong_argument_is_refused_and_the_old_file_kept(tmp_path, options, me
 
 
 def test_wrong_paths_and_results(tmp_path):
-    for path, message in (("a.pdf", r"\.html"), ("absent/a.html", "folder")):
+    for path, message in (("a.pdf", r"\.html"), ("absent/a.html", "folder first")):
         with pytest.raises(bt.BayesTransportError, match=message):
             bt.write_report(kinds.harbor(), tmp_path / path)
     with pytest.raises(bt.BayesTransportError, match="Fit"):
@@ -205,3 +205,11 @@ def test_csv_labels_stay_text_and_numbers_stay_numbers(tmp_path):
     assert back["arm"].tolist() == [f"'{label}" for label in labels[:5]] + labels[5:]
     assert set(back["'=mean"]) == {-1.5}
     assert set(back["level"]) == {-3}
+
+
+@pytest.mark.parametrize("observational", [True, False])
+def test_the_opening_says_when_treatment_was_not_randomized(written, observational):
+    trial = harbor_trial(observational=observational)
+    fit = kinds.fitted(trial, diagram="S -> prep -> {score, arm}; arm -> score")
+    text, _ = written(bt.transport(fit, ridge()))
+    assert ("was not randomized" in text["answer"]) == observational

@@ -3,7 +3,6 @@
 import inspect
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import bayestransport as bt
@@ -12,19 +11,16 @@ from bayestransport.effects.placement import place
 from bayestransport.effects.request import Request
 from bayestransport.effects.transporting import delta_components, judge_support
 from bayestransport.errors import warn
-from bayestransport.inference.diagnostics import Diagnostics
-from bayestransport.inference.prior_draws import draw_prior
 from bayestransport.populations.support.account import Support
 from bayestransport.reporting.cli.analysis_file import Analysis
-from bayestransport.reporting.cli.running import SEED, Findings, about, build_model, read_targets
-
-_DRAWS = 256
-
-
-def unfitted(model: bt.Model) -> bt.Fit:
-    """Draws from the prior in a fit's place, which is enough to judge a target."""
-    draws = draw_prior(model.description, _DRAWS, np.random.default_rng(SEED))
-    return bt.Fit(model.description, draws, Diagnostics("prior", _DRAWS), SEED)
+from bayestransport.reporting.cli.running import (
+    SEED,
+    Findings,
+    about,
+    build_model,
+    read_targets,
+    unfitted,
+)
 
 
 def check(analysis: Analysis) -> Findings:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import bayestransport as bt
@@ -16,8 +17,11 @@ from bayestransport.errors import (
     BayesTransportError,
     BayesTransportWarning,
     require_choice,
+    warn,
 )
+from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.fitting import require_whole
+from bayestransport.inference.prior_draws import draw_prior
 from bayestransport.reporting.cli.analysis_file import Analysis
 from bayestransport.reporting.cli.outputs import Outputs
 from bayestransport.reporting.cli.schema import Call
@@ -28,6 +32,7 @@ type Targets = dict[str, tuple[bt.Target, Call]]
 # One file gives one answer, and an interrupted sensitivity study finds the same fit again.
 SEED = 1
 CHECKPOINT = ".sensitivity-checkpoint.json"
+_PRIOR_DRAWS = 256
 
 
 class NotConverged(BayesTransportError):
@@ -73,6 +78,12 @@ def build_model(analysis: Analysis) -> bt.Model:
         )
     with about("[model]"):
         return bt.Model(evidence, **analysis.arguments("model"))
+
+
+def unfitted(model: bt.Model) -> bt.Fit:
+    """Draws from the prior in a fit's place, which is enough to judge a target."""
+    draws = draw_prior(model.description, _PRIOR_DRAWS, np.random.default_rng(SEED))
+    return bt.Fit(model.description, draws, Diagnostics("prior", _PRIOR_DRAWS), SEED)
 
 
 def require_converged(fit: bt.Fit) -> bt.Fit:
@@ -127,17 +138,18 @@ class Job:
                 self.predict(target, call, Path(folder, inner))
 
     def fit(self) -> tuple[bt.Fit, Targets]:
-        from bayestransport.reporting.cli.checking import unfitted
-
         model = build_model(self.analysis)
         # A slip in a target should not wait for the sampler.
         targets = read_targets(self.analysis, unfitted(model))
         progress(f"Fitting {model.description.name} ...")
         with about("[fit]"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", BayesTransportWarning)  # they become the error below
+            # A failed check becomes the error below, and any other warning is repeated there.
+            warnings.simplefilter("ignore", BayesTransportWarning)
             options: dict[str, Any] = {"seed": SEED} | self.analysis.arguments("fit")
             fit = bt.fit(model, progress=sys.stderr.isatty(), **options)
         progress(repr(require_converged(fit).diagnostics))
+        for caution in fit.cautions:
+            warn(caution)
         return fit, targets
 
     def carry(self, fit: bt.Fit, target: bt.Target, call: Call) -> bt.Result:

@@ -17,10 +17,15 @@ from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
 
 
+def delta_units(tipping: TippingPoint) -> str:
+    description = tipping.contrast.result.description
+    return description.link.units.replace("outcome units", f"units of {description.outcome}")
+
+
 def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     """The effect and its statistical interval as the unmeasured difference grows."""
     contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
-    curve, description = tipping.curve, contrast.result.description
+    curve = tipping.curve
     ax = canvas.axes(ax, 3.3)
     band = ax.fill_between(curve.index, curve["lower"], curve["upper"], color=SKY, alpha=0.6, lw=0)
     (median,) = ax.plot(curve.index, curve["median"], color=BLUE, linewidth=1.8)
@@ -38,9 +43,8 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     if contrast.scale.is_ratio:
         canvas.ratio_axis(ax, "y")
     ax.margins(x=0)
-    units = description.link.units.replace("outcome units", f"units of {description.outcome}")
     label = what_is_estimated(contrast.result, contrast.scale.name)
-    return canvas.finish(ax, f"Unmeasured difference, in {units}", label, key)
+    return canvas.finish(ax, f"Unmeasured difference, in {delta_units(tipping)}", label, key)
 
 
 def plot_tipping_contour(

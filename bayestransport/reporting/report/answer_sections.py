@@ -15,6 +15,7 @@ from bayestransport.reporting.plots import effects as effect_plots
 from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram
 from bayestransport.reporting.plots.populations import mix_rows, plot_mix, plot_overlap
 from bayestransport.reporting.report.content import (
+    INTERVALS,
     UNDECLARED,
     Block,
     Chart,
@@ -29,8 +30,6 @@ from bayestransport.reporting.report.content import (
     unless_refused,
 )
 from bayestransport.reporting.report.question import Question
-
-_INTERVALS = ("statistical", "total")
 
 
 def comparison(q: Question) -> Iterator[Block]:
@@ -47,7 +46,7 @@ def comparison(q: Question) -> Iterator[Block]:
         rows = {
             (q.named(arm), name): summarize_draws(result.means[name][:, position])
             for position, arm in enumerate(result.description.arms)
-            for name in _INTERVALS
+            for name in INTERVALS
         }
         means = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "interval"])
         yield _side_by_side(f"{capital(result.label)} in {result.name}, by arm", means)
@@ -60,7 +59,7 @@ def comparison(q: Question) -> Iterator[Block]:
 def _side_by_side(caption: str, table: pd.DataFrame, centre: str = "mean") -> Table:
     """Rows whose last level is the interval, with a column for each."""
     write, columns = Numerals.suiting(table), {}
-    for name in _INTERVALS:
+    for name in INTERVALS:
         own = table.xs(name, level=-1)
         shown = map(write.estimate, own[centre], own["lower"], own["upper"])
         columns[f"{capital(name)} (95%)"] = [cell or "unknown" for cell in shown]
@@ -86,7 +85,8 @@ def _explanation(q: Question) -> Iterator[Block]:
 
 
 def _survival(q: Question) -> Iterator[Block]:
-    medians = median_survival(q.result)
+    named = {arm: q.named(arm) for arm in q.result.description.arms if not q.is_plain}
+    medians = median_survival(q.result).rename(index=named, level="arm")
     yield Chart(
         "Survival by arm. The arms share much of their uncertainty, so overlapping bands do not "
         "rule out an effect.",

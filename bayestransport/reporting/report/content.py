@@ -12,6 +12,7 @@ from bayestransport.reporting.numerals import Numerals
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+INTERVALS = ("statistical", "total")
 UNDECLARED = "Not declared"
 
 

@@ -16,7 +16,7 @@ from bayestransport.analysis.tipping import TippingPoint, tipping_point
 from bayestransport.effects.annotated import decimals
 from bayestransport.reporting.numerals import Numerals, chance, exact, percent
 from bayestransport.reporting.plots.effects import plot_uncertainty
-from bayestransport.reporting.plots.sensitivity import plot_sensitivity, plot_tipping
+from bayestransport.reporting.plots.sensitivity import delta_units, plot_sensitivity, plot_tipping
 from bayestransport.reporting.report.content import (
     Block,
     Chart,
@@ -45,9 +45,8 @@ def _tipping(q: Question, line: float) -> Iterator[Block]:
     points = {
         name: tipping_point(q.result, threshold=line, **pair) for name, pair in q.each.items()
     }
-    description, first = q.result.description, next(iter(points.values()))
-    goal = q.line_name
-    units = description.link.units.replace("outcome units", f"units of {description.outcome}")
+    first = next(iter(points.values()))
+    goal, units = q.line_name, delta_units(first)
     names = ("delta", "limit", "delta_in_outcome_units", "limit_in_outcome_units")
     data = pd.DataFrame({n: {c: getattr(p, n) for c, p in points.items()} for n in names})
     data = data.rename_axis("contrast")

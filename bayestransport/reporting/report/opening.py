@@ -8,6 +8,7 @@ import pandas as pd
 from bayestransport.reporting.numerals import Numerals, chance, exact, percent
 from bayestransport.reporting.plots.effects import trial_name
 from bayestransport.reporting.report.content import (
+    INTERVALS,
     Block,
     Cards,
     Facts,
@@ -21,7 +22,6 @@ from bayestransport.reporting.report.content import (
 from bayestransport.reporting.report.question import Question
 from bayestransport.reporting.report.scope import BOUNDARY
 
-_INTERVALS = ("statistical", "total")
 _MOST_WARNINGS = 3
 # The warning that the opening gives in its own words.
 NOT_COVERED = ("The trial does not cover", "The source does not cover")
@@ -53,7 +53,7 @@ def _one_answer(q: Question) -> Iterator[Block]:
     (contrast,) = q.each
     yield Text(f"{_where(q)}, {_claim(q, contrast)}", "lead")
     whom = "This profile" if q.is_person else capital(q.result.name)
-    rows = {f"{whom}, {name}": q.row(contrast, name) for name in _INTERVALS}
+    rows = {f"{whom}, {name}": q.row(contrast, name) for name in INTERVALS}
     if (contrast, "trial") in q.summary.index:
         rows = {capital(trial_name(q.result)): q.summary.loc[contrast, "trial"]} | rows
     yield Cards.of(rows, q.numerals)
@@ -84,7 +84,7 @@ def _claim(q: Question, contrast: str) -> str:
 
 
 def _readings(q: Question, contrast: str) -> Iterator[str]:
-    result, (statistical, total) = q.result, (q.row(contrast, name) for name in _INTERVALS)
+    result, (statistical, total) = q.result, (q.row(contrast, name) for name in INTERVALS)
     if q.scale == "difference" and result.request.quantity.bounds(result.description) == (0, 1):
         write = Numerals(None if q.numerals.places is None else max(q.numerals.places - 3, 0))
         scaled = write.estimate(*total[["mean", "lower", "upper"]] * 1000)
@@ -153,6 +153,11 @@ def _limits(q: Question) -> Iterator[str]:
         )
     if path := result.placement.open_path:
         yield f"The diagram does not license this transport, which rests on an assumption: {path}"
+    if q.is_observational and not q.is_plain:
+        yield (
+            "Treatment was not randomized. This answer assumes that the model's covariates "
+            "account for who was treated."
+        )
     if not q.delta:
         yield "No allowance is made for unmeasured differences: total and statistical are the same."
     others = [

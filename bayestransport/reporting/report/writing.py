@@ -103,7 +103,7 @@ def _checked_paths(path: Any) -> list[Path]:
                 f"path={one!r} must name a file ending in .html, .md or .json."
             )
         if not Path(one).expanduser().parent.is_dir():
-            raise BayesTransportError(f"Cannot write {str(one)!r}: make its folder why.")
+            raise BayesTransportError(f"Cannot write {str(one)!r}: make its folder first.")
     return [Path(one) for one in paths]
 
 
