@@ -1,11 +1,13 @@
 """The roots of everything that the package raises or warns on purpose."""
 
+import contextlib
 import difflib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+# A context manager that decorates a function adds a frame of its own.
+_NOT_THE_USERS = (str(Path(__file__).parent), contextlib.__file__.removesuffix(".py"))
 
 
 class BayesTransportError(ValueError):
@@ -18,7 +20,7 @@ class BayesTransportWarning(UserWarning):
 
 def warn(message: str) -> str:
     """Warn at the user's own line, and return the message so that it can be kept."""
-    warnings.warn(message, BayesTransportWarning, skip_file_prefixes=(_PACKAGE,))
+    warnings.warn(message, BayesTransportWarning, skip_file_prefixes=_NOT_THE_USERS)
     return message
 
 

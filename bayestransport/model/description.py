@@ -76,6 +76,7 @@ class Description:
     domains: tuple[Domain, ...]
     donor_counts: Any
     noise_terms: tuple[str, ...]
+    observational: bool
 
     @property
     def family(self) -> Family:

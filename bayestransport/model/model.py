@@ -175,6 +175,7 @@ class Model:
             timeline=timeline,
             only_scale=only_scale,
             noise_terms=noisy,
+            observational=any(source.observational for source in sources),
         )
 
     @classmethod
