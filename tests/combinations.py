@@ -159,7 +159,7 @@ def target_people(kind):
     if kind == "new level":
         rows.loc[:39, "group"] = "d"
     if kind == "past the edge":
-        rows.loc[:39, "x"] = 3.0
+        rows.loc[:39, "x"] = 5.0
     return rows
 
 

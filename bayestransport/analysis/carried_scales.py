@@ -12,12 +12,12 @@ from bayestransport.data.reference import Label
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.assumptions import CARRIED_SCALES
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.effects.transporting import rerun
 from bayestransport.errors import BayesTransportError
 
-_INTERVALS = ["statistical_lower", "statistical_upper", "total_lower", "total_upper"]
+_LIMITS = ["statistical_lower", "statistical_upper", "total_lower", "total_upper"]
 
 
 def baseline_scales(
@@ -37,7 +37,7 @@ def baseline_scales(
     """
     require_result(result)
     require_probability(probability)
-    baseline, description = result.request.baseline, result.description
+    baseline = result.request.baseline
     treated, control = result.compared(arm, versus)
     if baseline is None:
         raise BayesTransportError(
@@ -45,15 +45,7 @@ def baseline_scales(
             "Make the result with transport(..., baseline=Baseline(events=, n=))."
         )
     contrasts = estimates(result, scale, arm, versus)
-    is_probability = result.request.quantity.bounds(description) == (0, 1)
-    carried: dict[str, str | None] = {
-        name: name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"
-    }
-    links = [Scale.named(name).link.name for name in carried]
-    if description.timeline is not None:
-        carried["hazard_ratio"] = None
-    elif description.link.name not in links:
-        carried[description.link.units] = None
+    carried = _choices(result)
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     notes = []
     for name, carry in carried.items():
@@ -61,22 +53,35 @@ def baseline_scales(
             with quietly():
                 means = rerun(result, baseline=replace(baseline, carry=carry)).means
             for position, (contrast, estimate) in zip(treated, contrasts.items(), strict=True):
-                effects = [estimate(means[key]) for key in ("statistical", "total")]
+                effects = [estimate(means[key]) for key in INTERVALS]
                 limits = [x for draws in effects for x in quantiles(draws, probability)[::2]]
                 rows[contrast, name] = {
                     "comparator": means["statistical"][:, control].mean(),
                     "treated": means["statistical"][:, position].mean(),
                     "effect": effects[0].mean(),
                     "possible": True,
-                } | dict(zip(_INTERVALS, limits, strict=True))
+                } | dict(zip(_LIMITS, limits, strict=True))
         except BayesTransportError as error:
             rows |= {(contrast, name): {"possible": False} for contrast in contrasts}
             notes.append(f"{name}: {error}")
     index = pd.MultiIndex.from_product([contrasts, carried], names=["contrast", "carried"])
-    columns = ["comparator", "treated", "effect", *_INTERVALS, "possible"]
+    columns = ["comparator", "treated", "effect", *_LIMITS, "possible"]
     table = pd.DataFrame([rows[key] for key in index], index, columns)
     heading = (
         f"{what_is_estimated(result, scale)} in {result.name}, by the scale that carries over. "
         f"Baseline {baseline}; {100 * probability:g}% intervals"
     )
     return annotated(table, heading, [*notes, *(f"Warning: {text}" for text in result.warnings)])
+
+
+def _choices(result: Result) -> dict[str, str | None]:
+    """Each scale by name, as a value of `carry`. The model's own is among them."""
+    description = result.description
+    is_probability = result.request.quantity.bounds(description) == (0, 1)
+    names = [name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"]
+    carried: dict[str, str | None] = {name: name for name in names}
+    if description.timeline is not None:
+        carried["hazard_ratio"] = None
+    elif not any(Scale.named(name).link is description.link for name in names):
+        carried[description.link.units] = None
+    return carried

@@ -99,6 +99,11 @@ def leave_one_study_out(
         except BayesTransportError as error:
             rows.append({"study": labels[position]})
             notes.append(warn(f"{labels[position]!r} cannot be checked. {error}"))
+    heading = f"{what_is_estimated(whole, scale)}: each study from the others"
+    return _tallied(rows, f"{heading}, {100 * probability:g}% intervals", notes)
+
+
+def _tallied(rows: list[dict[str, Any]], heading: str, notes: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=_COLUMNS).set_index("study")
     flags = ["covered", "statistical_covered", "control_covered"]
     table = table.astype(dict.fromkeys(flags, "boolean"))
@@ -108,10 +113,6 @@ def leave_one_study_out(
     tally = (
         f"Allowing for each study's own sampling error, the total intervals cover {total} and the "
         f"statistical ones {statistical}. Control means are covered in {control}."
-    )
-    heading = (
-        f"{what_is_estimated(whole, scale)}: each study from the others, {100 * probability:g}% "
-        "intervals"
     )
     return annotated(table, heading, [tally, *notes])
 

@@ -12,30 +12,33 @@ from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.data.reference import Label
 from bayestransport.effects.adherence import Mediated
 from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.licensing import license_transport
 from bayestransport.effects.linear import Linear
-from bayestransport.effects.placement import place
+from bayestransport.effects.placement import study_position
 from bayestransport.effects.quantities import Mean, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.result import Result
 from bayestransport.effects.scenario import Scenario
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError
-from bayestransport.inference.diagnostics import Diagnostics
 from bayestransport.inference.draws import Draws
-from bayestransport.inference.fitting import Fit, settle_seed
+from bayestransport.inference.fitting import settle_seed
 from bayestransport.inference.prior_draws import draw_prior, unknowns
+from bayestransport.model.description import Description
 from bayestransport.model.model import Model
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.population import Population
+from bayestransport.populations.resolve import sample_rows
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 
 _DRAWS = 4000
-# Participants who stand for the trial in a prior check.
+# People who stand for a population in a prior check.
 _PEOPLE = 1000
 # The level above which Kallioinen and others (2024) call a posterior sensitive.
 _SENSITIVE = 0.05
+_SUSPECTS = 3
 
 
 @one_blas_thread()
@@ -85,10 +88,20 @@ def power_scaling(
         ["the prior hardly matters", "strong prior, weak likelihood"],
         "possible conflict of prior and data",
     )
-    singly = pd.DataFrame({name: sensitivity(logs) for name, logs in priors.items()}, index)
+    singly = pd.DataFrame(
+        {name: sensitivity(priors[name]) for name in _suspects(priors, effects)}, index
+    )
     table["strongest"] = singly.idxmax(axis=1)
     heading = f"Power-scaling. {what_is_estimated(result, scale)} in {result.name}, statistical"
     return annotated(table, heading, [f"A sensitivity above {_SENSITIVE} deserves a look."])
+
+
+def _suspects(priors: dict[str, Floats], effects: Floats) -> list[str]:
+    """The few priors that, to first order, do most to move or widen each effect."""
+    scores = (effects - effects.mean(axis=0)) / np.maximum(effects.std(axis=0), 1e-300)
+    logs = np.array([own - own.mean() for own in priors.values()])
+    pull = np.hypot(logs @ scores, logs @ scores**2 / 2)
+    return [list(priors)[k] for k in np.unique(np.argsort(-pull, axis=0)[:_SUSPECTS])]
 
 
 def _log_likelihood(model: Model, draws: Draws) -> Floats:
@@ -145,20 +158,10 @@ def prior_predictive(
     request.quantity.check(description)
     rng = np.random.default_rng([seed, 7])
     draws = draw_prior(description, _DRAWS, rng)
-    counts = description.reference.counts.sum(axis=1)
-    if len(counts) > _PEOPLE:
-        counts = rng.multinomial(_PEOPLE, counts / counts.sum()).astype(float)
-    chosen = np.flatnonzero(counts)
-    people = description.reference.patterns.iloc[chosen].reset_index(drop=True)
-    trial = Population(people, ExactShares(counts[chosen] / counts.sum()), np.zeros_like(chosen))
-    if description.mediation is not None:
-        trial = Mediated.of(description, None, seed, random=False).split(trial)
-    scenarios = {"trial": Scenario(description, draws, trial, request.quantity, seed)}
-    if target is not None:
-        placed = place(Fit(description, draws, Diagnostics("prior", _DRAWS), seed), target, request)
-        scenarios["target"] = Scenario(
-            description, draws, placed.population, request.quantity, seed, study=placed.study
-        )
+    scenarios = {
+        whom: Scenario(description, draws, people, request.quantity, seed, study=study)
+        for whom, (people, study) in _samples(description, target, request, rng).items()
+    }
     arms, label, columns = description.arms, request.quantity.label(description), {}
     for whom, scenario in scenarios.items():
         means = scenario.standardize().means[0, :, 0].T
@@ -166,7 +169,10 @@ def prior_predictive(
             columns[whom, f"{label}, {arm}" if len(arms) > 1 else label] = values
         for arm, values in zip(arms[1:], means[1:], strict=True):
             columns[whom, f"{arm} minus {arms[0]}"] = values - means[0]
-    if isinstance(request.quantity, Mean):
+    # Published means leave the spread of one person's outcome unknown.
+    if isinstance(request.quantity, Mean) and (
+        description.family.discrete or description.nuisances
+    ):
         for arm, values in zip(arms, _one_person(scenarios["trial"], rng), strict=True):
             name = f"{description.outcome}, {arm}" if len(arms) > 1 else description.outcome
             columns["one participant", name] = values
@@ -175,6 +181,38 @@ def prior_predictive(
     table = pd.DataFrame({"median": median, "lower": lower, "upper": upper}, found.columns)
     heading = f"Before the data: what the priors expect, {100 * probability:g}% intervals"
     return PriorPredictive(annotated(table, heading), found)
+
+
+def _samples(
+    description: Description, target: Target | None, request: Request, rng: np.random.Generator
+) -> dict[str, tuple[Population, int | None]]:
+    """A few of the trial's people and of the target's, each with their study if they have one."""
+
+    def exactly(points: pd.DataFrame, weights: Floats) -> Population:
+        kept = np.flatnonzero(weights)
+        shares = ExactShares(weights[kept] / weights.sum())
+        people = Population(points.iloc[kept].reset_index(drop=True), shares, np.zeros_like(kept))
+        if description.mediation is None:
+            return people
+        return Mediated.of(description, None, request.seed, random=False).split(people)
+
+    reference = description.reference
+    counts = reference.counts.sum(axis=1)
+    if len(counts) > _PEOPLE:
+        counts = rng.multinomial(_PEOPLE, counts / counts.sum()).astype(float)
+    found: dict[str, tuple[Population, int | None]] = {
+        "trial": (exactly(reference.patterns, counts), None)
+    }
+    if target is None:
+        return found
+    if description.mediation is not None:
+        raise BayesTransportError(
+            "With mediators, prior_predictive is for the trial's participants alone. Leave the "
+            "target out."
+        )
+    plan = license_transport(description, target, request)
+    sample = sample_rows(target, plan.donors, size=_PEOPLE, **plan.filling(reference.columns))
+    return found | {"target": (exactly(*sample), study_position(description, target))}
 
 
 def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:

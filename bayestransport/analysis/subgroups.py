@@ -26,7 +26,7 @@ from bayestransport.data.reference import Covariate, Label
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.placement import Split, place, place_trial
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, listing, require_choice
 from bayestransport.model.formula import as_names
@@ -136,24 +136,8 @@ def _in_target(result: Result, target: Target | None, names: Sequence[str], bins
             f"by={listing(names)} needs the target's own table, which this result does not hold. "
             "Pass target=."
         )
-    table = target.source if target and isinstance(target.source, Rows | Cells) else None
-    others = [c for c in (table.columns if table else ()) if not match_column(model, c)]
-    columns = list(dict.fromkeys(find_column([*model, *others], n, argument="by") for n in names))
-    edges = checked_bins(bins, columns)
-    cuts, unfilled = [], {}
-    for column in columns:
-        if table and (spelt := match_column(table.columns, column)):
-            seen = _weight_by_value((b.frame[spelt], b.weight) for b in table.blocks([spelt]))
-        else:
-            seen = _weight_by_value([(points[column], placement.population.shares.mean)])
-        values = pd.Series(seen.index, name=column)
-        with quietly():
-            covariate = _as_placed(points[column]) if column in model else None
-            cuts.append(Cut.learn(covariate or describe_covariate(values), seen, edges.get(column)))
-        if column in model and len(cuts[-1].labels) - 1 in cuts[-1].positions(values.to_frame()):
-            # Under another spelling, the column travels with its blanks beside the filled one.
-            unfilled[f"{column} "] = column
-    _require_few(np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float), columns)
+    cuts, unfilled = _target_cuts(result, target, names, bins)
+    columns = [cut.covariate.name for cut in cuts]
 
     def number(frame: pd.DataFrame) -> Integers:
         return _number(cuts, frame.assign(**{own: frame[name] for name, own in unfilled.items()}))
@@ -180,9 +164,35 @@ def _in_target(result: Result, target: Target | None, names: Sequence[str], bins
     moved = {"population": placement.population, "regions": placement.regions}
     means = {
         name: replace(result.scenarios[name], **moved).standardize(None, members).means[0]  # type: ignore[arg-type]
-        for name in ("statistical", "total")
+        for name in INTERVALS
     }
     return _Groups(cuts, numbers, members @ shares / (members @ shares).sum(), supported, means)
+
+
+def _target_cuts(
+    result: Result, target: Target | None, names: Sequence[str], bins: Any
+) -> tuple[list[Cut], dict[str, str]]:
+    """Each column's groups, and a second spelling for the model's columns that have blanks."""
+    population, model = result.placement.population, result.description.reference.columns
+    table = target.source if target and isinstance(target.source, Rows | Cells) else None
+    others = [c for c in (table.columns if table else ()) if not match_column(model, c)]
+    columns = list(dict.fromkeys(find_column([*model, *others], n, argument="by") for n in names))
+    edges = checked_bins(bins, columns)
+    cuts, unfilled = [], {}
+    for column in columns:
+        if table and (spelt := match_column(table.columns, column)):
+            seen = _weight_by_value((b.frame[spelt], b.weight) for b in table.blocks([spelt]))
+        else:
+            seen = _weight_by_value([(population.points[column], population.shares.mean)])
+        values = pd.Series(seen.index, name=column)
+        with quietly():
+            covariate = _as_placed(population.points[column]) if column in model else None
+            cuts.append(Cut.learn(covariate or describe_covariate(values), seen, edges.get(column)))
+        if column in model and len(cuts[-1].labels) - 1 in cuts[-1].positions(values.to_frame()):
+            # Under another spelling, the column travels with its blanks beside the filled one.
+            unfilled[f"{column} "] = column
+    _require_few(cuts)
+    return cuts, unfilled
 
 
 def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
@@ -196,7 +206,7 @@ def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
         Cut.learn(_as_placed(own), _weight_by_value([(own, people)]), edges.get(column))
         for column, own in reference.patterns[columns].items()
     ]
-    _require_few(np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float), columns)
+    _require_few(cuts)
     trial = result.placement.trial
     if trial.error:
         by_exposure = result.placement.by_exposure
@@ -230,8 +240,9 @@ def _labels(cuts: Sequence[Cut], number: int) -> list[Label]:
     return [cut.labels[position] for cut, position in zip(cuts, positions, strict=True)]
 
 
-def _require_few(count: float, columns: Sequence[str]) -> None:
-    if count > MAX_SUBGROUPS:
+def _require_few(cuts: Sequence[Cut]) -> None:
+    if (count := np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float)) > MAX_SUBGROUPS:
+        columns = [cut.covariate.name for cut in cuts]
         raise BayesTransportError(
             f"by={listing(columns)} makes {count:,.0f} groups, past the limit of {MAX_SUBGROUPS}. "
             "Use fewer columns, merge levels, or give bins=."

@@ -10,10 +10,7 @@ from bayestransport.analysis import averages
 from bayestransport.analysis.revisiting import own_target, quietly, scale_of, signs_of
 from bayestransport.analysis.thresholds import require_result
 from bayestransport.analysis.weighted_estimates import Weighted
-from bayestransport.analysis.weights import (
-    gather,
-    treatment_weights,
-)
+from bayestransport.analysis.weights import gather, treatment_weights
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
 from bayestransport.data.trial import Trial
@@ -23,6 +20,7 @@ from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, warn
 from bayestransport.model.formula import as_names
+from bayestransport.model.model import Model
 from bayestransport.model.priors import is_number
 from bayestransport.model.sources import Evidence
 from bayestransport.populations.numerics.weighted import effective_size
@@ -133,18 +131,7 @@ def weighting_check(
         raise BayesTransportError(
             f"trim={trim!r} must be the greatest weight allowed, above the average of 1. Try 10."
         )
-    with quietly():
-        model = result.fit.require_model(evidence, "weighting_check")
-    if not all(isinstance(source, Trial) for source in model.evidence):
-        raise BayesTransportError(
-            "weighting_check needs participants' own rows, and some of this evidence is published "
-            "figures. Fit the trials alone to check them."
-        )
-    if not averages.is_observable(result.request.quantity):
-        raise BayesTransportError(
-            f"weighting_check cannot read the {result.label} off the trial's rows. Check the "
-            "result without quantity=."
-        )
+    model = _model_of_rows(result, evidence)
     samples = gather(result, model, own_target(result, target), as_names(terms, "terms"))
     arms = {position for own in signs.values() for position in own}
     allocation = averages.allocation_weights(samples.people, arms)
@@ -175,6 +162,27 @@ def weighting_check(
         influence,
         names if len(model.evidence) > 1 else None,
     )
+
+
+def _model_of_rows(result: Result, evidence: Evidence | None) -> Model:
+    with quietly():
+        model = result.fit.require_model(evidence, "weighting_check")
+    if not all(isinstance(source, Trial) for source in model.evidence):
+        raise BayesTransportError(
+            "weighting_check needs participants' own rows, and some of this evidence is published "
+            "figures. Fit the trials alone to check them."
+        )
+    if not averages.is_observable(result.request.quantity):
+        raise BayesTransportError(
+            f"weighting_check cannot read the {result.label} off the trial's rows. Check the "
+            "result without quantity=."
+        )
+    if model.description.mediation is not None:
+        raise BayesTransportError(
+            "Weights on baseline covariates cannot check a transport through mediators, whose "
+            "distribution differs too. Check the same model without mediators=."
+        )
+    return model
 
 
 def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:

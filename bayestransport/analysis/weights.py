@@ -83,16 +83,8 @@ class Samples:
 
 def gather(result: Result, model: Model, target: Target | None, terms: Sequence[str]) -> Samples:
     """Both samples on `terms`, or by default on the model's main terms and cells."""
-    if model.description.mediation is not None:
-        raise BayesTransportError(
-            "Weights on baseline covariates cannot check a transport through mediators, whose "
-            "distribution differs too. Check the same model without mediators=."
-        )
-    people, reference, predictor = (
-        model.participants,
-        model.description.reference,
-        model.description.predictor,
-    )
+    people, reference = model.participants, model.description.reference
+    predictor = model.description.predictor
     population = compact = result.placement.population
     inside = covered(result)
     main = tuple(term for term in predictor.terms.values() if len(term.factors) == 1)

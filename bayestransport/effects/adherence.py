@@ -199,11 +199,10 @@ def _stated_counts(
     known[known] = trial.sum(axis=1)[arm[known], value[known]] > 0
     if (unknown := ~known & (adherence.amounts > 0)).any():
         row = int(unknown.argmax())
+        shown = ", ".join(f"{name}={label}" for name, label in table.iloc[row].items())
         raise BayesTransportError(
-            f"Row {row + 1} of Adherence's table "
-            f"({', '.join(f'{k}={v}' for k, v in table.iloc[row].items())}) has nobody "
-            "like it in the trial, so its outcome is unknown. "
-            "Check the labels, or merge it with a value that the trial saw."
+            f"Row {row + 1} of Adherence's table ({shown}) has nobody like it in the trial, so its "
+            "outcome is unknown. Check the labels, or merge it with a value that the trial saw."
         )
     counts = np.zeros_like(trial)
     np.add.at(counts, (arm[known], stratum[known], value[known]), adherence.amounts[known])

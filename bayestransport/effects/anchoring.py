@@ -55,6 +55,12 @@ class Anchor:
                 )
             # Published effects have no means to move, only a linear predictor.
             carried = None if description.only_scale else scale.link.name
+        if description.only_scale == "hazard_ratio" and baseline.events is not None:
+            raise BayesTransportError(
+                "Hazard ratios multiply a hazard, and Baseline's events= and n= may be a risk. "
+                "Give the hazard as mean= and se=. For a risk by some time it is "
+                "-log(1 - risk) / time."
+            )
         scores = np.random.default_rng([seed, 3]).standard_normal(draws)
         observed = at_scores(baseline.prior(bounds), scores)
         if description.timeline is not None and baseline.events is not None:

@@ -22,8 +22,7 @@ from bayestransport.effects.pilot_sampling import leading_scores
 from bayestransport.effects.placement import Placement, make_probe, place
 from bayestransport.effects.quantities import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.scenario import Scenario
-from bayestransport.effects.transporting import cautions_of, delta_components
+from bayestransport.effects.transporting import cautions_of, with_delta
 from bayestransport.errors import BayesTransportError, warn
 from bayestransport.inference.approximation import Approximation
 from bayestransport.inference.diagnostics import Diagnostics
@@ -133,8 +132,11 @@ def _add_trial(model: Model, blueprint: Blueprint) -> Posterior:
     return Posterior(PYTENSOR, description, coefficients, values)
 
 
-def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
-    description, quantity = trial.description, request.quantity
+def _prepare(
+    fit: Fit, target: Target, request: Request
+) -> tuple[Placement, list[Component], Pilot | None]:
+    """The target's points, delta and any pilot, with the refusals and warnings of `transport`."""
+    description, quantity = fit.description, request.quantity
     quantity.check(description)
     if type(quantity).corrector is not Quantity.corrector:
         raise BayesTransportError(
@@ -142,30 +144,29 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
             "Use transport."
         )
     placement = place(fit, target, request)
-    population, posterior = placement.population, replace(trial, study=placement.study)
-    scenario = Scenario(
-        description,
-        fit.draws,
-        population,
-        quantity,
-        0,
-        (),
-        placement.regions,
-        study=placement.study,
-    ).with_components(delta_components(description, placement, request))
-    pilot = None if request.pilot is None else read_pilot(request.pilot, scenario)
-    components = [drawn.component for drawn in scenario.delta]
-    components += baseline_components(scenario, pilot) if pilot else []
-    if pilot is not None and len(pilot.arms) == 1:
-        raise BayesTransportError(
-            "pilot= has one arm, so it must move the baseline alone, and in one joint model it "
-            "would move every coefficient. Use transport, or add a likelihood on target_mean."
-        )
-    for caution in (
-        *cautions_of(description, placement, request),
-        *(pilot.warnings if pilot else ()),
-    ):
+    cautions, scenario = (
+        cautions_of(description, placement, request),
+        with_delta(fit, placement, request),
+    )
+    components, pilot = [drawn.component for drawn in scenario.delta], None
+    if request.pilot is not None:
+        pilot = read_pilot(request.pilot, scenario)
+        if len(pilot.arms) == 1:
+            raise BayesTransportError(
+                "pilot= has one arm, so it must move the baseline alone, and in one joint model it "
+                "would move every coefficient. Use transport, or add a likelihood on target_mean."
+            )
+        components += baseline_components(scenario, pilot)
+        cautions += pilot.warnings
+    for caution in cautions:
         warn(caution)
+    return placement, components, pilot
+
+
+def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
+    placement, components, pilot = _prepare(fit, target, request)
+    population, quantity = placement.population, request.quantity
+    posterior = replace(trial, study=placement.study)
     # ArviZ's summary mislabels a variable that shares its second dim with another.
     dims = ("point", "mean_point", "effect_point")
     pm.modelcontext(None).add_coords(dict.fromkeys(dims, _point_labels(population.points)))

@@ -1,6 +1,7 @@
 """Whether the diagram lets a fit reach a target, and whence come the columns that it lacks."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,25 +25,19 @@ class Plan:
     studies: tuple[Label, ...] = ()
     open_path: str = ""
 
+    def filling(self, columns: tuple[str, ...]) -> dict[str, Any]:
+        """The arguments with which `resolve` completes a target to the model's columns."""
+        return {"given": () if set(columns) <= set(self.given) else self.given, "columns": columns}
+
 
 def license_transport(description: Description, target: Target, request: Request) -> Plan:
     reference, known = description.reference, (description.donors or description.reference).columns
     held = target.describes(known)
     absent = [column for column in reference.columns if column not in held]
-    is_misspelt = bool(absent) and nearest(absent[0], target.columns) is not None
-    hint = f"{suggestion(absent[0], target.columns)} " if is_misspelt else ""
-    lacks = f"The target lacks {listing(absent)}, which the model uses. {hint}"
     _require_adherence(description, request)
     if not description.has_diagram or description.mediation is not None:
-        if absent and description.mediation is not None:
-            raise BayesTransportError(
-                f"{lacks}The mediator formula needs every covariate: add it to the target."
-            )
         if absent:
-            raise BayesTransportError(
-                f"{lacks}Without a diagram every column may differ between populations. Add it to "
-                "the target, or give the Model a diagram in which its distribution is shared."
-            )
+            raise BayesTransportError(_why_needed(description, absent, target))
         return Plan(reference.columns, reference)
     if absent and (plan := _from_sharing_studies(description, tuple(held), absent)) is not None:
         return plan
@@ -65,14 +60,30 @@ def license_transport(description: Description, target: Target, request: Request
     if licence.admissible or target.study is not None:
         return plan
     if not request.speaks_for_the_gap:
-        mediated = "If a measured mediator differs, name it in the Model's mediators=. " * (
-            licence.verdict == "formula"
-        )
+        advice = [licence.refusal, _misspelling(absent, target)]
+        if licence.verdict == "formula":
+            advice.append("If a measured mediator differs, name it in the Model's mediators=.")
         raise BayesTransportError(
-            f"{licence.refusal} {lacks * is_misspelt}{mediated}To go on by assuming that the "
-            "effect on the link scale is shared, give baseline= or your own unmeasured=."
+            f"{' '.join(filter(None, advice))} To go on by assuming that the effect on the link "
+            "scale is shared, give baseline= or your own unmeasured=."
         )
     return replace(plan, open_path=licence.refusal)
+
+
+def _misspelling(absent: list[str], target: Target) -> str:
+    near = next(filter(None, (nearest(column, target.columns) for column in absent)), None)
+    return f"Did you mean {near!r}?" if near else ""
+
+
+def _why_needed(description: Description, absent: list[str], target: Target) -> str:
+    lacks = f"The target lacks {listing(absent)}, which the model uses."
+    lacks += f" {suggestion(absent[0], target.columns)}"
+    if description.mediation is not None:
+        return f"{lacks} The mediator formula needs every covariate: add it to the target."
+    return (
+        f"{lacks} Without a diagram every column may differ between populations. Add it to the "
+        "target, or give the Model a diagram in which its distribution is shared."
+    )
 
 
 def _from_sharing_studies(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.arrays import Floats, Integers
 from bayestransport.data.columns import conform, match_column
 from bayestransport.data.expressions import columns_in, condition
 from bayestransport.data.labels import BLANK, encode, find_label, levels_of, match_label
@@ -28,6 +29,7 @@ from bayestransport.families.base import Family
 from bayestransport.families.links import LINKS
 from bayestransport.model.description import Description
 from bayestransport.model.event_times import untied
+from bayestransport.model.hazard import Timeline
 from bayestransport.model.predictor import Parameter
 from bayestransport.model.priors import Prior
 from bayestransport.populations.support.regions import SUPPORTED
@@ -218,30 +220,36 @@ def _by_arm(points: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
     return points
 
 
-def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Any:
+def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Floats:
     reference, population = scenario.description.reference, scenario.population
     shares = np.maximum(population.shares.mean, 0)
     rule = learn_support(
         by_class(scenario.description), population.points, shares, columns=reference.columns
     )
-    return (rule.reasons(points) != SUPPORTED).astype(float)
+    return np.asarray(rule.reasons(points) != SUPPORTED, dtype=float)
 
 
-def _collapsed(people: Participants, pattern: Any, family: Family, scenario: Scenario) -> Pilot:
+def _by_interval(
+    people: Participants, timeline: Timeline
+) -> tuple[Participants, Integers, Integers]:
+    """A count of 0 or 1 for each interval that each person reaches, with that person
+    and interval."""
+    last = timeline.interval(people.outcome)
+    person, interval = np.nonzero(np.arange(len(timeline.starts)) <= last[:, None])
+    spent = np.maximum(timeline.spent(people.outcome)[person, interval], 1e-12)
+    events = people.event[person] * (interval == last[person])
+    return replace(people.take(person), outcome=events, exposure=spent), person, interval
+
+
+def _collapsed(
+    people: Participants, pattern: Integers, family: Family, scenario: Scenario
+) -> Pilot:
     """The fewest rows with the same likelihood. A pilot's sites count as clusters."""
     description = scenario.description
     interval = np.zeros_like(people.arm)
     if (timeline := description.timeline) is not None:
-        # Each person is a count of 0 or 1 in each interval that they reach.
-        people = untied(people)
-        last = timeline.interval(people.outcome)
-        person, interval = np.nonzero(np.arange(len(timeline.starts)) <= last[:, None])
-        spent = np.maximum(timeline.spent(people.outcome)[person, interval], 1e-12)
-        events = people.event[person] * (interval == last[person])
-        people, pattern = (
-            replace(people.take(person), outcome=events, exposure=spent),
-            pattern[person],
-        )
+        people, person, interval = _by_interval(untied(people), timeline)
+        pattern = pattern[person]
     arms, arm = np.unique(people.arm, return_inverse=True)
     cluster = distinct(people.study, people.cluster)[0]
     group, first = distinct(arm, cluster, pattern, interval)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,12 +93,8 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     description, conditions = fit.description, request.conditions
     reference, columns = description.reference, description.reference.columns
     plan = license_transport(description, target, request)
-    studies = description.predictor.studies
-    study = None if target.study is None else find_label(target.study, studies, argument="study")
-    filling: dict[str, Any] = {
-        "given": () if set(columns) <= set(plan.given) else plan.given,
-        "columns": columns,
-    }
+    study = study_position(description, target)
+    filling = plan.filling(columns)
     rule = learn_support(
         by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
     )
@@ -111,11 +106,10 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         return number * _REASONS + rule.reasons(frame)
 
     known = dict.fromkeys([*columns, *target.columns])
-    wanted = [
-        *(c for text in conditions for c in columns_in(text, known)),
-        *(split.columns if split else ()),
+    wanted = [c for text in conditions for c in columns_in(text, known)]
+    extra = [
+        c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
     ]
-    extra = [column for column in dict.fromkeys(wanted) if column not in columns]
     probe, mediate = _through_mediators(fit, request, study, in_target=True)
     population = resolve(
         target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
@@ -142,6 +136,12 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         donor_studies=plan.studies,
         by_exposure=by_exposure,
     )
+
+
+def study_position(description: Description, target: Target) -> int | None:
+    """Which of the studies the target is, if it is one."""
+    studies = description.predictor.studies
+    return None if target.study is None else find_label(target.study, studies, argument="study")
 
 
 def place_trial(

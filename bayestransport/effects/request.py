@@ -50,13 +50,7 @@ class Request:
         seed: int,
         adherence: Adherence | None = None,
     ) -> "Request":
-        if not isinstance(unsupported, Prior) and not is_number(unsupported):
-            require_choice("unsupported", unsupported, ("restrict", "extrapolate", "raise", None))
-        elif description.treatment is None:
-            raise BayesTransportError(
-                f"unsupported={unsupported!r} states an effect, but a plain outcome has none. "
-                "Give 'restrict' or 'extrapolate'."
-            )
+        _require_policy(unsupported, description)
         if not isinstance(baseline, Baseline | None):
             raise BayesTransportError(
                 f"baseline={baseline!r} is not a Baseline. "
@@ -118,17 +112,17 @@ class Request:
         return self.baseline is not None or self.has_pilot
 
     def arguments(self) -> dict[str, Any]:
-        names = (
-            "unmeasured",
-            "unsupported",
-            "baseline",
-            "pilot",
-            "quantity",
-            "sites",
-            "seed",
-            "adherence",
+        return {name: value for name, value in vars(self).items() if name != "has_pilot"}
+
+
+def _require_policy(unsupported: Any, description: Description) -> None:
+    if not isinstance(unsupported, Prior) and not is_number(unsupported):
+        require_choice("unsupported", unsupported, ("restrict", "extrapolate", "raise", None))
+    elif description.treatment is None:
+        raise BayesTransportError(
+            f"unsupported={unsupported!r} states an effect, but a plain outcome has none. "
+            "Give 'restrict' or 'extrapolate'."
         )
-        return {name: getattr(self, name) for name in names}
 
 
 def _require_no_means(description: Description, stated: Any, quantity: Quantity | None) -> None:

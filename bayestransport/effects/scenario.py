@@ -193,12 +193,10 @@ class Chunk:
         anchor, none = self.scenario.anchor, np.zeros((len(self.shares), 1))
         if anchor is None:
             return none, none
-        if anchor.carried == "log":
-            own = anchor.quantity.values(self.posterior, self.etas[anchor.arm], anchor.arm)
-            if own.min() <= 0:
-                raise BayesTransportError(
-                    "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
-                )
+        if anchor.carried == "log" and self._unmoved[anchor.arm].min() <= 0:
+            raise BayesTransportError(
+                "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
+            )
 
         def match(shares: Floats, start: Floats, step: float) -> Floats:
             def gap(amount: Floats) -> Floats:
@@ -213,8 +211,12 @@ class Chunk:
 
     def _means(self, arm: int, quantity: Quantity, amount: Floats) -> Any:
         anchor = self.scenario.anchor
-        if anchor is not None and anchor.carried is None:
-            return point_means(self.posterior, quantity, self.etas[arm] + amount, arm, self.shifts)
-        values = quantity.values(self.posterior, self.etas[arm], arm)
-        values = values if anchor is None else anchor.move(values, amount)
-        return in_outcome_units(values, arm, self.shifts)
+        if anchor is not None and anchor.carried is not None:
+            return in_outcome_units(anchor.move(self._unmoved[arm], amount), arm, self.shifts)
+        eta = self.etas[arm] if anchor is None else self.etas[arm] + amount
+        return point_means(self.posterior, quantity, eta, arm, self.shifts)
+
+    @cached_property
+    def _unmoved(self) -> list[Floats]:
+        quantity = self.scenario.quantity
+        return [quantity.values(self.posterior, eta, arm) for arm, eta in enumerate(self.etas)]

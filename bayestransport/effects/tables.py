@@ -77,10 +77,8 @@ def summary(
             about = {"share": share, "basis": basis}
             rows[contrast, name] = centre | summarize_draws(values, probability) | about
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
-    heading = (
-        f"{what_is_estimated(result, scale)}: "
-        f"{result.description.name} to {result.name}, {100 * probability:g}% intervals"
-    )
+    route = f"{result.description.name} to {result.name}"
+    heading = f"{what_is_estimated(result, scale)}: {route}, {100 * probability:g}% intervals"
     return annotated(table, heading, _notes(result, own, is_ratio))
 
 
@@ -118,11 +116,8 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
     notes = []
     if own:
         parts = "; ".join(f"{c.name}: {c.statement(result.description)}" for c in own)
-        notes.append(
-            "Delta rows show "
-            f"{'the factor that each part applies' if is_ratio else 'what each part adds'}. "
-            f"{parts}."
-        )
+        shown = "the factor that each part applies" if is_ratio else "what each part adds"
+        notes.append(f"Delta rows show {shown}. {parts}.")
     if (baseline := result.request.baseline) is not None:
         carried = (baseline.carry or f"effect in {result.description.link.units}").replace("_", " ")
         notes.append(

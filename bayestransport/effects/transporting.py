@@ -170,14 +170,21 @@ def conclude(
     )
 
 
+def with_delta(fit: Fit, placement: Placement, request: Request) -> Scenario:
+    """The fit in the target, before any baseline or pilot."""
+    plain = Scenario(
+        fit.description, fit.draws, placement.population, request.quantity, request.seed
+    )
+    placed = replace(plain, regions=placement.regions, study=placement.study)
+    return placed.with_components(delta_components(fit.description, placement, request))
+
+
 def _scenarios(
     fit: Fit, placement: Placement, request: Request
 ) -> tuple[dict[str, Scenario], Any, Sequence[str]]:
     """The scenario behind each interval, and a pilot's check and warnings."""
     description, quantity, seed = fit.description, request.quantity, request.seed
-    total = Scenario(description, fit.draws, placement.population, quantity, seed)
-    total = replace(total, regions=placement.regions, study=placement.study)
-    total = total.with_components(delta_components(description, placement, request))
+    total = with_delta(fit, placement, request)
     if request.baseline is not None:
         total = replace(
             total, anchor=Anchor.of(request.baseline, description, quantity, len(fit.draws), seed)
@@ -330,17 +337,19 @@ def _require_possible(means: dict[str, Floats], scenario: Scenario, request: Req
             f"impossible ({np.median(values[outside[:, arm], arm]):.3g}) in "
             f"{outside[:, arm].sum():,} of {len(values):,} draws."
         )
-        if request.baseline is not None and request.baseline.carry is not None:
-            raise BayesTransportError(
-                f"{found} A shared {request.baseline.carry} does not fit this baseline: "
-                "choose another carry=."
-            )
-        if any(statement.scale == "outcome" for statement in request.stated):
-            raise BayesTransportError(
-                f"{found} Narrow the components with scale='outcome', or state them on the link "
-                "scale."
-            )
-        raise BayesTransportError(
-            f"{found} Check the units of the target's columns against the trial's, or give "
-            "unsupported='restrict'."
+        raise BayesTransportError(f"{found} {_remedy(scenario.description, request)}")
+
+
+def _remedy(description: Description, request: Request) -> str:
+    """For an impossible mean, from its likeliest cause."""
+    baseline = request.baseline
+    if baseline is not None and description.only_scale:
+        return (
+            f"A shared {description.only_scale.replace('_', ' ')} does not fit this baseline: give "
+            "the evidence on another scale, or as PublishedArms."
         )
+    if baseline is not None and baseline.carry is not None:
+        return f"A shared {baseline.carry} does not fit this baseline: choose another carry=."
+    if any(statement.scale == "outcome" for statement in request.stated):
+        return "Narrow the components with scale='outcome', or state them on the link scale."
+    return "Check the units of the target's columns, or give unsupported='restrict'."
