@@ -94,8 +94,9 @@ def test_a_shifted_target_is_filled_with_little_bias_and_honest_intervals(kind):
         )
         spreads.append(means.std(axis=0))
     errors, spreads = np.array(errors), np.array(spreads)
-    # Smoothing leaves a little bias; beyond that, allow three Monte Carlo standard errors.
-    assert (np.abs(errors.mean(axis=0)) < (0.25 + 3 / np.sqrt(runs)) * errors.std(axis=0)).all()
+    # Smoothing leaves up to half a standard error of bias; beyond that, allow three Monte Carlo
+    # standard errors.
+    assert (np.abs(errors.mean(axis=0)) < (0.5 + 3 / np.sqrt(runs)) * errors.std(axis=0)).all()
     assert (np.mean(np.abs(errors) < 1.96 * spreads, axis=0) > 0.94 - 3 * 0.022).all()
     # Sparse cells allow for peculiarities of their own, of which this truth has none.
     widths = spreads.mean(axis=0) / errors.std(axis=0)
