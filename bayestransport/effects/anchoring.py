@@ -77,7 +77,7 @@ class Anchor:
 
 
 def solve(gap: Callable[[Floats], Floats], draws: int, step: float) -> Floats:
-    """Each draw's root of a monotone function, by secant steps that stay inside any bracket."""
+    """Each draw's root of a rising function, by secant steps that stay inside any bracket."""
     near, far = np.zeros((draws, 1)), np.full((draws, 1), step)
     at_near, at_far = gap(near), gap(far)
     tolerance = 1e-9 * np.maximum(np.abs(at_near), np.abs(at_near - at_far))
@@ -87,10 +87,11 @@ def solve(gap: Callable[[Floats], Floats], draws: int, step: float) -> Floats:
             return far
         bracketed = at_near * at_far < 0
         with np.errstate(all="ignore"):
-            move = np.nan_to_num(-at_far * (far - near) / (at_far - at_near), nan=step)
-        # Far from the root a flat stretch would throw a secant past every sensible value.
-        reach = 2 * np.maximum(np.abs(far), step)
-        new = np.where(done, far, far + np.where(bracketed, move, np.clip(move, -reach, reach)))
+            move = np.nan_to_num(-at_far * (far - near) / (at_far - at_near))
+        # On a flat stretch a secant is rounding error, or goes past every sensible value.
+        reach, towards = 2 * np.maximum(np.abs(far), step), -np.sign(at_far)
+        onward = towards * np.where(move * towards > 0, np.minimum(np.abs(move), reach), reach)
+        new = np.where(done, far, far + np.where(bracketed, move, onward))
         at_new = gap(new)
         # The Illinois rule: halving the end that stays keeps both ends moving.
         stays = bracketed & (at_new * at_far > 0)

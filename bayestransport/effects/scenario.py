@@ -198,10 +198,15 @@ class Chunk:
                 "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
             )
 
+        # Survival falls as its linear predictor rises.
+        is_hazard = self.scenario.description.timeline is not None and anchor.carried is None
+
         def match(shares: Floats, start: Floats, step: float) -> Floats:
             def gap(amount: Floats) -> Floats:
                 mean = np.vecdot(self._means(anchor.arm, anchor.quantity, start + amount), shares)
-                return np.asarray(mean - anchor.observed[self.rows])[:, None]
+                return np.asarray(mean - anchor.observed[self.rows])[:, None] * (
+                    -1 if is_hazard else 1
+                )
 
             return start + solve(gap, len(start), step)
 
