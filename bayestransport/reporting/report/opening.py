@@ -153,7 +153,7 @@ def _limits(q: Question) -> Iterator[str]:
         )
     if path := result.placement.open_path:
         yield f"The diagram does not license this transport, which rests on an assumption: {path}"
-    if q.is_observational and not q.is_plain:
+    if result.description.observational and not q.is_plain:
         yield (
             "Treatment was not randomized. This answer assumes that the model's covariates "
             "account for who was treated."

@@ -13,7 +13,7 @@ from bayestransport.effects.delta import Component
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import Estimate, estimates, what_is_estimated
 from bayestransport.errors import BayesTransportError, require_choice
-from bayestransport.model.sources import Evidence, as_sources
+from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
 from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.plots.effects import arm_name
@@ -146,12 +146,6 @@ class Question:
     @property
     def is_person(self) -> bool:
         return self.result.placement.within is not None
-
-    @property
-    def is_observational(self) -> bool:
-        model = self.result.fit.model
-        evidence = self.evidence if model is None else model.evidence
-        return evidence is not None and any(one.observational for one in as_sources(evidence))
 
     @property
     def has_money(self) -> bool:
