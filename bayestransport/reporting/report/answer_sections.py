@@ -162,6 +162,7 @@ def assumptions(q: Question) -> Iterator[Block]:
         roles: dict[str, Any] = {"treatment": description.treatment, "outcome": description.outcome}
         roles = {role: name for role, name in roles.items() if name in diagram.nodes}
         roles["adjusted"] = [name for name in adjusted if name in diagram.nodes]
+        roles["observational"] = description.observational
         caption = (
             "A selection node points at what may differ in the target. "
             "A missing arrow is an assumption."
