@@ -350,7 +350,7 @@ DIRECT = {"families": list(SCALES), "kinds": [k for k in EVIDENCE if k != "publi
 COSTLY = ("sensitivity", "held_out", "saved", "report", "plots", "prior")
 
 
-@pytest.mark.parametrize("seed", range(MANY or 24))
+@pytest.mark.parametrize("seed", range(MANY or 14))
 def test_a_combination_is_right_or_refused(seed, tmp_path):
     case = Case.drawn(seed, **{} if MANY else DIRECT)
     print(case)

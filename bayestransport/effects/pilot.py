@@ -1,6 +1,7 @@
 """`pilot=`: outcomes from the target update the trial's effects and delta together."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from bayestransport.effects.delta import ASSUMED, UNSUPPORTED, Component, compon
 from bayestransport.effects.linear import Linear
 from bayestransport.effects.pilot_likelihood import Pilot
 from bayestransport.effects.pilot_reading import AS_EVIDENCE, read_pilot
-from bayestransport.effects.pilot_sampling import Updater
+from bayestransport.effects.pilot_sampling import UnsettledPilotError, Updater
 from bayestransport.effects.scenario import Scenario
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.priors import Prior
@@ -70,13 +71,16 @@ def _wide(scenario: Scenario, name: str, loading: Floats) -> Component:
 def _condition(scenario: Scenario, pilot: Pilot, interval: str) -> tuple[Scenario, list[str]]:
     if len(pilot.arms) == 1:
         return Updater(scenario, pilot, only=[_BASELINE]).run()[0], []
-    count = len(scenario.draws)
-    updated, weights = Updater(scenario, pilot).run()
-    if weights.is_reliable(_ENOUGH * count):
-        return updated, []
+    count, exact = len(scenario.draws), None
+    # With the trial's draws held, a conflict can also pass for a wide spread in the pilot.
+    with suppress(UnsettledPilotError):
+        updated, weights = Updater(scenario, pilot).run()
+        if weights.is_reliable(_ENOUGH * count):
+            return updated, []
+        exact = updated if weights.is_reliable(_FEW * count) else None
     mover = Updater(scenario, pilot, move=True)
-    if not mover.is_nearly_normal and weights.is_reliable(_FEW * count):
-        return updated, []
+    if exact is not None and not mover.is_nearly_normal:
+        return exact, []
     updated, weights = mover.run()
     if not weights.ess >= _FEW * count / 4:
         raise BayesTransportError(

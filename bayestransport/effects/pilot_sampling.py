@@ -17,9 +17,10 @@ from bayestransport.effects.linear import Linear
 from bayestransport.effects.pilot_likelihood import CLUSTER_SD, Pilot
 from bayestransport.effects.quantities import Posterior
 from bayestransport.effects.scenario import Drawn, Scenario
+from bayestransport.errors import BayesTransportError
 from bayestransport.inference.approximation import Unknowns, maximize
 from bayestransport.inference.draws import Draws
-from bayestransport.inference.proposal import Proposal
+from bayestransport.inference.proposal import Proposal, Unsuitable
 from bayestransport.inference.reweighting import Weights
 from bayestransport.model.priors import Prior
 from bayestransport.populations.shares import ExactShares
@@ -29,6 +30,10 @@ from bayestransport.threads import in_threads
 _OUTER, _INNER = 2, 4
 _MOST_DIRECTIONS = 24
 _KNOTS = np.linspace(-3, 2.5, 12)
+
+
+class UnsettledPilotError(BayesTransportError):
+    """No proposal fits the pilot's own parameters."""
 
 
 def leading_scores(values: Floats, least: float) -> Floats:
@@ -222,6 +227,15 @@ class Updater:
         logs += (freedom + size) / 2 * np.log1p((white**2).sum(axis=1) / freedom)
         return scores, logs + (log_prior - _log_determinant(factor))[:, None]
 
+    def _adapt(self, mode: Floats, curvature: Floats) -> Proposal:
+        try:
+            return Proposal.adapt(self._outer_density, mode, curvature, self.rng)
+        except Unsuitable as error:
+            raise UnsettledPilotError(
+                "pilot= leaves its own spread unsettled, as when it is tiny or far from the "
+                "trial. Check its units and arms, or give its effect as PublishedEffects."
+            ) from error
+
     def run(self) -> tuple[Scenario, Weights]:
         """The updated scenario, and the weight that each of the trial's draws had."""
         count = len(self.state) - 1
@@ -231,7 +245,7 @@ class Updater:
         with np.errstate(all="ignore"):
             if len(mode):
                 mode, curvature = maximize(self._outer_density, mode)
-                proposal = Proposal.adapt(self._outer_density, mode, curvature, self.rng)
+                proposal = self._adapt(mode, curvature)
                 _, settings, log_proposal = proposal.draw(len(index), self.rng)
             typical = self._climb(np.array([-1]), mode[None], 0.05)[0]
             self.start[:, self.inner] = typical[:, self.inner]
