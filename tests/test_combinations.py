@@ -216,8 +216,9 @@ def sensitivity(run):
     options = {"progress": False, **run.asked}
     table = shown(bt.prior_sensitivity(run.result, **options))
     close(table.loc["as given", "effect"], run.draws().mean(), 1)
-    # A wider delta can make a carried difference or ratio impossible.
-    assert "failed" not in set(table["method"]) or run.case.baseline in ("difference", "ratio")
+    # Wider priors can make a mean impossible, and nothing else may fail.
+    failed = [note for note in table.attrs["notes"] if note.startswith("Failed")]
+    assert all("would be impossible" in note for note in failed)
     drawn(bt.plot_sensitivity, table)
     if run.case.pilot is None:
         table = bt.prior_sensitivity(run.result, unmeasured=np.linspace(-0.3, 0.3, 7), **options)
