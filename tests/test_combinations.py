@@ -497,6 +497,14 @@ class TestRegressions:
         table = bt.prior_predictive(bt.Model(evidence, **terms)).table
         assert set(table.index.get_level_values("for")) == {"trial"}
 
+    def test_a_mean_time_up_to_one_is_not_a_probability(self, tmp_path):
+        run = start(Case("survival", quantity="restricted mean"), tmp_path)
+        for scale in ("hazard_ratio", "odds_ratio"):
+            with pytest.raises(bt.BayesTransportError, match="needs a probability"):
+                run.result.effect(scale)
+        with pytest.raises(bt.BayesTransportError, match="only a risk or a rate"):
+            run.again(baseline=bt.Baseline(events=40, n=100))
+
     def test_a_restricted_summary_gives_delta_the_share_that_it_reaches(self, tmp_path):
         run = start(
             Case(target="past the edge", unmeasured="where", unsupported="restrict"), tmp_path

@@ -156,7 +156,8 @@ class RestrictedMean(UpToTime):
         return sum(ends) / relative
 
     def bounds(self, description: Description) -> tuple[float, float]:
-        return 0.0, float(self.time)
+        # Bounds of exactly 0 and 1 mark a probability, which a mean time up to 1 is not.
+        return 0.0, float(np.nextafter(self.time, np.inf))
 
 
 def survival_at(posterior: Posterior, eta: Floats, arm: int, times: Floats) -> Iterator[Floats]:
