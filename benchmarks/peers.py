@@ -37,8 +37,8 @@ CONTENDERS = (*PEERS, "auto", "nuts")
 DRAWS = {
     "bambi": {1: 550, 2: 400, 3: 300, 4: 600},
     "rstanarm": {1: 700, 2: 320, 3: 320, 4: 800},
-    "auto": dict.fromkeys(JOBS, 1000),
-    "nuts": dict.fromkeys(JOBS, 1000),
+    "auto": dict.fromkeys(JOBS, 500),
+    "nuts": {1: 600, 2: 500, 3: 500, 4: 500},
 }
 
 
@@ -67,6 +67,7 @@ class Run:
     sd: float | None = None
     ess: float | None = None
     engine: str | None = None
+    sd_error: float | None = None
 
 
 def available(options: argparse.Namespace) -> list[Contender]:
@@ -105,7 +106,8 @@ def attempt(job: Job, contender: Contender, folder: Path, draws: int, limit: flo
     else:
         effect = np.loadtxt(folder / f"{contender.name}.txt")
         ess = float(array_stats.ess(effect, chain_axis=0, draw_axis=1, method="bulk"))
-        run = replace(run, ess=ess, **json.loads(taken.stdout.splitlines()[-1]))
+        sd_error = float(array_stats.mcse(effect, chain_axis=0, draw_axis=1, method="sd"))
+        run = replace(run, ess=ess, sd_error=sd_error, **json.loads(taken.stdout.splitlines()[-1]))
     print(json.dumps(asdict(run)), file=sys.stderr, flush=True)
     return run
 
@@ -158,7 +160,9 @@ def problems(runs: list[Run]) -> list[str]:
         base = done[0]
         noise = 4 * math.sqrt(1 / base.ess + 1 / run.ess)
         means_differ = abs(run.mean - base.mean) > (noise + 0.2) * base.sd
-        if means_differ or abs(math.log(run.sd / base.sd)) > noise / math.sqrt(2) + 0.05:
+        # Antithetic chains learn a mean much faster than an SD, which has an error of its own.
+        sd_noise = 4 * math.hypot(base.sd_error, run.sd_error)
+        if means_differ or abs(run.sd - base.sd) > sd_noise + 0.05 * base.sd:
             found.append(
                 f"Job {run.job}: {run.contender} gives {run.mean:.4f} (SD {run.sd:.4f}) but "
                 f"{base.contender} gives {base.mean:.4f} (SD {base.sd:.4f})."

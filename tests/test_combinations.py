@@ -372,7 +372,7 @@ def test_a_combination_is_right_or_refused(seed, tmp_path):
             {"power", "weighting", "carried", "held_out"},
         ),
     ],
-    ids=str,
+    ids=["a survey", "survival with mediators"],
 )
 def test_only_what_must_be_refused_is(case, refused, tmp_path):
     run = start(case, tmp_path)

@@ -128,6 +128,11 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
         notes.append(
             "With no n=, the trial's own mix and size are inferred from the standard errors."
         )
+    if result.description.observational:
+        notes.append(
+            "A source is observational: both intervals assume that the diagram shows all "
+            "confounding."
+        )
     if result.request.has_pilot:
         notes.append("Both intervals are updated by a pilot in the target: see result.pilot_check.")
     notes += [note for note in result.placement.population.notes if note not in result.warnings]

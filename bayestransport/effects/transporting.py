@@ -26,7 +26,6 @@ from bayestransport.errors import BayesTransportError, listing, warn
 from bayestransport.inference.fitting import Fit, settle_seed
 from bayestransport.model.description import Description
 from bayestransport.model.priors import Prior
-from bayestransport.populations.support.regions import UNSEEN_LEVEL
 from bayestransport.populations.target import Target
 from bayestransport.threads import one_blas_thread
 
@@ -264,12 +263,8 @@ def judge_support(placement: Placement, request: Request) -> list[str]:
     share = support.unsupported_share
     if placement.supported.all():
         return list(support.concerns)
-    groups = "; ".join(f"{row.who} ({row.why})" for row in support.unsupported.head(3).itertuples())
-    shown = f"{share:.1%}" if share >= 0.0005 else "under 0.1%"
-    found = f"The trial does not cover {shown} of the target: {groups}."
-    if choice == "raise" or (
-        choice is None and (share > 0.5 or (placement.reasons == UNSEEN_LEVEL).any())
-    ):
+    found = f"The trial does not cover {support.uncovered}."
+    if choice == "raise" or (choice is None and support.needs_choice(placement.reasons)):
         raise BayesTransportError(f"{found} {_CHOICES}")
     if choice == "restrict":
         if not placement.supported.any():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
+from bayestransport.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.inference.elimination import Arrow, Solution, independent_groups
 from bayestransport.model.likelihood import Likelihood, Quadratic, Rows
 from bayestransport.model.model import Model
@@ -103,6 +103,7 @@ class Approximation:
         self.setting = self.unknowns.start()
         self.curvature = np.eye(len(self.setting))
         self._seen: Any = None
+        self._groups: list[Integers] = []
         self.expand(self.prior_mean[None])
         self._find_mode()
 
@@ -129,11 +130,12 @@ class Approximation:
         ]
         self.pieces += [reduce(add, fixed)] if fixed else []
         matrices = [piece.information for piece in self.pieces]
-        # An entry can cancel to zero at one point, so every entry ever seen counts.
-        seen: Any = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
-        if self._seen is None or seen.nnz > self._seen.nnz:
-            self._groups = independent_groups(self.predictor, seen)
-        self._seen = seen
+        if self.predictor.size > self.predictor.width:
+            # An entry can cancel to zero at one point, so every entry ever seen counts.
+            seen: Any = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
+            if self._seen is None or seen.nnz > self._seen.nnz:
+                self._groups = independent_groups(self.predictor, seen)
+            self._seen = seen
         self.arrow = Arrow(matrices, self._groups)
 
     def prior_sd(self, values: dict[str, Floats], settings: int) -> Floats:

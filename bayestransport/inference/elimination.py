@@ -140,7 +140,8 @@ class Arrow:
         self.size = matrices[0].shape[0]
         local = np.concatenate([np.zeros(0, dtype=np.int64), *(group.ravel() for group in groups)])
         self.rest = np.setdiff1d(np.arange(self.size), local)
-        self.corner = np.array([m[self.rest][:, self.rest].toarray() for m in matrices])
+        corners = [matrix[self.rest][:, self.rest] for matrix in matrices]
+        self.corner = np.array([c if isinstance(c, np.ndarray) else c.toarray() for c in corners])
         self.batches = [_Batch(matrices, members, self.rest) for members in groups]
 
     @property

@@ -1,6 +1,9 @@
 """`fit`, and the `Fit` that it returns."""
 
+import gc
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -183,13 +186,25 @@ def _sample(
                 "Use engine='auto' or 'nuts'."
             ) from None
         choice = f"The direct engine was not used, because {reason}."
-    from bayestransport.inference import nuts
+    approximation, rng = approximation or Approximation(model), np.random.default_rng(seed)
+    with _collector_paused():
+        from bayestransport.inference import nuts
 
-    rng = np.random.default_rng(seed)
-    posterior, diagnostics = nuts.sample(
-        model, approximation or Approximation(model), draws, chains, rng, progress
-    )
+        posterior, diagnostics = nuts.sample(model, approximation, draws, chains, rng, progress)
     return posterior, replace(diagnostics, choice=choice)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing PyMC and compiling make so many objects that collecting takes a
+    fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def require_whole(argument: str, value: Any, least: int) -> None:

@@ -72,9 +72,8 @@ def plan_stages(approximation: Approximation) -> tuple[list[Stage], Integers]:
     precision = (unit / approximation.sd_at(approximation.setting[None])[0, order]) ** 2
     mode = (approximation.centre - approximation.prior_mean)[order] / unit
     rescale = sparse.diags_array(unit)
-    information = (
-        rescale @ approximation.quadratic().information[order][:, order] @ rescale
-    ).tocsr()
+    information = sparse.csr_array(approximation.quadratic().information)
+    information = (rescale @ information[order][:, order] @ rescale).tocsr()
 
     stages, start = [], len(_positions(predictor, special))
     for name, scale, positions in groups:

@@ -132,5 +132,8 @@ def _loosest_rows(approximation: Approximation, deviations: Floats) -> Floats:
     for design in (design for part in approximation.inexact for design in part.watched()):
         order = np.argsort(sum(design.predict(some) ** 2 for some in deviations[:24]))
         chosen = np.unique(order[-np.geomspace(1, len(order), 40).astype(int)])
-        found.append(design.take(chosen).matrix(approximation.arrow.size).toarray())
+        found += [
+            design.take([row]).transposed_times(np.ones(1), approximation.arrow.size)
+            for row in chosen
+        ]
     return np.vstack(found)

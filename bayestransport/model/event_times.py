@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayestransport.arrays import Floats
 from bayestransport.data.participants import Participants
+from bayestransport.model.chance import chi_squared_tail
 from bayestransport.model.hazard import Timeline
 
 _PERIODS = 4
@@ -58,8 +59,6 @@ def _untied(time: Floats, events: Floats, count: Floats, arm: np.ndarray) -> Flo
 
 def hazards_look_proportional(parts: list[Participants], timeline: Timeline) -> bool:
     """Whether each arm's events over a few periods fit one hazard ratio, within studies."""
-    from scipy.special import chdtrc
-
     intervals = len(timeline.starts)
     shape = len(parts[0].studies), len(parts[0].arms), intervals
     events, ended, partial = np.zeros((3, *shape))
@@ -83,6 +82,5 @@ def hazards_look_proportional(parts: list[Participants], timeline: Timeline) -> 
         table.sum(axis=0) @ (period[:, None] == np.unique(period)) for table in (events, expected)
     )
     freedom = (seen.shape[0] - 1) * (seen.shape[1] - 1)
-    return not freedom or bool(
-        chdtrc(freedom, ((seen - fitted) ** 2 / np.maximum(fitted, 0.5)).sum()) > _FALSE_ALARM
-    )
+    statistic = ((seen - fitted) ** 2 / np.maximum(fitted, 0.5)).sum()
+    return chi_squared_tail(statistic, freedom) > _FALSE_ALARM

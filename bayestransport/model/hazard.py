@@ -82,14 +82,6 @@ class Timeline:
         lookups = np.array(index, dtype=np.int64).reshape(layout), np.array(value).reshape(layout)
         return Design(np.zeros((layout[1], 0)), *lookups, 0, len(index))
 
-    def log_hazard(
-        self, predictor: Predictor, coefficients: Tensor, arm: int, study: int | None
-    ) -> Tensor:
-        """One arm's shape, with intervals on the last axis."""
-        return self.design(
-            predictor, np.array([arm]), None if study is None else np.array([study])
-        ).predict(coefficients)
-
 
 def _starts(time: Floats, events: Floats) -> Floats:
     """Cuts at event times: into equal numbers of events, and so that no long stretch is one

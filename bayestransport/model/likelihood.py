@@ -27,7 +27,7 @@ class Quadratic:
     """The log likelihood near a point, as gradient @ step - step @ information @ step / 2."""
 
     gradient: Floats
-    information: Any  # sparse
+    information: Any  # sparse, or plain if the model has no groups
 
     def at(self, steps: Floats) -> Floats:
         """Its value at each row of `steps`."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayestransport.arrays import CHUNK, Floats, slices
 from bayestransport.data.participants import Participants, distinct
+from bayestransport.model.chance import chi_squared_tail
 from bayestransport.model.predictor import Predictor, cells_key
 
 # The chance of finding uneven noise where there is none.
@@ -97,10 +98,8 @@ def _fitted(columns: Floats, values: Floats, weights: Floats) -> tuple[Floats, F
 def _chance(columns: Floats, squares: Floats, weights: Floats) -> float:
     """Koenker's test of whether squared residuals of mean 1 follow the columns, which needs no
     normality."""
-    from scipy.special import chdtrc
-
     fitted, _, rank = _fitted(columns, squares, weights)
     if rank == 1 or np.ptp(squares) < 1e-6:
         return 1.0
     explained = (weights @ (fitted - 1) ** 2) / (weights @ (squares - 1) ** 2)
-    return float(chdtrc(rank - 1, weights.sum() * explained))
+    return chi_squared_tail(weights.sum() * explained, rank - 1)

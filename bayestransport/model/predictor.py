@@ -122,17 +122,17 @@ class Design(NamedTuple):
         return total
 
     def gram(self, weights: Floats, size: int) -> Any:
-        """X'WX, as a sparse matrix."""
-        from scipy import sparse
-
+        """X'WX: a sparse matrix if there are look-ups, else a plain one, which needs no import."""
         weighted = self.dense * weights[:, None]
-        corner = sparse.csr_array(self.dense.T @ weighted)
+        corner = self.dense.T @ weighted
         if size == self.width:
             return corner
+        from scipy import sparse
+
         lookups = self.sparse(size)
         edge = sparse.csr_array(lookups.T @ weighted)
         inner = lookups.T @ lookups.multiply(weights[:, None])
-        return sparse.block_array([[corner, edge.T], [edge, inner]], format="csr")
+        return sparse.block_array([[sparse.csr_array(corner), edge.T], [edge, inner]], format="csr")
 
 
 @stored("predictor")

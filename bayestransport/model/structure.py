@@ -5,6 +5,7 @@ import numpy as np
 from bayestransport.arrays import Floats
 from bayestransport.errors import BayesTransportError
 from bayestransport.model.blocks import BlockBuilder
+from bayestransport.model.chance import chi_squared_tail
 from bayestransport.model.defaults import DENSE_LEVELS, POOLED_LEVELS
 from bayestransport.model.formula import Formula
 from bayestransport.model.hazard import Timeline
@@ -97,7 +98,7 @@ def _varies_by_design(sizes: Floats) -> bool:
         return False
     expected = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / sizes.sum()
     freedom = (sizes.shape[0] - 1) * (sizes.shape[1] - 1)
-    return bool(((sizes - expected) ** 2 / expected).sum() > freedom + 3 * np.sqrt(2 * freedom))
+    return chi_squared_tail(((sizes - expected) ** 2 / expected).sum(), freedom) < 0.01
 
 
 def _require_size(width: int, patterns: int) -> None:

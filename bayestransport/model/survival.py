@@ -133,9 +133,7 @@ class SurvivalRows(RowByRow):
             total.append(
                 Quadratic(
                     gradient,
-                    (
-                        design.gram(by_row, size) + shape.gram(by_interval, size) + cross + cross.T
-                    ).tocsr(),
+                    design.gram(by_row, size) + shape.gram(by_interval, size) + cross + cross.T,
                 )
             )
         return sum(total[1:], total[0])
