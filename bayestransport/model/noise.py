@@ -102,4 +102,4 @@ def _chance(columns: Floats, squares: Floats, weights: Floats) -> float:
     if rank == 1 or np.ptp(squares) < 1e-6:
         return 1.0
     explained = (weights @ (fitted - 1) ** 2) / (weights @ (squares - 1) ** 2)
-    return chi_squared_tail(weights.sum() * explained, rank - 1)
+    return chi_squared_tail(float(weights.sum() * explained), rank - 1)

@@ -1,0 +1,76 @@
+"""Writes the files of the current format: python -m tests.stored.make
+
+Run it once for each new format. Files of earlier formats are never rewritten.
+"""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayestransport as bt
+from bayestransport.inference.storage import FORMAT_VERSION
+from tests import simulate
+from tests.harbor import DIAGRAM, harbor_rows, harbor_trial, ridge
+
+
+def fitted(evidence, **options):
+    return bt.fit(bt.Model(evidence, **options), seed=1, draws=25, chains=2, progress=False)
+
+
+def subjects():
+    """Between them, as many kinds of stored object as a few small files can hold."""
+    harbor = fitted(harbor_trial(), diagram=DIAGRAM)
+    yield "harbor_fit", harbor
+    delivery = bt.Unmeasured("delivery", bt.Prior.between(-3, 1), where="prep == 'less'")
+    yield "harbor_result", bt.transport(harbor, ridge(n=500), unmeasured=delivery)
+    yield (
+        "pilot_result",
+        bt.transport(harbor, ridge(), pilot=harbor_trial(harbor_rows(100, seed=1))),
+    )
+
+    rows = simulate.trial_rows("binomial", 300, sites=3).assign(flag=np.arange(300) % 2)
+    sites = fitted(
+        simulate.trial("binomial", rows, study="site"),
+        modifiers="bs(x, df=3)",
+        subgroups=["group", "flag"],
+    )
+    people = simulate.target_rows(40).assign(
+        flag=0, stratum=np.arange(40) % 2, unit=np.arange(40) % 8, w=2.0
+    )
+    people.loc[0, "group"], people.loc[1, "x"] = None, 30
+    survey = bt.Target.from_rows(people, weights="w", strata="stratum", cluster="unit")
+    yield "survey_result", bt.transport(sites, survey, baseline=bt.Baseline(events=30, n=100))
+
+    times = fitted(simulate.trial("survival", simulate.trial_rows("survival", 200)), modifiers="x")
+    many = bt.Target.from_rows(simulate.target_rows(12_000)[["x"]].clip(-2, 2))
+    yield "survival_result", bt.transport(times, many, quantity=bt.RestrictedMean(1))
+
+    rows = harbor_rows(200).assign(attends=np.arange(200) % 8 < 6)
+    mediated = fitted(
+        harbor_trial(rows),
+        diagram=f"{DIAGRAM}; S -> attends -> score; arm -> attends",
+        mediators="attends",
+    )
+    table = pd.DataFrame(
+        {"arm": ["usual", "tutoring"] * 2, "attends": [0, 0, 1, 1], "n": [5, 6, 7, 8]}
+    )
+    yield (
+        "adherence_result",
+        bt.transport(mediated, ridge(), adherence=bt.Adherence(table, count="n")),
+    )
+
+    costs = fitted(bt.Trial(harbor_rows(200), outcome="score", treatment=None), modifiers="prep")
+    yield (
+        "layer_result",
+        bt.transport(costs, ridge(), quantity=bt.Expected(bt.Layer(deductible=55, limit=10))),
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bt.BayesTransportWarning)
+    folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
+    folder.mkdir()
+    for name, subject in subjects():
+        subject.save(folder / f"{name}.nc")
