@@ -170,7 +170,10 @@ def splits(experiment, pairs):
         yield "the rest", site, rows[rows.site != site]
     every = list(permutations(sites, 2))
     for i in np.random.default_rng(1).permutation(len(every))[:pairs]:
-        yield "one site", every[i][1], rows[rows.site == every[i][0]]
+        source = rows[rows.site == every[i][0]]
+        # With one class in each arm there is no effect to estimate, and Model refuses.
+        if "cluster" not in source or source.cluster.nunique() > 2:
+            yield "one site", every[i][1], source
 
 
 def summarize(rows):

@@ -10,7 +10,6 @@ import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -42,8 +41,8 @@ def time_bambi(python: str, refits: int) -> list[dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bambi", default=sys.executable, help="a Python that has Bambi")
-    parser.add_argument("--refits", type=int, default=3, help="Bambi refits to time; 0 for none")
+    parser.add_argument("--bambi", help="a Python that has Bambi; without it, no comparison")
+    parser.add_argument("--refits", type=int, default=3, help="Bambi refits to time")
     options = parser.parse_args()
 
     rows, people = JOBS[3].tables()
@@ -65,7 +64,7 @@ def main() -> None:
     grid = {"modifiers": [bt.Prior("Normal", sigma=width) for width in WIDTHS]}
     ours, table = timed(lambda: bt.prior_sensitivity(result, priors=grid, progress=False))
     print(f"50 model priors: {ours:.1f} s, {table['method'].iloc[1:].value_counts().to_dict()}")
-    if not options.refits:
+    if not options.bambi:
         return
     refits = time_bambi(options.bambi, options.refits)
     for refit in refits:
