@@ -46,6 +46,11 @@ def subjects():
     times = fitted(simulate.trial("survival", simulate.trial_rows("survival", 200)), modifiers="x")
     many = bt.Target.from_rows(simulate.target_rows(12_000)[["x"]].clip(-2, 2))
     yield "survival_result", bt.transport(times, many, quantity=bt.RestrictedMean(1))
+    index = np.arange(12_000)
+    people = simulate.target_rows(12_000)[["x"]].clip(-2, 2)
+    people = people.assign(stratum=index % 3, unit=index % 12, kept=index % 5 > 0)
+    part = bt.Target.from_rows(people, strata="stratum", cluster="unit", subset="kept")
+    yield "subpopulation_result", bt.transport(times, part, quantity=bt.SurvivalAt(1))
 
     rows = harbor_rows(200).assign(attends=np.arange(200) % 8 < 6)
     mediated = fitted(
