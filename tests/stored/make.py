@@ -66,6 +66,22 @@ def subjects():
         bt.transport(mediated, ridge(), adherence=bt.Adherence(table, count="n")),
     )
 
+    towns = [
+        bt.Trial(
+            harbor_rows(200, seed=seed),
+            outcome="score",
+            treatment="arm",
+            control="usual",
+            name=name,
+        )
+        for seed, name in enumerate(["north", "south"])
+    ]
+    diagram = bt.SelectionDiagram(
+        "Mix -> prep -> score <- arm; Scale -> score", selection=["Mix", "Scale"]
+    )
+    shared = fitted(towns, diagram=diagram, domains={"north": "Mix", "south": ["Mix", "Scale"]})
+    yield "domains_result", bt.transport(shared, ridge())
+
     costs = fitted(bt.Trial(harbor_rows(200), outcome="score", treatment=None), modifiers="prep")
     yield (
         "layer_result",
