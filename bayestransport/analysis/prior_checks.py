@@ -11,7 +11,7 @@ from bayestransport.analysis.thresholds import require_result
 from bayestransport.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.data.reference import Label
 from bayestransport.effects.adherence import Mediated
-from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
 from bayestransport.effects.licensing import license_transport
 from bayestransport.effects.linear import Linear
 from bayestransport.effects.placement import study_position
@@ -114,17 +114,14 @@ def _log_likelihood(model: Model, draws: Draws) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PriorPredictive:
+class PriorPredictive(ShownAsTables):
     """`draws` has a column for each row of `table`."""
 
     table: pd.DataFrame
     draws: pd.DataFrame
 
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    def _repr_html_(self) -> str:
-        return str(self.table._repr_html_())
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.table]
 
 
 @one_blas_thread()

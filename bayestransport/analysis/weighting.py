@@ -14,7 +14,7 @@ from bayestransport.analysis.weights import gather, treatment_weights
 from bayestransport.arrays import Floats
 from bayestransport.data.reference import Label
 from bayestransport.data.trial import Trial
-from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result
 from bayestransport.effects.tables import estimates, what_is_estimated
@@ -41,7 +41,7 @@ _INFLUENTIAL = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeightingCheck:
+class WeightingCheck(ShownAsTables):
     """Weighted estimates beside the model's.
 
     Attributes
@@ -84,12 +84,6 @@ class WeightingCheck:
             self.influential,
             *[self.trimmed][: self.trimmed is not None],
         ]
-
-    def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self._tables()))
-
-    def _repr_html_(self) -> str:
-        return "".join(table._repr_html_() for table in self._tables())
 
 
 @one_blas_thread()

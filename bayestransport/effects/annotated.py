@@ -3,6 +3,7 @@
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,6 +59,19 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
         heading = f"<p><strong>{html.escape(self.attrs.get('heading', ''))}</strong></p>"
         notes = paragraphs(self.attrs.get("notes", []))
         return f"<div>{heading}{self._shown().to_html(max_rows=200)}{notes}</div>"
+
+
+class ShownAsTables(ABC):
+    """Prints as its tables, in a terminal and in a notebook. A dataclass needs `repr=False`."""
+
+    @abstractmethod
+    def _tables(self) -> list[pd.DataFrame]: ...
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(table._repr_html_() for table in self._tables())
 
 
 def _format(value: float, style: str) -> str:

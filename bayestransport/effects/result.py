@@ -11,7 +11,7 @@ from bayestransport.arrays import NUMPY, Floats
 from bayestransport.data.labels import find_label
 from bayestransport.data.reference import Label
 from bayestransport.effects import tables
-from bayestransport.effects.annotated import annotated
+from bayestransport.effects.annotated import ShownAsTables, annotated
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.placement import Placement
 from bayestransport.effects.request import Request
@@ -33,7 +33,7 @@ INTERVALS = ("statistical", "total")
 
 @stored("result")
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(ShownAsTables):
     """A transported effect, with two intervals that are never merged.
 
     The **statistical** one assumes no unmeasured difference between trial and target. The **total**
@@ -297,12 +297,6 @@ class Result:
         from bayestransport.inference.storage import write
 
         write(self, result_tree(self, with_people=False), path)
-
-    def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self._tables()))
-
-    def _repr_html_(self) -> str:
-        return "".join(table._repr_html_() for table in self._tables())
 
     def _tables(self) -> list[pd.DataFrame]:
         return [self.summary()] + (

@@ -9,7 +9,12 @@ import pandas as pd
 from bayestransport.analysis.prediction.carrying import CHAINS
 from bayestransport.analysis.prediction.comparison import Groups
 from bayestransport.arrays import Floats
-from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.annotated import (
+    ShownAsTables,
+    annotated,
+    require_probability,
+    summarize_draws,
+)
 from bayestransport.errors import BayesTransportError, require_choice
 from bayestransport.model.priors import is_number
 from bayestransport.populations.support.account import Support
@@ -27,7 +32,7 @@ _SPLIT_NOTE = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PredictionRisk:
+class PredictionRisk(ShownAsTables):
     """What `prediction_risk` returns.
 
     Attributes
@@ -200,11 +205,8 @@ class PredictionRisk:
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(names)
         return annotated(table, f"{what}: {self.title}, {100 * probability:g}% intervals", notes)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return str(self.summary()._repr_html_())
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.summary()]
 
 
 def _compared(groups: Groups, k: int) -> dict[str, Any]:
