@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bambi as bmb
 import pandas as pd
+from run_bambi import sample
 
 
 def refit(trial: pd.DataFrame, target: pd.DataFrame, width: float, draws: int) -> dict[str, float]:
@@ -18,16 +19,7 @@ def refit(trial: pd.DataFrame, target: pd.DataFrame, width: float, draws: int) -
     priors = {f"arm:{name}": bmb.Prior("Normal", mu=0, sigma=width) for name in target}
     formula = f"y ~ arm * ({' + '.join(target)})"
     model = bmb.Model(formula, trial, family="bernoulli", priors=priors)
-    idata = model.fit(
-        draws=draws,
-        tune=min(400, 2 * draws),
-        chains=2,
-        cores=2,
-        inference_method="nutpie",
-        nuts={"adaptation": "low_rank"},
-        random_seed=1,
-        progressbar=False,
-    )
+    idata = sample(model, draws)
     fitted = time.perf_counter()
     one, zero = (
         float(

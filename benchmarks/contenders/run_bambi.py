@@ -15,15 +15,8 @@ import numpy as np
 import pandas as pd
 
 
-def main(folder: Path, output: Path, draws: int) -> None:
-    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
-    trial = pd.read_csv(folder / "trial.csv")
-    trial["arm"] -= 0.5
-    formula = f"y ~ arm * ({' + '.join(job['modifiers'])})"
-    if job["sites"]:
-        formula += " + (1 + arm | site)"  # Bambi leaves the two uncorrelated.
-    model = bmb.Model(formula, trial, family=job["family"], noncentered=False)
-    idata = model.fit(
+def sample(model: bmb.Model, draws: int):
+    return model.fit(
         draws=draws,
         tune=min(400, 2 * draws),
         chains=2,
@@ -33,6 +26,17 @@ def main(folder: Path, output: Path, draws: int) -> None:
         random_seed=1,
         progressbar=False,
     )
+
+
+def main(folder: Path, output: Path, draws: int) -> None:
+    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
+    trial = pd.read_csv(folder / "trial.csv")
+    trial["arm"] -= 0.5
+    formula = f"y ~ arm * ({' + '.join(job['modifiers'])})"
+    if job["sites"]:
+        formula += " + (1 + arm | site)"  # Bambi leaves the two uncorrelated.
+    model = bmb.Model(formula, trial, family=job["family"], noncentered=False)
+    idata = sample(model, draws)
 
     target = pd.read_csv(folder / "target.csv").value_counts().reset_index(name="people")
 
