@@ -9,8 +9,8 @@ import pandas as pd
 from calibration_worlds import WORLDS, many_levels, sites, sparse_cells
 
 import bayestransport as bt
-from bayestransport.model import defaults
-from bayestransport.model.blocks import BlockBuilder
+from bayestransport.regression.priors import defaults
+from bayestransport.regression.structure.blocks import BlockBuilder
 
 
 def analyse(case, family, seed, priors=None):

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestransport.analysis.thresholds import require_threshold
-from bayestransport.arrays import NUMPY, Floats
-from bayestransport.data.reference import Label
+from bayestransport.analysis.decisions.thresholds import require_threshold
+from bayestransport.core.arrays import NUMPY, Floats
+from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.annotated import require_probability
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result
-from bayestransport.effects.tables import estimates, what_is_estimated
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.tables.labels import Label
 
 
 @dataclass(frozen=True, eq=False)

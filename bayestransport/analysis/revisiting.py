@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bayestransport.arrays import Floats
-from bayestransport.data.reference import Label
-from bayestransport.effects.placement import place
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, BayesTransportWarning
+from bayestransport.effects.preparation import place
 from bayestransport.effects.result import Result
-from bayestransport.effects.scenario import Scenario
-from bayestransport.effects.tables import estimates
-from bayestransport.errors import BayesTransportError, BayesTransportWarning
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.summary import estimates
 from bayestransport.populations.population import Population
 from bayestransport.populations.target import Target
+from bayestransport.tables.labels import Label
 
 
 @contextmanager

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
-from bayestransport.errors import BayesTransportError
-from bayestransport.model.printing import paragraphs
-from bayestransport.model.priors import is_number
-from bayestransport.populations.wording import number
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import number
+from bayestransport.regression.printing import paragraphs
+from bayestransport.regression.priors.stated import is_number
 
 _WIDTH = 100
 

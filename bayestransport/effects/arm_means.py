@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayestransport.arrays import Ops, Tensor
-from bayestransport.effects.delta import Component
-from bayestransport.effects.quantities import Posterior, Quantity
-from bayestransport.errors import BayesTransportError, require_choice
-from bayestransport.families.links import LINKS, Link
+from bayestransport.core.arrays import Ops, Tensor
+from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.effects.quantities.base import Posterior, Quantity
+from bayestransport.effects.updates.delta import Component
+from bayestransport.outcomes.links import LINKS, Link
 
 # Each scale is a difference between arms on some link, exponentiated or not.
 _SCALES = {

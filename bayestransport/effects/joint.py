@@ -9,33 +9,33 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayestransport.arrays import NUMPY, Tensor
-from bayestransport.effects.adherence import Adherence
+from bayestransport.core.arrays import NUMPY, Tensor
+from bayestransport.core.errors import BayesTransportError, warn
+from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.arm_means import Shift, point_means, shifted
-from bayestransport.effects.assumptions import at_scores
-from bayestransport.effects.delta import Component
-from bayestransport.effects.linear import Linear, study_of
-from bayestransport.effects.pilot import baseline_components
-from bayestransport.effects.pilot_likelihood import Pilot
-from bayestransport.effects.pilot_reading import read_pilot
-from bayestransport.effects.pilot_sampling import leading_scores
-from bayestransport.effects.placement import Placement, make_probe, place
-from bayestransport.effects.quantities import Posterior, Quantity
+from bayestransport.effects.linear_predictor import Linear, study_of
+from bayestransport.effects.preparation import Placement, make_probe, place
+from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.transporting import cautions_of, with_delta
-from bayestransport.errors import BayesTransportError, warn
-from bayestransport.inference.approximation import Approximation
-from bayestransport.inference.diagnostics import Diagnostics
-from bayestransport.inference.draws import Draws
-from bayestransport.inference.fitting import Fit
-from bayestransport.inference.pointwise import Pointwise
-from bayestransport.inference.pymc_model import PYTENSOR, Blueprint, Variable
-from bayestransport.inference.variables import name_coefficients
-from bayestransport.model.model import Model
-from bayestransport.model.priors import Prior
+from bayestransport.effects.transport import cautions_of, with_delta
+from bayestransport.effects.updates.adherence import Adherence
+from bayestransport.effects.updates.assumptions import at_scores
+from bayestransport.effects.updates.delta import Component
+from bayestransport.effects.updates.pilot.likelihood import Pilot
+from bayestransport.effects.updates.pilot.reading import read_pilot
+from bayestransport.effects.updates.pilot.sampling import leading_scores
+from bayestransport.effects.updates.pilot.updating import baseline_components
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
-from bayestransport.threads import one_blas_thread
+from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.likelihoods.pointwise import Pointwise
+from bayestransport.regression.model import Model
+from bayestransport.regression.nuts.pymc_model import PYTENSOR, Blueprint, Variable
+from bayestransport.regression.posterior.diagnostics import Diagnostics
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.posterior.variables import name_coefficients
+from bayestransport.regression.priors.stated import Prior
 
 # Past this, the people's likelihood is stated on collapsed rows.
 _MOST_OBSERVED = 20_000

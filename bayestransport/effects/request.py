@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayestransport.effects.adherence import Adherence
-from bayestransport.effects.assumptions import Baseline, Unmeasured
-from bayestransport.effects.quantities import Mean, Quantity
-from bayestransport.errors import BayesTransportError, listing, require_choice
-from bayestransport.inference.fitting import require_whole
-from bayestransport.model.description import Description
-from bayestransport.model.priors import Prior, is_number
-from bayestransport.stored import stored
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.core.stored import stored
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.updates.adherence import Adherence
+from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import require_whole
+from bayestransport.regression.priors.stated import Prior, is_number
 
 type Delta = str | float | Prior | Unmeasured | Sequence[Unmeasured] | None
 

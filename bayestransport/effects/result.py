@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import NUMPY, Floats
-from bayestransport.data.labels import find_label
-from bayestransport.data.reference import Label
-from bayestransport.effects import tables
+from bayestransport.core.arrays import NUMPY, Floats
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.core.files import PathLike
+from bayestransport.core.stored import stored
+from bayestransport.effects import summary
 from bayestransport.effects.annotated import ShownAsTables, annotated
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.placement import Placement
+from bayestransport.effects.preparation import Placement
 from bayestransport.effects.request import Request
-from bayestransport.effects.scenario import Scenario
-from bayestransport.errors import BayesTransportError, listing, require_choice
-from bayestransport.files import PathLike
-from bayestransport.inference.fitting import Fit
-from bayestransport.inference.variables import coordinate
-from bayestransport.model.description import Description
+from bayestransport.effects.standardize import Scenario
 from bayestransport.populations.support.account import Support
 from bayestransport.populations.target import Target
-from bayestransport.stored import stored
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.posterior.variables import coordinate
+from bayestransport.tables.labels import Label, find_label
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -246,7 +245,7 @@ class Result(ShownAsTables):
     ) -> "xr.DataArray":
         import xarray as xr
 
-        from bayestransport.inference.datatree import SAMPLE_DIMS, sample_coords
+        from bayestransport.regression.posterior.datatree import SAMPLE_DIMS, sample_coords
 
         attrs = {
             "population": self.name_of(population),
@@ -271,7 +270,7 @@ class Result(ShownAsTables):
         The index is (`contrast`, `estimate`), and the columns are `mean`, `median`, `sd`, `lower`,
         `upper`, `share` (of the target that the row is about) and `basis`.
         """
-        return tables.summary(self, scale or self.natural_scale, arm, versus, probability)
+        return summary.summary(self, scale or self.natural_scale, arm, versus, probability)
 
     def uncertainty(
         self, scale: str | None = None, *, arm: Label | None = None, versus: Label | None = None
@@ -282,19 +281,19 @@ class Result(ShownAsTables):
         source adds. The `remainder` is what their covariances add, and can be negative. A ratio is
         taken in logs.
         """
-        return tables.uncertainty(self, scale or self.natural_scale, arm, versus)
+        return summary.uncertainty(self, scale or self.natural_scale, arm, versus)
 
     @cached_property
     def idata(self) -> "xr.DataTree":
         """The fit's draws with the transported quantities beside them, for ArviZ."""
-        from bayestransport.effects.result_tree import result_tree
+        from bayestransport.effects.datatree import result_tree
 
         return result_tree(self, with_people=True)
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
-        from bayestransport.effects.result_tree import result_tree
-        from bayestransport.inference.storage import write
+        from bayestransport.effects.datatree import result_tree
+        from bayestransport.storage.netcdf import write
 
         write(self, result_tree(self, with_people=False), path)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bayestransport.effects.annotated import annotated
-from bayestransport.model.sharing import (
+from bayestransport.regression.diagram.sharing import (
     SHARED,
     SPECIFIC,
     Row,

@@ -10,14 +10,14 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from bayestransport.errors import BayesTransportError, suggestion
+from bayestransport.core.errors import BayesTransportError, suggestion
+from bayestransport.core.stored import stored
 from bayestransport.graph import reading
 from bayestransport.graph.identification import Identification, identify
 from bayestransport.graph.mixed import Edge, MixedGraph
 from bayestransport.graph.parsing import Parts, quoted
 from bayestransport.graph.paths import OpenPath, open_paths
 from bayestransport.graph.separators import AdmissibleSets, minimal_separators
-from bayestransport.stored import stored
 
 MOST_PATHS = 10_000
 _MOST_SHOWN = 150

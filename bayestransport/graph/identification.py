@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from bayestransport.errors import listing
+from bayestransport.core.errors import listing
 from bayestransport.graph.formula import Expression, Probability, Ratio, Sum, probabilities, spell
 from bayestransport.graph.mixed import MixedGraph, reach
 from bayestransport.graph.separators import minimal_separators

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple, NoReturn
 
-from bayestransport.errors import BayesTransportError, suggestion
+from bayestransport.core.errors import BayesTransportError, suggestion
 from bayestransport.graph.mixed import Edge
 
 MOST_EDGES = 1_000_000

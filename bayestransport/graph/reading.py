@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.core.errors import BayesTransportError, listing, suggestion
 from bayestransport.graph.parsing import Parts, parse
 
 _FORMS = (

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from bayestransport.errors import BayesTransportError, listing, nearest, warn
+from bayestransport.core.errors import BayesTransportError, listing, nearest, warn
+from bayestransport.graph.admissibility import Licence, check_transport
 from bayestransport.graph.diagram import SelectionDiagram
-from bayestransport.graph.licence import Licence, check_transport
 from bayestransport.graph.question import Separation, fewest, unused_name, with_columns
 
 __all__ = [

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import overload
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.graph.mixed import MixedGraph
 
 MOST_SETS = 100_000

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from bayestransport.errors import listing
+from bayestransport.core.errors import listing
 from bayestransport.graph import reading
 from bayestransport.graph.diagram import SelectionDiagram
 from bayestransport.graph.question import Separation, fewest, with_columns

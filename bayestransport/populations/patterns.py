@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.core.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)

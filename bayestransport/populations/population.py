@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.stored import stored
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.stored import stored
 
 
 class Shares(Protocol):

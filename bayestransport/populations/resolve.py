@@ -8,10 +8,11 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers, slices
-from bayestransport.data.reference import Reference
-from bayestransport.errors import BayesTransportError, listing, warn
-from bayestransport.populations.filling.completion import Completion
+from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.core.errors import BayesTransportError, listing, warn
+from bayestransport.evidence.reference import Reference
+from bayestransport.populations.compression import TOLERANCE, Probe, Thinned, thin
+from bayestransport.populations.imputation.completion import Completion
 from bayestransport.populations.inputs.reading import TargetReader
 from bayestransport.populations.patterns import Patterns, join, row_keys, stack
 from bayestransport.populations.population import Population, Shares
@@ -25,7 +26,6 @@ from bayestransport.populations.shares import (
     gamma_shape,
 )
 from bayestransport.populations.target import Target
-from bayestransport.populations.thinning import TOLERANCE, Probe, Thinned, thin
 
 type Segment = Callable[[pd.DataFrame], Integers]
 

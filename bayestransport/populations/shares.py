@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Integers
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.stored import stored
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
-from bayestransport.stored import stored
 
 _CHUNK_VALUES = 2**20
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import pandas as pd
 
-from bayestransport.data.columns import matching_columns
-from bayestransport.data.reference import Label, Reference
-from bayestransport.data.tables import TableLike, open_table
-from bayestransport.errors import BayesTransportError, listing, require_choice, warn
+from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.inputs.cells import Cells, check_counts, check_shares, check_size
 from bayestransport.populations.inputs.rows import Rows, check_rows
+from bayestransport.tables.columns import matching_columns
+from bayestransport.tables.labels import Label
+from bayestransport.tables.table import TableLike, open_table
 
 if TYPE_CHECKING:
     from bayestransport.populations.summaries.points import Summaries

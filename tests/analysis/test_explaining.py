@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bayestransport as bt
-from bayestransport.analysis.explaining import shift_draws
+from bayestransport.analysis.explain_shift import shift_draws
 from tests.analysis import mixed
 from tests.harbor import harbor_fit, harbor_rows, ridge
 

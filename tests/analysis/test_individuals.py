@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.effects.transporting import rerun
+from bayestransport.effects.transport import rerun
 from tests.analysis import mixed
 from tests.harbor import harbor_fit, harbor_rows, ridge
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.analysis import study
+from bayestransport.analysis.sensitivity import scenarios as study
 from tests.analysis.sensitivity_cases import groups, logit_result, risk_fit
 from tests.harbor import harbor_fit, harbor_rows, ridge
 

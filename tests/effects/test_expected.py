@@ -6,9 +6,9 @@ import pytest
 from scipy import special, stats
 
 import bayestransport as bt
-from bayestransport.effects.predictive import CLUSTER_SD, PredictiveTable
-from bayestransport.families import find_family
-from bayestransport.families.links import LINKS
+from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable
+from bayestransport.outcomes import find_family
+from bayestransport.outcomes.links import LINKS
 from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
 
 ANYONE = bt.Target.from_rows(pd.DataFrame({"id": [1, 2]}))
@@ -128,7 +128,7 @@ def test_a_yes_or_no_outcome_needs_no_table():
 
 
 def test_stored_results_keep_a_layer_and_refuse_only_what_needs_a_function(tmp_path):
-    from bayestransport.effects.transporting import rerun
+    from bayestransport.effects.transport import rerun
 
     rows, loaded = harbor_rows(noise=5), {}
     for name, function in {"layer": bt.Layer(deductible=55), "own": lambda y: y > 60}.items():

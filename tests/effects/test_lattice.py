@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayestransport.effects.lattice import Lattice
+from bayestransport.effects.quantities.interpolation import Lattice
 
 
 def survival(eta):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.balancing import entropy_weights
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.balancing import entropy_weights
 
 
 def test_harbor_weights():

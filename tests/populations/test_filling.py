@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from bayestransport.errors import BayesTransportError
-from bayestransport.populations.filling.filler import Filler
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.populations.imputation.filler import Filler
 
 
 def factor(codes, levels="ab"):

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.weighted import effective_size
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.populations.support.participation import fit_participation, saturated_shares
 
 GROUPS = np.array([[1.0], [0.0]])

@@ -4,13 +4,14 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bayestransport.data.reference import Covariate, Reference
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.summaries.points import (
     Summaries,
     summarised_columns,
     summary_points,
 )
+from bayestransport.tables.columns import Covariate
 
 
 def reference_of(frame):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayestransport.data.reference import Covariate, Reference
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.account import describe_support
 from bayestransport.populations.support.regions import (
@@ -14,6 +14,7 @@ from bayestransport.populations.support.regions import (
     UNSEEN_LEVEL,
 )
 from bayestransport.populations.support.rule import learn_support
+from bayestransport.tables.columns import Covariate
 
 
 def assess(trial, target, *, arm=None, counts=None, shares=None, cells=(), columns=None):

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bayestransport.data.columns import conform, describe_covariate
-from bayestransport.data.reference import Reference
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.resolve import resolve
+from bayestransport.tables.columns import conform, describe_covariate
 
 
 def reference_of(columns):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import bayestransport as bt
-from bayestransport.inference.storage import FORMAT_VERSION
+from bayestransport.storage.netcdf import FORMAT_VERSION
 from tests import simulate
 from tests.harbor import DIAGRAM, harbor_rows, harbor_trial, ridge
 

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import bayestransport as bt
-from bayestransport.inference.storage import FORMAT_VERSION
+from bayestransport.storage.netcdf import FORMAT_VERSION
 from tests.harbor import ridge
 
 FOLDER = Path(__file__).parent

@@ -11,14 +11,14 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.cases import Cases
 from bayestransport.analysis.prediction.losses import LOSS, OBSERVED, Loss, Scorer
-from bayestransport.arrays import CHUNK, Floats, slices
-from bayestransport.data.reference import Covariate
-from bayestransport.effects.bootstrap import Bootstrap, Regression
-from bayestransport.effects.features import MOST_CELLS, MOST_FEATURES, Features
-from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.weighted import some_rows
+from bayestransport.core.arrays import CHUNK, Floats, slices
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.weighted import some_rows
+from bayestransport.effects.quantities.bootstrap import Bootstrap, Regression
+from bayestransport.effects.quantities.features import MOST_CELLS, MOST_FEATURES, Features
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.participation import fit_participation
+from bayestransport.tables.columns import Covariate
 
 CHAINS, DRAWS = 4, 4000
 SAMPLE = 16_384

@@ -9,12 +9,12 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.losses import Loss
 from bayestransport.analysis.prediction.predictor import Predictor, require_range
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import conform, find_column, match_column, numbers
-from bayestransport.data.participants import distinct
-from bayestransport.data.reference import Covariate, Reference
-from bayestransport.errors import BayesTransportError, listing, warn
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, warn
+from bayestransport.evidence.participants import distinct
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.inputs.rows import amounts
+from bayestransport.tables.columns import Covariate, conform, find_column, match_column, numbers
 
 COUNT_NAMES = ("n", "count")
 _FEW_GROUPS = 40

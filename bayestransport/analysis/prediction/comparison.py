@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.carrying import DRAWS, Carrier
 from bayestransport.analysis.prediction.cases import Cases
-from bayestransport.arrays import Floats, Integers, slices
-from bayestransport.data.participants import distinct
-from bayestransport.data.reference import Covariate
-from bayestransport.effects.bootstrap import Bootstrap
+from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.effects.quantities.bootstrap import Bootstrap
+from bayestransport.evidence.participants import distinct
+from bayestransport.tables.columns import Covariate
 
 _BINS, _GROUP_BINS = 10, 4
 

@@ -7,18 +7,18 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.carrying import DRAWS, SAMPLE, Carrier
 from bayestransport.analysis.prediction.cases import Cases
-from bayestransport.arrays import NUMPY, Floats
-from bayestransport.data.expressions import condition
-from bayestransport.data.trial import Trial
-from bayestransport.effects.bootstrap import Regression
-from bayestransport.effects.delta import UNSUPPORTED, Component
-from bayestransport.effects.features import Features
-from bayestransport.effects.quantities import Posterior
-from bayestransport.errors import BayesTransportError
-from bayestransport.families.links import LINKS
-from bayestransport.model.description import Description
-from bayestransport.model.model import Model
-from bayestransport.populations.numerics.weighted import moments, some_rows
+from bayestransport.core.arrays import NUMPY, Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.weighted import moments, some_rows
+from bayestransport.effects.quantities.base import Posterior
+from bayestransport.effects.quantities.bootstrap import Regression
+from bayestransport.effects.quantities.features import Features
+from bayestransport.effects.updates.delta import UNSUPPORTED, Component
+from bayestransport.evidence.trial import Trial
+from bayestransport.outcomes.links import LINKS
+from bayestransport.regression.description import Description
+from bayestransport.regression.model import Model
+from bayestransport.tables.formulas.expressions import condition
 
 _NODES = 33
 

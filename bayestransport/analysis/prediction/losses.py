@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.arrays import Floats
-from bayestransport.effects.predictive import apply
-from bayestransport.errors import BayesTransportError, require_choice
-from bayestransport.model.priors import is_number
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.effects.quantities.predictive import apply
+from bayestransport.regression.priors.stated import is_number
 
 # The columns that `Scorer` gives. Those after these three make the AUC.
 PREDICTION, OBSERVED, LOSS = range(3)

@@ -8,16 +8,16 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.carrying import CHAINS
 from bayestransport.analysis.prediction.comparison import Groups
-from bayestransport.arrays import Floats
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.annotated import (
     ShownAsTables,
     annotated,
     require_probability,
     summarize_draws,
 )
-from bayestransport.errors import BayesTransportError, require_choice
-from bayestransport.model.priors import is_number
 from bayestransport.populations.support.account import Support
+from bayestransport.regression.priors.stated import is_number
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, slices
-from bayestransport.data.columns import find_column, matching_columns, numbers
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.tables.columns import find_column, matching_columns, numbers
 
 _ROWS = 2**16
 

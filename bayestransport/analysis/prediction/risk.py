@@ -16,19 +16,19 @@ from bayestransport.analysis.prediction.performance import PILOT, Measures, Pred
 from bayestransport.analysis.prediction.predictor import Predictor
 from bayestransport.analysis.prediction.setting import as_target, judge
 from bayestransport.analysis.prediction.study import Study
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import conform, describe_covariate, find_column
-from bayestransport.data.labels import encode, levels_of
-from bayestransport.data.tables import TableLike, open_table, read_table
-from bayestransport.effects.delta import Component
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, warn
+from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.transporting import delta_components
-from bayestransport.errors import BayesTransportError, listing, warn
-from bayestransport.inference.fitting import settle_seed
-from bayestransport.model.description import Description
-from bayestransport.model.formula import as_names
+from bayestransport.effects.transport import delta_components
+from bayestransport.effects.updates.delta import Component
 from bayestransport.populations.target import Target
-from bayestransport.threads import one_blas_thread
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import settle_seed
+from bayestransport.regression.structure.formula import as_names
+from bayestransport.tables.columns import conform, describe_covariate, find_column
+from bayestransport.tables.labels import encode, levels_of
+from bayestransport.tables.table import TableLike, open_table, read_table
 
 _MOST_PERIODS = 500
 _SPLIT = ("prediction", "observed", "loss")

@@ -8,13 +8,13 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.cases import COUNT_NAMES, Cases, Layout
 from bayestransport.analysis.prediction.predictor import require_range
-from bayestransport.data.columns import match_column
-from bayestransport.data.tables import open_table
-from bayestransport.effects.placement import Placement
-from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.core.errors import BayesTransportError, listing, suggestion
+from bayestransport.effects.preparation import Placement
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.target import Target
+from bayestransport.tables.columns import match_column
+from bayestransport.tables.table import open_table
 
 _MOST_GROUPS = 10_000
 

@@ -11,19 +11,19 @@ from bayestransport.analysis.prediction.cases import Cases, Layout
 from bayestransport.analysis.prediction.drift import added_by_delta
 from bayestransport.analysis.prediction.losses import PREDICTION
 from bayestransport.analysis.prediction.setting import is_set_by_group, with_predictions
-from bayestransport.arrays import Floats, Integers
-from bayestransport.data.expressions import condition
-from bayestransport.data.reference import Covariate
-from bayestransport.effects.delta import UNSUPPORTED, Component
-from bayestransport.effects.features import Features
-from bayestransport.effects.placement import Placement
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.effects.preparation import Placement
+from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.request import Request
-from bayestransport.errors import BayesTransportError
-from bayestransport.model.description import Description
+from bayestransport.effects.updates.delta import UNSUPPORTED, Component
 from bayestransport.populations.resolve import resolve, sample_rows
 from bayestransport.populations.support.account import describe_support
 from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
+from bayestransport.regression.description import Description
+from bayestransport.tables.columns import Covariate
+from bayestransport.tables.formulas.expressions import condition
 
 _REASONS = 8
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, slices
-from bayestransport.data.columns import find_column
-from bayestransport.data.tables import Table
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.populations.inputs.rows import RowBlock, amounts
+from bayestransport.tables.columns import find_column
+from bayestransport.tables.table import Table
 
 # Where shares are known, blanks are filled as if this many people stood behind them.
 CENSUS = 1e9

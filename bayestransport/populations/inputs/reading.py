@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import conform, find_column, matching_columns
-from bayestransport.data.reference import Covariate, Label, Reference
-from bayestransport.errors import BayesTransportError, listing, nearest
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, nearest
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import RowBlock, Rows, SurveyDesign
 from bayestransport.populations.inputs.spelling import check_levels
 from bayestransport.populations.patterns import Patterns, Reservoir, join
 from bayestransport.populations.target import Target
+from bayestransport.tables.columns import Covariate, conform, find_column, matching_columns
+from bayestransport.tables.labels import Label
 
 # Blocks are merged until they hold this many patterns, so that a few patterns are always exact.
 MERGED_PATTERNS = 2**17

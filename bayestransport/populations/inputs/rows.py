@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers, slices
-from bayestransport.data.columns import find_column, match_column, numbers
-from bayestransport.data.expressions import condition
-from bayestransport.data.syntax import parse_expression
-from bayestransport.data.tables import Table
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.populations.inputs.survey import Replication, plan_replication
 from bayestransport.populations.patterns import Patterns, row_keys, sparse_totals
+from bayestransport.tables.columns import find_column, match_column, numbers
+from bayestransport.tables.formulas.expressions import condition
+from bayestransport.tables.formulas.syntax import parse_expression
+from bayestransport.tables.table import Table
 
 type Booleans = NDArray[np.bool_]
 

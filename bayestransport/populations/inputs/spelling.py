@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
-from bayestransport.data.reference import Label
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.tables.labels import Label
 
 _SHORTEST_WORD = 5
 _MOST_PAIRS = 200_000

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.stored import stored
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.stored import stored
 
 # Larger designs are combined at random into this many strata of two units and of three. That moves
 # a share's SD by under 2%, and keeps the cost of a draw apart from the size of the survey.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.data.participants import distinct
-from bayestransport.populations.numerics.grouping import CellIndex
-from bayestransport.populations.numerics.lattice import kronecker, lattice, tent
-from bayestransport.populations.numerics.weighted import gram, standardize
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.numerics.grouping import CellIndex
+from bayestransport.core.numerics.quasi_random import kronecker, lattice, tent
+from bayestransport.core.numerics.weighted import gram, standardize
+from bayestransport.evidence.participants import distinct
 from bayestransport.populations.summaries.margins import Margin
 
 ROWS = 4096

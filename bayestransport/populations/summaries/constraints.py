@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.populations.numerics.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.numerics.balancing import InfeasibleBalanceError, entropy_weights
 from bayestransport.populations.summaries.values import Summary
 
 _SLACK = 1e-7

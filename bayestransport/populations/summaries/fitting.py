@@ -12,11 +12,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
-from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.numerics.lattice import kronecker
-from bayestransport.populations.numerics.weighted import moments
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.numerics.balancing import InfeasibleBalanceError
+from bayestransport.core.numerics.quasi_random import kronecker
+from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.summaries.cloud import (
     ROWS,
     Cloud,

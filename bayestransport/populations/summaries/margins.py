@@ -7,16 +7,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import conform
-from bayestransport.data.labels import label_key
-from bayestransport.data.reference import Covariate
-from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.numerics.regression import expit
-from bayestransport.populations.numerics.weighted import moments
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.numerics.balancing import InfeasibleBalanceError
+from bayestransport.core.numerics.regression import expit
+from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.values import Summary
+from bayestransport.tables.columns import Covariate, conform
+from bayestransport.tables.labels import label_key
 
 _FEW_VALUES = 12
 _NORMAL_IQR = 1.349

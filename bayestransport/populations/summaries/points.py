@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.data.columns import match_column
-from bayestransport.data.reference import Reference
-from bayestransport.errors import BayesTransportError, listing
-from bayestransport.populations.numerics.balancing import InfeasibleBalanceError
-from bayestransport.populations.numerics.lattice import kronecker
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.numerics.balancing import InfeasibleBalanceError
+from bayestransport.core.numerics.quasi_random import kronecker
+from bayestransport.core.stored import stored
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.summaries.cloud import ROWS, Cloud
+from bayestransport.populations.summaries.compression import Thinner, spread_sample
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.fitting import Pairs, Problem, check_pairs
 from bayestransport.populations.summaries.margins import Margin, read_margin
@@ -24,9 +25,8 @@ from bayestransport.populations.summaries.terms import (
     is_term,
     read_correlation,
 )
-from bayestransport.populations.summaries.thinning import Thinner, spread_sample
 from bayestransport.populations.summaries.values import Summary, read_number, read_summary
-from bayestransport.stored import stored
+from bayestransport.tables.columns import match_column
 
 _MOST_FIGURES = 1000
 _MOST_TRIAL_ROWS = 4 * ROWS

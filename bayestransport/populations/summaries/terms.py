@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import match_column
-from bayestransport.data.expressions import columns_in, evaluate
-from bayestransport.data.labels import label_key
-from bayestransport.errors import BayesTransportError, listing, suggestion
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, suggestion
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.margins import proportion
 from bayestransport.populations.summaries.values import Summary, read_number
+from bayestransport.tables.columns import match_column
+from bayestransport.tables.formulas.expressions import columns_in, evaluate
+from bayestransport.tables.labels import label_key
 
 type Correlations = tuple[tuple[str, str, float], ...]
 

@@ -10,10 +10,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from bayestransport.data.labels import label_key, plain_label
-from bayestransport.data.reference import Label
-from bayestransport.errors import BayesTransportError, listing, nearest, suggestion
-from bayestransport.stored import stored
+from bayestransport.core.errors import BayesTransportError, listing, nearest, suggestion
+from bayestransport.core.stored import stored
+from bayestransport.tables.labels import Label, label_key, plain_label
 
 _ORDERED = ("min", "q1", "median", "q3", "max")
 _STATISTICS = ("mean", "sd", *_ORDERED)

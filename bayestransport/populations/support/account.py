@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.arrays import Floats, Integers
-from bayestransport.data.reference import Covariate, Reference
-from bayestransport.populations.numerics.weighted import effective_size, ranked_values
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.formatting import number, percent
+from bayestransport.core.numerics.weighted import effective_size, ranked_values
+from bayestransport.core.stored import stored
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.comparison import Comparison
 from bayestransport.populations.support.participation import fit_participation, saturated_shares
@@ -18,8 +20,7 @@ from bayestransport.populations.support.regions import (
     UNSEEN_LEVEL,
 )
 from bayestransport.populations.support.rule import SupportRule, compare_samples
-from bayestransport.populations.wording import number, percent
-from bayestransport.stored import stored
+from bayestransport.tables.columns import Covariate
 
 _MOST_GROUPS = 8
 _MOST_BALANCE_ROWS = 12

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats
-from bayestransport.populations.numerics.weighted import moments
+from bayestransport.core.arrays import Floats
+from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.support.comparison import TRACE, Comparison, Group
 from bayestransport.populations.support.holes import EVIDENCE, FEW, LEAST_WIDTH, drawn_in
 from bayestransport.populations.support.regions import (

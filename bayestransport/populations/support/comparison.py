@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats
-from bayestransport.data.reference import Reference
-from bayestransport.populations.numerics.weighted import effective_size, ranked_values, some_rows
+from bayestransport.core.arrays import Floats
+from bayestransport.core.numerics.weighted import effective_size, ranked_values, some_rows
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, slices
-from bayestransport.populations.numerics.weighted import gram, moments, ranked_values
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.formatting import number
+from bayestransport.core.numerics.weighted import gram, moments, ranked_values
 from bayestransport.populations.support.comparison import Comparison, Group
 from bayestransport.populations.support.participation import fit_participation
 from bayestransport.populations.support.regions import (
@@ -18,7 +19,6 @@ from bayestransport.populations.support.regions import (
     Box,
     ScoreFeatures,
 )
-from bayestransport.populations.wording import number
 
 _EVIDENCE = 20.0
 _TAIL = 8

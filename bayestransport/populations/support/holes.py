@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from bayestransport.arrays import Floats
-from bayestransport.populations.numerics.weighted import moments
+from bayestransport.core.arrays import Floats
+from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.support.comparison import TRACE, Comparison
 from bayestransport.populations.support.regions import (
     MISSING_IN_ARM,

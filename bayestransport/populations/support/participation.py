@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats
-from bayestransport.errors import BayesTransportError
-from bayestransport.populations.numerics.logistic import LogisticSearch
-from bayestransport.populations.numerics.weighted import standardize
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.logistic import LogisticSearch
+from bayestransport.core.numerics.weighted import standardize
 
 _STEPS = 30
 _PEOPLE_PER_CELL = 10

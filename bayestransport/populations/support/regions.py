@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, slices
-from bayestransport.data.reference import Covariate
-from bayestransport.populations.wording import number
-from bayestransport.stored import stored
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.formatting import number
+from bayestransport.core.stored import stored
+from bayestransport.tables.columns import Covariate
 
 type Mask = NDArray[np.bool_]
 type Covariates = tuple[Covariate, ...]

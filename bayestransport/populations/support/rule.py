@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.arrays import Floats, Integers, slices
-from bayestransport.data.reference import Reference
+from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.core.stored import stored
+from bayestransport.evidence.reference import Reference
 from bayestransport.populations.support import boxes, edges, holes
 from bayestransport.populations.support.comparison import Comparison, groups_of
 from bayestransport.populations.support.participation import saturated_shares
 from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
-from bayestransport.stored import stored
 
 
 @stored("support_rule")

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bayestransport.errors import BayesTransportError, listing
-from bayestransport.model.priors import Prior, Priors
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.regression.priors.stated import Prior, Priors
 from bayestransport.reporting.cli.data import Origin, read_data, read_path
 from bayestransport.reporting.cli.schema import (
     Call,

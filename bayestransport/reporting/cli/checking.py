@@ -6,11 +6,10 @@ from typing import Any
 import pandas as pd
 
 import bayestransport as bt
-from bayestransport.data.tables import open_table
-from bayestransport.effects.placement import place
+from bayestransport.core.errors import warn
+from bayestransport.effects.preparation import place
 from bayestransport.effects.request import Request
-from bayestransport.effects.transporting import delta_components, judge_support
-from bayestransport.errors import warn
+from bayestransport.effects.transport import delta_components, judge_support
 from bayestransport.populations.support.account import Support
 from bayestransport.reporting.cli.analysis_file import Analysis
 from bayestransport.reporting.cli.running import (
@@ -21,6 +20,7 @@ from bayestransport.reporting.cli.running import (
     read_targets,
     unfitted,
 )
+from bayestransport.tables.table import open_table
 
 
 def check(analysis: Analysis) -> Findings:

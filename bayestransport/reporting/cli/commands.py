@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import bayestransport as bt
-from bayestransport.errors import require_choice
+from bayestransport.core.errors import require_choice
 from bayestransport.reporting.cli.outputs import publishing
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
 
 # Each file that a command wrote in the folder, with its hash.
 MANIFEST = ".bayestransport.json"

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 
 import bayestransport as bt
-from bayestransport.errors import (
+from bayestransport.core.errors import (
     BayesTransportError,
     BayesTransportWarning,
     require_choice,
     warn,
 )
-from bayestransport.inference.diagnostics import Diagnostics
-from bayestransport.inference.fitting import require_whole
-from bayestransport.inference.prior_draws import draw_prior
+from bayestransport.regression.fitting import require_whole
+from bayestransport.regression.posterior.diagnostics import Diagnostics
+from bayestransport.regression.priors.prior_draws import draw_prior
 from bayestransport.reporting.cli.analysis_file import Analysis
 from bayestransport.reporting.cli.outputs import Outputs
 from bayestransport.reporting.cli.schema import Call

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_
 from pydantic import BaseModel, Field, PlainValidator, TypeAdapter, ValidationInfo, create_model
 
 import bayestransport
-from bayestransport.errors import BayesTransportError, suggestion
+from bayestransport.core.errors import BayesTransportError, suggestion
 
 type Reader = Callable[[Any, Any], Any]  # a TOML value and the file's context, to a Python value
 

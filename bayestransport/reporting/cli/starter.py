@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from bayestransport.data.columns import find_column, match_column
-from bayestransport.data.labels import find_label, levels_of
-from bayestransport.data.tables import open_table, read_table
-from bayestransport.errors import BayesTransportError, listing
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.tables.columns import find_column, match_column
+from bayestransport.tables.labels import find_label, levels_of
+from bayestransport.tables.table import open_table, read_table
 
 _FEW = 12
 

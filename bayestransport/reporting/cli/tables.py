@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from bayestransport.core.files import PathLike, replacing
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.result import Result
-from bayestransport.files import PathLike, replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")

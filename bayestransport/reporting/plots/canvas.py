@@ -17,7 +17,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.reporting.numerals import Numerals, exact
 
 # Okabe and Ito's colours. Shape, weight or dashes also tell any two things apart.

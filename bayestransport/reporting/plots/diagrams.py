@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, Polygon
 from matplotlib.text import Text
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.graph import reading
 from bayestransport.graph.diagram import SelectionDiagram
 from bayestransport.graph.layout import ARROW_LENGTH, Layout, Link, Points, arrange

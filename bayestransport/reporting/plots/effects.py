@@ -12,20 +12,20 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from bayestransport.analysis.curves import survival_curves
-from bayestransport.analysis.grouping import Cut
-from bayestransport.analysis.subgroups import effect_by
-from bayestransport.analysis.thresholds import require_result, require_threshold
-from bayestransport.arrays import Floats
-from bayestransport.data.columns import describe_covariate
-from bayestransport.data.expressions import columns_in
-from bayestransport.data.reference import Label
+from bayestransport.analysis.decisions.thresholds import require_result, require_threshold
+from bayestransport.analysis.subgroups.binning import Cut
+from bayestransport.analysis.subgroups.effect_by import effect_by
+from bayestransport.analysis.survival_curves import survival_curves
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.effects.result import Result
-from bayestransport.effects.tables import what_is_estimated
-from bayestransport.errors import BayesTransportError, listing, require_choice
+from bayestransport.effects.summary import what_is_estimated
 from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import NESTED, Mark, Row
+from bayestransport.tables.columns import describe_covariate
+from bayestransport.tables.formulas.expressions import columns_in
+from bayestransport.tables.labels import Label
 
 _MOST_COLUMNS = 4
 _DASHES = ("--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (2, 3)))

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from bayestransport.analysis.weighting import WeightingCheck, weighting_check
+from bayestransport.analysis.weighting.weighting_check import WeightingCheck, weighting_check
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.result import Result
-from bayestransport.errors import BayesTransportError
 from bayestransport.populations.support.account import Support
 from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import canvas

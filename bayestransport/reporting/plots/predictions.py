@@ -4,7 +4,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from bayestransport.analysis.prediction.performance import PredictionRisk
-from bayestransport.errors import require_choice
+from bayestransport.core.errors import require_choice
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import Mark, Row
 

@@ -9,9 +9,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from bayestransport.analysis.tipping import TippingPoint
-from bayestransport.effects.tables import what_is_estimated
-from bayestransport.errors import BayesTransportError
+from bayestransport.analysis.sensitivity.tipping_point import TippingPoint
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.effects.summary import what_is_estimated
 from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from bayestransport.analysis.curves import median_survival
-from bayestransport.analysis.explaining import explain_shift
+from bayestransport.analysis.explain_shift import explain_shift
+from bayestransport.analysis.survival_curves import median_survival
 from bayestransport.effects.annotated import summarize_draws
-from bayestransport.effects.survival import UpToTime
+from bayestransport.effects.quantities.survival import UpToTime
 from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import effects as effect_plots
 from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram

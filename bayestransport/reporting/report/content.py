@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from bayestransport.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.reporting.numerals import Numerals
 
 if TYPE_CHECKING:

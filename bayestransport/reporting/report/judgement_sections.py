@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.alternatives import standard_deltas
-from bayestransport.analysis.decisions import decide
-from bayestransport.analysis.information import value_of_information
+from bayestransport.analysis.decisions.decide import decide
+from bayestransport.analysis.decisions.value_of_information import value_of_information
 from bayestransport.analysis.revisiting import quietly
-from bayestransport.analysis.sensitivity import prior_sensitivity
-from bayestransport.analysis.tipping import TippingPoint, tipping_point
+from bayestransport.analysis.sensitivity.alternatives import standard_deltas
+from bayestransport.analysis.sensitivity.prior_sensitivity import prior_sensitivity
+from bayestransport.analysis.sensitivity.tipping_point import TippingPoint, tipping_point
 from bayestransport.effects.annotated import decimals
 from bayestransport.reporting.numerals import Numerals, chance, exact, percent
 from bayestransport.reporting.plots.effects import plot_uncertainty

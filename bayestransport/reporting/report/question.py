@@ -6,18 +6,18 @@ from typing import Any
 
 import pandas as pd
 
+from bayestransport.analysis.decisions.thresholds import require_threshold
 from bayestransport.analysis.revisiting import own_target, quietly, scale_of
-from bayestransport.analysis.thresholds import require_threshold
-from bayestransport.data.reference import Label
-from bayestransport.effects.delta import Component
+from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.result import Result
-from bayestransport.effects.tables import Estimate, estimates, what_is_estimated
-from bayestransport.errors import BayesTransportError, require_choice
-from bayestransport.model.sources import Evidence
+from bayestransport.effects.summary import Estimate, estimates, what_is_estimated
+from bayestransport.effects.updates.delta import Component
 from bayestransport.populations.target import Target
+from bayestransport.regression.sources.combining import Evidence
 from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.plots.effects import arm_name
 from bayestransport.reporting.report.scope import Scope
+from bayestransport.tables.labels import Label
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from bayestransport.analysis.weighting import weighting_check
-from bayestransport.inference.storage import versions
-from bayestransport.model.printing import overview, prior_table
+from bayestransport.analysis.weighting.weighting_check import weighting_check
+from bayestransport.regression.printing import overview, prior_table
 from bayestransport.reporting.numerals import Numerals
 from bayestransport.reporting.plots.effects import plot_held_out
 from bayestransport.reporting.plots.populations import plot_weights
@@ -25,6 +24,7 @@ from bayestransport.reporting.report.content import (
     unless_refused,
 )
 from bayestransport.reporting.report.question import Question
+from bayestransport.storage.netcdf import versions
 
 _TITLES = {"sd": "SD", "p_value": "P value"}
 _CHECKS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from bayestransport.errors import BayesTransportError, require_choice
+from bayestransport.core.errors import BayesTransportError, require_choice
 
 BOUNDARY = {
     "population": "For whom",

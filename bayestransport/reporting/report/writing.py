@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayestransport.analysis.held_out import leave_one_study_out
-from bayestransport.data.reference import Label
+from bayestransport.analysis.leave_one_study_out import leave_one_study_out
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.core.files import PathLike, replacing
 from bayestransport.effects.result import Result
-from bayestransport.errors import BayesTransportError, listing, require_choice
-from bayestransport.files import PathLike, replacing
-from bayestransport.model.sources import Evidence
 from bayestransport.populations.target import Target
+from bayestransport.regression.sources.combining import Evidence
 from bayestransport.reporting.report import answer_sections as why
 from bayestransport.reporting.report import judgement_sections as judged
 from bayestransport.reporting.report import opening
@@ -22,6 +21,7 @@ from bayestransport.reporting.report.content import Report, Section, capital
 from bayestransport.reporting.report.question import Question
 from bayestransport.reporting.report.rendering import RENDERERS
 from bayestransport.reporting.report.scope import Scope
+from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
     from bayestransport.analysis.prediction.performance import PredictionRisk

@@ -1,0 +1,1 @@
+"""Choosing between the arms, and the worth of learning more first."""

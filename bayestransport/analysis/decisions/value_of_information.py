@@ -1,0 +1,234 @@
+"""`value_of_information`: what it is worth to learn more before deciding.
+
+Learning X is worth E[max over arms of E(worth | X)] less the best expected worth today. The inner
+expectation is a small regression on the draws (Strong, Oakley and Brennan, 2014), whose size is
+chosen by BIC so that noise is not mistaken for information.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.decisions.utility import Amount, Cost, Stakes, with_comparator
+from bayestransport.analysis.revisiting import covered
+from bayestransport.analysis.weighting.observed_means import on_link
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.annotated import annotated
+from bayestransport.effects.quantities.base import Mean
+from bayestransport.effects.result import Result
+from bayestransport.regression.fitting import require_whole
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.tables.labels import Label
+
+# Simulated studies for each draw.
+_REPLICATES = 8
+_MOST_DEGREE = 4
+
+
+@one_blas_thread()
+def value_of_information(
+    result: Result,
+    *,
+    threshold: float | None = None,
+    cost: Cost | None = None,
+    value: Amount | None = None,
+    n: int | Sequence[int] = (100, 1000),
+    scale: str | None = None,
+    better: str | None = None,
+    arm: Label | None = None,
+    versus: Label | None = None,
+) -> pd.DataFrame:
+    """The expected gain per person from learning more, under the total interval.
+
+    The decision is that of `decide`, whose arguments these are. The gain is in money if there is a
+    `value`, and otherwise in units of the effect (logs for a ratio).
+
+    Parameters
+    ----------
+    n
+        The sizes of the studies to price: a pilot that randomizes `n` people of the target equally
+        between the arms, and a survey of the covariates of `n` more.
+
+    Returns
+    -------
+    DataFrame
+        Rows (`information`, `source`), ranked within "perfect" and "study". The columns are
+        `value`, its `share` of the value of knowing everything, and `changes_choice`, the chance
+        that the decision would change. `attrs["ranking"]` lists the sources worth learning about,
+        best first.
+    """
+    stakes = Stakes.checked(result, threshold, cost, value, scale, better, arm, versus)
+    if cost is not None and value is None and threshold is None:
+        raise BayesTransportError(
+            "cost= alone does not say which arm is best. Give value=, the worth of one unit of "
+            "benefit, or threshold=."
+        )
+    sizes: list[Any] = list(n) if isinstance(n, list | tuple | range | np.ndarray) else [n]
+    for size in sizes:
+        require_whole("n", size, len(stakes.names))
+    worth = stakes.worth(result.means["total"])
+    # Resampling repeats draws, and a repeat is no further evidence for a regression.
+    independent = len(np.unique(result.scenarios["total"].draws.coefficients[:, 0]))
+    mix = _mix_alone(stakes)
+    rows = {("perfect", "everything"): _gain(worth)}
+    for kind, found in (
+        ("perfect", _sources(stakes, mix)),
+        ("study", _studies(stakes, mix, sizes)),
+    ):
+        gains = {name: _gain(_expected(worth, seen, independent)) for name, seen in found}
+        rows |= {(kind, name): gains[name] for name in sorted(gains, key=lambda k: -gains[k][0])}
+    table = pd.DataFrame(
+        rows.values(), pd.MultiIndex.from_tuples(rows), ["value", "changes_choice"]
+    )
+    everything = table["value"].iloc[0]
+    table["value"] = table["value"].clip(upper=everything)
+    table.insert(1, "share", table["value"] / everything if everything else np.nan)
+    return _explained(table.rename_axis(["information", "source"]), stakes, worth)
+
+
+def _gain(expected: Floats) -> tuple[float, float]:
+    """The value of choosing draw by draw, and how often that changes the choice."""
+    options = with_comparator(expected)
+    regret = options.max(axis=1) - options[:, options.mean(axis=0).argmax()]
+    return float(regret.mean()), float((regret > 0).mean())
+
+
+def _expected(worth: Floats, seen: Floats, independent: int) -> Floats:
+    """E(worth | seen): linear in what is seen, plus polynomials in its ranks where those pay."""
+    worth = np.tile(worth, (len(seen) // len(worth), 1))
+    fitted = np.broadcast_to(worth.mean(axis=0), worth.shape)
+    seen = seen[:, seen.std(axis=0) > 1e-9 * np.abs(seen).max(axis=0)]
+    if not seen.size:
+        return fitted
+    ranks = 2 * pd.DataFrame(seen).rank(pct=True).to_numpy() - 1
+    design = np.column_stack([np.ones(len(seen)), (seen - seen.mean(axis=0)) / seen.std(axis=0)])
+
+    def criterion(fit: Floats, size: int) -> float:
+        unexplained = ((worth - fit) ** 2).mean(axis=0) / np.maximum(worth.var(axis=0), 1e-300)
+        misfit = np.log(np.maximum(unexplained, 1e-12)).sum()
+        return float(independent * misfit + size * worth.shape[1] * np.log(independent))
+
+    best = criterion(fitted, 1)
+    for degree in range(_MOST_DEGREE + 1):
+        design = np.column_stack([design, ranks**degree]) if degree else design
+        coefficients, _, size, _ = np.linalg.lstsq(design, worth, rcond=1e-7)
+        if (score := criterion(design @ coefficients, int(size))) < best:
+            best, fitted = score, design @ coefficients
+    return fitted
+
+
+def _mix_alone(stakes: Stakes) -> Floats:
+    """The margin under each draw of the shares, with everything else at its mean."""
+    scenario = stakes.result.scenarios["total"]
+
+    def held(values: Floats) -> Floats:
+        return np.broadcast_to(values.mean(axis=0), values.shape)
+
+    draws, anchor = scenario.draws, scenario.anchor
+    parameters = {name: held(values) for name, values in draws.parameters.items()}
+    fixed = replace(
+        scenario,
+        draws=Draws(draws.chains, held(draws.coefficients), parameters),
+        learnt={key: held(scores) for key, scores in scenario.learnt.items()},
+        anchor=anchor and replace(anchor, observed=held(anchor.observed)),
+    )
+    done = fixed.standardize(
+        [[replace(shift, values=held(shift.values)) for shift in scenario.shifts]],
+        covered(stakes.result)[None],
+    )
+    worth = stakes.measure
+    moved = worth(done.means[0, :, 0]) - worth(done.at_mean_shares[0, :, 0])
+    return moved * (moved.std(axis=0) > 1e-9 * worth(stakes.result.means["total"]).std(axis=0))
+
+
+def _sources(stakes: Stakes, mix: Floats) -> Iterator[tuple[str, Floats]]:
+    """Each source of uncertainty, with draws of what knowing it would reveal."""
+    result = stakes.result
+    name = "subgroup effects" + " and baseline" * result.request.observes_baseline
+    yield name, stakes.measure(result.means["at mean shares"])
+    yield "target mix", mix
+    for shift in result.scenarios["total"].shifts:
+        component, values = shift.component, shift.values
+        if component.on == "effect":
+            values = values[:, 1:] - values[:, :1]
+        if not component.statistical or component.scale == "replace":
+            yield "delta: " * (not component.statistical) + component.name, values
+    for name, amounts in (("cost", stakes.cost), ("value", stakes.value)):
+        if stakes.value is not None and amounts is not None and np.ptp(amounts, axis=0).any():
+            yield name, amounts
+
+
+def _studies(stakes: Stakes, mix: Floats, sizes: list[int]) -> Iterator[tuple[str, Floats]]:
+    """Simulated findings of each study, several for every draw."""
+    result = stakes.result
+    treated, control = result.compared(stakes.arm, stakes.versus)
+    rng = np.random.default_rng([result.request.seed, 9])
+
+    def noise(columns: int) -> Floats:
+        half = rng.standard_normal((_REPLICATES // 2 * len(mix), columns))
+        return np.vstack([half, -half])
+
+    means = result.means["total"]
+    # A pilot is read at its own covariates, so it says nothing of the target's mix.
+    effects = np.tile(stakes.measure(means) - mix, (_REPLICATES, 1))
+    centre = np.median(means, axis=0)
+    slope = 1.0 if stakes.value is not None else 1 / on_link(stakes.scale, centre)[1]
+    errors = noise(means.shape[1]) * np.sqrt(_outcome_variance(result)) / np.abs(slope)
+    errors = errors[:, treated] - errors[:, [control]]
+    surveyed, people = noise(len(mix.T)) @ _root(mix), result.placement.population.size
+    for size in sizes:
+        if result.knows_means:
+            yield f"pilot of {size:,}", effects + errors * np.sqrt(len(stakes.names) / size)
+        if people is not None or not mix.any():
+            spread = np.sqrt(((people or 0) + 1) / size)
+            yield f"survey of {size:,}", np.tile(mix, (_REPLICATES, 1)) + spread * surveyed
+
+
+def _root(values: Floats) -> Floats:
+    """What turns standard normal noise into noise with the covariance of `values`."""
+    _, sds, axes = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    return np.asarray(sds[:, None] * axes / np.sqrt(len(values)))
+
+
+def _outcome_variance(result: Result) -> Floats:
+    """The variance that one person adds to an arm's mean."""
+    description, means = result.description, np.median(result.means["total"], axis=0)
+    people = description.reference.counts.sum(axis=0)
+    if not isinstance(result.request.quantity, Mean):
+        # A pilot is taken to be as informative, person for person, as the trial.
+        return np.asarray(result.means["trial"].var(axis=0) * people)
+    given = {k: np.median(v, axis=0) for k, v in result.fit.draws.nuisances(description).items()}
+    if description.family.nuisances(1.0) and not given:  # published evidence fits no residual SD
+        return np.full(len(means), description.yardstick.within_sd**2)
+    exposure = 1 if description.exposure is None else description.exposure.sum() / people.sum()
+    with np.errstate(divide="ignore"):
+        variance = description.family.variance(means * exposure, given) / exposure**2
+    return np.where(np.isfinite(variance), variance, description.yardstick.within_sd**2)
+
+
+def _explained(table: pd.DataFrame, stakes: Stakes, worth: Floats) -> pd.DataFrame:
+    result, choice = stakes.result, stakes.names[with_comparator(worth).mean(axis=0).argmax()]
+    units = f"units of the {'log ' * stakes.scale.is_ratio}{stakes.scale.name.replace('_', ' ')}"
+    heading = (
+        f"Value of information for {result.name}, per person, in "
+        f"{units if stakes.value is None else 'money'}. Today's choice is {choice!r}."
+    )
+    ranking = [
+        name for (kind, name), v in table["value"][1:].items() if kind == "perfect" and v > 0
+    ]
+    notes = ["Sources do not add up, and what a study costs is not counted."]
+    if ranking:
+        ranked = "; ".join(f"{place}. {name}" for place, name in enumerate(ranking, 1))
+        notes.append(f"What to learn next: {ranked}.")
+    elif table["value"].iloc[0] > 0:
+        notes.append("What to learn next: no one source would change the choice on its own.")
+    else:
+        notes.append(f"What to learn next: nothing. All {len(worth):,} draws make the same choice.")
+    table = annotated(table, heading, [*(f"Warning: {w}" for w in result.warnings), *notes])
+    table.attrs |= {"choice": choice, "ranking": ranking}
+    return table

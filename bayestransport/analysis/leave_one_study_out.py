@@ -1,0 +1,275 @@
+"""`leave_one_study_out`: how well the other studies predict each one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.revisiting import as_fitted, quietly, scale_of, signs_of
+from bayestransport.analysis.weighting import observed_means
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, warn
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.result import Result
+from bayestransport.effects.summary import what_is_estimated
+from bayestransport.effects.transport import transport
+from bayestransport.evidence.participants import Participants
+from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.populations.target import Target
+from bayestransport.regression import fitting
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.model import Model
+from bayestransport.regression.sources.combining import Evidence
+from bayestransport.tables.labels import Label, find_label, match_label
+
+_DIFFERENCE = Scale.named("difference")
+# With fewer effective clusters than this, their own spread says too little of itself.
+_ENOUGH_CLUSTERS = 10
+
+
+@one_blas_thread()
+def leave_one_study_out(
+    fit: Fit,
+    *,
+    scale: str | None = None,
+    quantity: Quantity | None = None,
+    studies: Iterable[Label] | None = None,
+    probability: float = 0.95,
+    evidence: Evidence | None = None,
+) -> pd.DataFrame:
+    """Refit without each study, and predict that study's effect for its own participants.
+
+    Parameters
+    ----------
+    quantity
+        As for `transport`. A time to an event needs one.
+    studies
+        Those to hold out, one at a time. By default all, at one fit each.
+    evidence
+        The same evidence again, for a fit loaded from a file.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by `study`, with a row for each of its arms against its first. `predicted`, `lower`
+        and `upper` are total, beside `statistical_lower` and `statistical_upper`. `covered` says
+        whether the `observed` effect lies within the total prediction once its own error `se` is
+        added, and `statistical_covered` likewise. The `control_` columns do the same for the first
+        arm's mean.
+    """
+    if not isinstance(fit, Fit):
+        raise BayesTransportError(
+            f"fit must be a Fit, not {type(fit).__name__}. For a result, pass result.fit."
+        )
+    require_probability(probability)
+    labels = fit.description.predictor.studies
+    if len(labels) < 2:
+        raise BayesTransportError(
+            "leave_one_study_out needs two or more studies. Give the Trial study=, or the Model "
+            "a list of sources."
+        )
+    if not observed_means.is_observable(quantity or Mean()):
+        raise BayesTransportError(
+            f"quantity={quantity!r} is not observed in a study. Leave it out."
+        )
+    named = labels if studies is None else np.atleast_1d(np.array(studies, dtype=object)).tolist()
+    positions = dict.fromkeys(find_label(study, labels, argument="studies") for study in named)
+    rows, notes = [], []
+    with quietly():
+        model = fit.require_model(evidence, "leave_one_study_out")
+        whole = transport(
+            fit, Target.from_study(fit, labels[0]), unsupported="extrapolate", quantity=quantity
+        )
+        scale = scale_of(whole, scale)
+        signs_of(whole, scale, None, None)
+    for position in positions:
+        try:
+            with quietly():
+                result = _predict(fit, model, position, quantity)
+            rows += _rows(result, model, position, Scale.named(scale), probability)
+            notes += [
+                warn(f"Without {labels[position]!r}: {p}") for p in result.fit.diagnostics.problems
+            ]
+        except BayesTransportError as error:
+            rows.append({"study": labels[position]})
+            notes.append(warn(f"{labels[position]!r} cannot be checked. {error}"))
+    heading = f"{what_is_estimated(whole, scale)}: each study from the others"
+    return _tallied(rows, f"{heading}, {100 * probability:g}% intervals", notes)
+
+
+def _tallied(rows: list[dict[str, Any]], heading: str, notes: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=_COLUMNS).set_index("study")
+    flags = ["covered", "statistical_covered", "control_covered"]
+    table = table.astype(dict.fromkeys(flags, "boolean"))
+    total, statistical, control = (
+        f"{table[flag].sum()} of {table[flag].count()}" for flag in flags
+    )
+    tally = (
+        f"Allowing for each study's own sampling error, the total intervals cover {total} and the "
+        f"statistical ones {statistical}. Control means are covered in {control}."
+    )
+    return annotated(table, heading, [tally, *notes])
+
+
+_COLUMNS = [
+    *("study", "contrast", "n", "predicted", "lower", "upper", "observed", "se", "covered"),
+    *("statistical_lower", "statistical_upper", "statistical_covered"),
+    *(f"control_{name}" for name in ("predicted", "lower", "upper", "observed", "se", "covered")),
+]
+
+
+def _predict(fit: Fit, model: Model, position: int, quantity: Quantity | None) -> Result:
+    label = fit.description.predictor.studies[position]
+    rest = [source.without_study(label) for source in model.evidence]
+    smaller = Model.rebuild(fit.description, [source for source in rest if source is not None])
+    chains = fit.draws.chains
+    refit = fitting.fit(
+        smaller, seed=fit.seed, draws=len(fit.draws) // chains, chains=chains, progress=False
+    )
+    target = replace(Target.from_study(fit, label), study=None)
+    return transport(refit, target, unsupported="extrapolate", quantity=quantity)
+
+
+def _rows(
+    result: Result, model: Model, position: int, scale: Scale, probability: float
+) -> list[dict[str, Any]]:
+    study, known = model.description.predictor.studies[position], result.description.arms
+    for source in model.evidence:
+        if isinstance(source, PublishedEffects) and study in source.studies:
+            return _published_rows(result, source, study, scale, probability)
+    people = model.participants.take(model.participants.study == position)
+    seen = model.observed_arms()
+    if study not in seen.index.get_level_values("study") or (
+        not len(people) and not isinstance(result.request.quantity, Mean)
+    ):
+        raise BayesTransportError("It does not report the quantity for each arm.")
+    seen = seen.loc[study]
+    arms = [arm for arm in seen.index if match_label(arm, known) >= 0]
+    if len(arms) < min(len(known), 2):
+        raise BayesTransportError("It has no two arms that the other studies have too.")
+
+    def check(signs: dict[Label, float], scale: Scale) -> dict[str, Any]:
+        columns, sign = [match_label(arm, known) for arm in signs], np.array(list(signs.values()))
+        means = {kind: result.means[kind][:, columns] for kind in ("total", "statistical")}
+        observed = _observe(
+            result, people, seen.loc[list(signs)], sign, means["total"].mean(axis=0), scale
+        )
+        return _judge(
+            {kind: observed_means.on_link(scale, m)[0] @ sign for kind, m in means.items()},
+            observed,
+            scale,
+            probability,
+        )
+
+    first = check({arms[0]: 1.0}, _DIFFERENCE)
+    common = {"study": study} | {f"control_{name}": value for name, value in first.items()}
+    if len(arms) == 1:
+        return [
+            common | first | {"contrast": result.description.outcome, "n": round(seen["n"].sum())}
+        ]
+    return [
+        common
+        | {"contrast": f"{arm} vs {arms[0]}", "n": round(seen.loc[[arm, arms[0]], "n"].sum())}
+        | check({arm: 1.0, arms[0]: -1.0}, scale)
+        for arm in arms[1:]
+    ]
+
+
+def _published_rows(
+    result: Result, source: PublishedEffects, study: Label, scale: Scale, probability: float
+) -> list[dict[str, Any]]:
+    records, size = source.participants, len(source.estimates)
+    own = np.flatnonzero(records.study[:size] == source.studies.index(study))
+    pairs = [(source.arms[records.arm[i]], source.arms[records.arm[i + size]]) for i in own]
+    if len(set(pairs)) < len(pairs) or scale.link.name != source.link:
+        raise BayesTransportError(f"It reports no overall effect with scale={scale.name!r}.")
+    rows = []
+    for i, (arm, versus) in zip(own, pairs, strict=True):
+        draws = {
+            kind: result.contrast(result.means[kind], scale.name, arm, versus)[:, 0]
+            for kind in ("total", "statistical")
+        }
+        draws = {
+            kind: np.log(values) if scale.is_ratio else values for kind, values in draws.items()
+        }
+        found = _judge(draws, (source.estimates[i], source.errors[i], np.inf), scale, probability)
+        rows.append({"study": study, "contrast": f"{arm} vs {versus}"} | found)
+    return rows
+
+
+def _observe(
+    result: Result,
+    people: Participants,
+    seen: pd.DataFrame,
+    sign: Floats,
+    expected: Floats,
+    scale: Scale,
+) -> tuple[float, float, float]:
+    """A study's own contrast on the scale's link, its standard error and degrees of freedom."""
+    description, quantity = result.description, result.request.quantity
+    slopes = sign * observed_means.on_link(scale, expected)[1]
+    if not len(people):
+        linked, own = observed_means.on_link(scale, seen["mean"].to_numpy())
+        with np.errstate(invalid="ignore"):
+            value, se, freedom = (
+                float(linked @ sign),
+                float(np.linalg.norm(seen["se"].to_numpy() * own)),
+                np.inf,
+            )
+    else:
+        arms = [match_label(arm, people.arms) for arm in seen.index]
+        values = observed_means.observed_values(people, quantity)
+        found = observed_means.average(
+            people, values, np.ones(len(people)), dict(zip(arms, sign, strict=True)), scale
+        )
+        value, (se, freedom) = found.value, observed_means.sampling_error(people, found)
+        sd = as_fitted(result, result.placement.population).posterior().cluster_sd
+        if (
+            people.cluster.min() >= 0
+            and people.clusters
+            and sd is not None
+            and not freedom >= _ENOUGH_CLUSTERS
+        ):
+            se, freedom = observed_means.sampling_error(replace(people, clusters=()), found)
+            moves = np.zeros(len(people.arms))
+            moves[arms] = slopes * _response(result, expected)
+            by_cluster = np.bincount(people.cluster, people.count * found.share * moves[people.arm])
+            se = np.sqrt(se**2 + np.mean(sd**2) * (by_cluster @ by_cluster))
+    if description.family_name == "binomial":
+        # A small arm in which all fare alike would otherwise claim to have no error.
+        se = np.fmax(se, np.sqrt(slopes**2 @ (expected * (1 - expected) / seen["n"].to_numpy())))
+    return float(value), float(se), float(freedom if freedom > 0 else np.inf)
+
+
+def _response(result: Result, means: Floats) -> Floats:
+    """About how far the quantity moves for a unit of the linear predictor."""
+    description = result.description
+    if isinstance(result.request.quantity, Mean):
+        return description.link.slope(description.link.forward(means), means)
+    return np.asarray(means * np.log(means / result.request.quantity.bounds(description)[1]))
+
+
+def _judge(
+    draws: dict[str, Floats], observed: tuple[float, float, float], scale: Scale, probability: float
+) -> dict[str, Any]:
+    from scipy.special import stdtr
+
+    value, se, freedom = observed
+    own = observed_means.interval(value, se, freedom, scale, probability)
+    row: dict[str, Any] = {"observed": own["mean"], "se": own["sd"]}
+    for kind, prefix in (("total", ""), ("statistical", "statistical_")):
+        found = summarize_draws(np.exp(draws[kind]) if scale.is_ratio else draws[kind], probability)
+        row |= {
+            f"{prefix}predicted": found["mean"],
+            f"{prefix}lower": found["lower"],
+            f"{prefix}upper": found["upper"],
+        }
+        if np.isfinite(value) and se > 0:
+            below = stdtr(freedom, (value - draws[kind]) / se).mean()
+            row[f"{prefix}covered"] = bool(abs(below - 0.5) <= probability / 2)
+    return row

@@ -1,0 +1,1 @@
+"""How far an answer rests on priors and on unmeasured differences."""

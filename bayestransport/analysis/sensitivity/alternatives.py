@@ -1,0 +1,132 @@
+"""The alternatives of a sensitivity study, from the forms in which they can be given."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.effects.request import Delta
+from bayestransport.effects.result import Result
+from bayestransport.effects.updates.assumptions import Unmeasured
+from bayestransport.regression.description import Description
+from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
+from bayestransport.regression.priors.stated import Prior, Priors, is_number
+
+AS_GIVEN = "as given"
+MAX_SCENARIOS = 100_000
+
+
+def require_size(count: int) -> None:
+    if count > MAX_SCENARIOS:
+        raise BayesTransportError(
+            f"The study has more than the limit of {MAX_SCENARIOS:,} scenarios. "
+            "Give fewer priors= or unmeasured=."
+        )
+
+
+def _listed(values: Any) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    found = list(itertools.islice(values, MAX_SCENARIOS + 1))
+    require_size(len(found))
+    return found
+
+
+def _named[T](argument: str, pairs: Iterable[tuple[Any, T]]) -> dict[str, T]:
+    """Names that repeat, as rounded numbers can, are numbered."""
+    seen, named = Counter([AS_GIVEN]), {}
+    for name, value in pairs:
+        seen[text := str(name)] += 1
+        named[text if seen[text] == 1 else f"{text} #{seen[text]}"] = value
+    if not named:
+        raise BayesTransportError(f"{argument}= is empty. Give an alternative, or leave it out.")
+    return named
+
+
+def model_priors(priors: Any) -> dict[str, Priors]:
+    """From a `Priors`, a list of them, a mapping of names to them, or a grid of their arguments."""
+    is_mapping = isinstance(priors, Mapping)
+    if is_mapping and priors and not any(isinstance(value, Priors) for value in priors.values()):
+        for name in priors:
+            require_choice("a key of the grid priors", name, [f.name for f in fields(Priors)])
+        axes = [_listed(values) for values in priors.values()]
+        require_size(math.prod(map(len, axes)))
+        cells = (dict(zip(priors, cell, strict=True)) for cell in itertools.product(*axes))
+        return model_priors([Priors(**cell) for cell in cells])
+    values = list(priors.values()) if is_mapping else _listed(priors)
+    for value in values:
+        if not isinstance(value, Priors):
+            raise BayesTransportError(
+                f"priors= holds {value!r}, which is not a Priors. Give {{'name': Priors(...)}}, a "
+                "list of Priors, or a grid such as {'modifiers': [Prior(...), Prior(...)]}."
+            )
+    names = priors if is_mapping else [repr(value)[len("Priors(") : -1] for value in values]
+    return _named("priors", zip(names, values, strict=True))
+
+
+def deltas(unmeasured: Any) -> dict[str, Delta]:
+    """From one value of `transport`'s `unmeasured`, a list of them or a mapping of names."""
+    if isinstance(unmeasured, Mapping):
+        return _named("unmeasured", unmeasured.items())
+    return _named("unmeasured", ((_delta_name(value), value) for value in _listed(unmeasured)))
+
+
+def _delta_name(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " + ".join(map(_delta_name, value))
+    if isinstance(value, Unmeasured):
+        return f"{value.name}={value.prior}"
+    return "no delta" if value is None else f"delta={value:{'g' if is_number(value) else ''}}"
+
+
+def _stretched(prior: Prior, factor: float, *, positive: bool) -> Prior:
+    if prior.name in ("Normal", "StudentT", "HalfNormal", "HalfStudentT"):
+        return Prior(prior.name, **prior.parameters | {"sigma": factor * prior.parameters["sigma"]})
+    centre, spread = prior.typical()
+    if positive:  # 0.6745 is the median of a standard half-normal
+        return Prior("HalfNormal", sigma=factor * centre / 0.6745)
+    return Prior("Normal", mu=centre, sigma=factor * spread)
+
+
+def standard_priors(description: Description) -> dict[str, Priors]:
+    """A sceptic's effect, and the slopes and SDs that shape the answer halved and doubled."""
+    predictor, found = description.predictor, {}
+    kind = "prognostic" if description.treatment is None else "modifier"
+    if description.treatment is not None:
+        sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
+        found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
+    slopes = {block.source: block.prior for block in predictor.of_kind(kind) if block.prior}
+    scales = {parameter.name: parameter.prior for parameter in predictor.scales}
+    for what, priors in ((f"{kind} priors", slopes), ("SD priors", scales)):
+        for word, factor in (("half", 0.5), ("twice", 2.0)) if priors else ():
+            terms = {n: _stretched(p, factor, positive=priors is scales) for n, p in priors.items()}
+            found[f"{what} {word} as wide"] = Priors(terms=terms)
+    return found
+
+
+def standard_deltas(result: Result) -> dict[str, Delta]:
+    """No delta, the default, twice the default, and the user's own less each component."""
+    request, width = result.request, result.description.yardstick.width
+    found: dict[str, Delta] = {}
+    if (
+        request.observes_baseline or not result.placement.open_path
+    ):  # otherwise the diagram refuses them
+        for name, value in (("no delta", None), ("default delta", "default")):
+            if request.unmeasured != value:
+                found[name] = value
+    wide = []
+    if result.description.treatment is not None:
+        factor = Prior("Normal", mu=1, sigma=2 * PROPORTIONAL_DELTA)
+        wide.append(Unmeasured("effect, added", Prior("Normal", sigma=2 * width("delta_effect"))))
+        wide.append(Unmeasured("effect, in proportion", factor, scale="factor"))
+    if not request.observes_baseline and result.knows_means:
+        prior = Prior("Normal", sigma=2 * width("delta_baseline"))
+        wide.append(Unmeasured("baseline", prior, on="baseline"))
+    if wide:
+        found["wide delta"] = wide
+    for left_out in request.stated if len(request.stated) > 1 else ():
+        found[f"without {left_out.name}"] = [s for s in request.stated if s is not left_out]
+    return found

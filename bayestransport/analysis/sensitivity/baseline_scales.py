@@ -1,0 +1,87 @@
+"""The same observed baseline, with each scale in turn taken to carry over."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from bayestransport.analysis.decisions.thresholds import require_result
+from bayestransport.analysis.revisiting import quietly
+from bayestransport.analysis.sensitivity.delta_response import quantiles
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.result import INTERVALS, Result
+from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.effects.transport import rerun
+from bayestransport.effects.updates.assumptions import CARRIED_SCALES
+from bayestransport.tables.labels import Label
+
+_LIMITS = ["statistical_lower", "statistical_upper", "total_lower", "total_upper"]
+
+
+def baseline_scales(
+    result: Result,
+    *,
+    scale: str = "difference",
+    arm: Label | None = None,
+    versus: Label | None = None,
+    probability: float = 0.95,
+) -> pd.DataFrame:
+    """The target's effect if it shares the trial's difference, ratio or odds ratio.
+
+    The result must have been made with `baseline=`. The index is (`contrast`, `carried`). The
+    columns are the statistical means of the `comparator`, the `treated` arm and the `effect` on
+    `scale`, both intervals, and whether the row is `possible`. One that is not is blank, never
+    clipped, and a note says why.
+    """
+    require_result(result)
+    require_probability(probability)
+    baseline = result.request.baseline
+    treated, control = result.compared(arm, versus)
+    if baseline is None:
+        raise BayesTransportError(
+            "baseline_scales needs the target's observed baseline. "
+            "Make the result with transport(..., baseline=Baseline(events=, n=))."
+        )
+    contrasts = estimates(result, scale, arm, versus)
+    carried = _choices(result)
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    notes = []
+    for name, carry in carried.items():
+        try:
+            with quietly():
+                means = rerun(result, baseline=replace(baseline, carry=carry)).means
+            for position, (contrast, estimate) in zip(treated, contrasts.items(), strict=True):
+                effects = [estimate(means[key]) for key in INTERVALS]
+                limits = [x for draws in effects for x in quantiles(draws, probability)[::2]]
+                rows[contrast, name] = {
+                    "comparator": means["statistical"][:, control].mean(),
+                    "treated": means["statistical"][:, position].mean(),
+                    "effect": effects[0].mean(),
+                    "possible": True,
+                } | dict(zip(_LIMITS, limits, strict=True))
+        except BayesTransportError as error:
+            rows |= {(contrast, name): {"possible": False} for contrast in contrasts}
+            notes.append(f"{name}: {error}")
+    index = pd.MultiIndex.from_product([contrasts, carried], names=["contrast", "carried"])
+    columns = ["comparator", "treated", "effect", *_LIMITS, "possible"]
+    table = pd.DataFrame([rows[key] for key in index], index, columns)
+    heading = (
+        f"{what_is_estimated(result, scale)} in {result.name}, by the scale that carries over. "
+        f"Baseline {baseline}; {100 * probability:g}% intervals"
+    )
+    return annotated(table, heading, [*notes, *(f"Warning: {text}" for text in result.warnings)])
+
+
+def _choices(result: Result) -> dict[str, str | None]:
+    """Each scale by name, as a value of `carry`. The model's own is among them."""
+    description = result.description
+    is_probability = result.request.quantity.bounds(description) == (0, 1)
+    names = [name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"]
+    carried: dict[str, str | None] = {name: name for name in names}
+    if description.timeline is not None:
+        carried["hazard_ratio"] = None
+    elif not any(Scale.named(name).link is description.link for name in names):
+        carried[description.link.units] = None
+    return carried

@@ -1,0 +1,231 @@
+"""What the priors say before the data, and how hard they pull after them."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.decisions.thresholds import require_result
+from bayestransport.analysis.sensitivity.delta_response import quantiles
+from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.admissibility import license_transport
+from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
+from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.preparation import study_position
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.request import Request
+from bayestransport.effects.result import Result
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.effects.updates.adherence import Mediated
+from bayestransport.populations.population import Population
+from bayestransport.populations.resolve import sample_rows
+from bayestransport.populations.shares import ExactShares
+from bayestransport.populations.target import Target
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import settle_seed
+from bayestransport.regression.model import Model
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.priors.prior_draws import draw_prior, unknowns
+from bayestransport.regression.sources.combining import Evidence
+from bayestransport.tables.labels import Label
+
+_DRAWS = 4000
+# People who stand for a population in a prior check.
+_PEOPLE = 1000
+# The level above which Kallioinen and others (2024) call a posterior sensitive.
+_SENSITIVE = 0.05
+_SUSPECTS = 3
+
+
+@one_blas_thread()
+def power_scaling(
+    result: Result,
+    *,
+    scale: str | None = None,
+    arm: Label | None = None,
+    versus: Label | None = None,
+    evidence: Evidence | None = None,
+) -> pd.DataFrame:
+    """How far the transported effect moves when the prior or the likelihood is raised to a power.
+
+    ArviZ's `psense` is applied to the statistical effect. A pooled block's prior is scaled through
+    that of its SD alone. By `contrast`, the columns are the sensitivity to the `prior` and to the
+    `likelihood`, a `diagnosis`, and the `strongest` single prior.
+    """
+    require_result(result)
+    if result.request.has_pilot:
+        raise BayesTransportError(
+            "power_scaling scales the trial's likelihood, and this result also rests on a pilot. "
+            "Give it the result without pilot=, or use prior_sensitivity."
+        )
+    model, draws = result.fit.require_model(evidence, "power_scaling"), result.fit.draws
+    scale = scale or result.natural_scale
+    contrasts = estimates(result, scale, arm, versus)
+    import xarray as xr
+    from arviz_stats import psense
+
+    priors = {unknown.name: unknown.log_prior for unknown in unknowns(result.description, draws)}
+    effects = np.stack([of(result.means["statistical"]) for of in contrasts.values()], axis=-1)
+    posterior = xr.Dataset({"effect": (("chain", "draw", "contrast"), draws.by_chain(effects))})
+
+    def sensitivity(logs: Floats, group: str = "prior") -> Floats:
+        density = xr.Dataset({"all": (("chain", "draw"), draws.by_chain(logs - logs.mean()))})
+        tree = xr.DataTree.from_dict({"posterior": posterior, f"log_{group}": density})
+        if np.ptp(logs) == 0:  # a flat prior, for which ArviZ has no weights
+            return np.zeros(len(contrasts))
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ's own
+            return np.asarray(psense(tree, group=group, sample_dims=["chain", "draw"])["effect"])
+
+    index = pd.Index(list(contrasts), name="contrast")
+    table = pd.DataFrame({"prior": sensitivity(np.sum(list(priors.values()), axis=0))}, index)
+    table["likelihood"] = sensitivity(_log_likelihood(model, draws), "likelihood")
+    table["diagnosis"] = np.select(
+        [table["prior"] < _SENSITIVE, table["likelihood"] < _SENSITIVE],
+        ["the prior hardly matters", "strong prior, weak likelihood"],
+        "possible conflict of prior and data",
+    )
+    singly = pd.DataFrame(
+        {name: sensitivity(priors[name]) for name in _suspects(priors, effects)}, index
+    )
+    table["strongest"] = singly.idxmax(axis=1)
+    heading = f"Power-scaling. {what_is_estimated(result, scale)} in {result.name}, statistical"
+    return annotated(table, heading, [f"A sensitivity above {_SENSITIVE} deserves a look."])
+
+
+def _suspects(priors: dict[str, Floats], effects: Floats) -> list[str]:
+    """The few priors that, to first order, do most to move or widen each effect."""
+    scores = (effects - effects.mean(axis=0)) / np.maximum(effects.std(axis=0), 1e-300)
+    logs = np.array([own - own.mean() for own in priors.values()])
+    pull = np.hypot(logs @ scores, logs @ scores**2 / 2)
+    return [list(priors)[k] for k in np.unique(np.argsort(-pull, axis=0)[:_SUSPECTS])]
+
+
+def _log_likelihood(model: Model, draws: Draws) -> Floats:
+    logs = np.zeros(len(draws))
+    for part in model.likelihoods:
+        for rows in slices(len(draws), 8 * CHUNK // part.footprint):
+            some = draws.take(rows)
+            logs[rows] += part.kernel(NUMPY, some.coefficients, some.nuisances(model.description))
+    return logs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorPredictive(ShownAsTables):
+    """`draws` has a column for each row of `table`."""
+
+    table: pd.DataFrame
+    draws: pd.DataFrame
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.table]
+
+
+@one_blas_thread()
+def prior_predictive(
+    model: Model,
+    target: Target | None = None,
+    *,
+    quantity: Quantity | None = None,
+    probability: float = 0.95,
+    seed: int | None = 0,
+) -> PriorPredictive:
+    """What the priors alone expect, in outcome units. Nothing is fitted or compiled.
+
+    The rows are each arm's mean and each difference, in the trial's participants and in `target`
+    if one is given, and the outcome of one participant. They are for the average study, without
+    delta.
+    """
+    if not isinstance(model, Model) or not isinstance(target, Target | None):
+        raise BayesTransportError(
+            f"prior_predictive takes a Model and perhaps a Target, not {type(model).__name__} and "
+            f"{type(target).__name__}. Call prior_predictive(Model(trial, ...), target)."
+        )
+    require_probability(probability)
+    description, seed = model.description, settle_seed(seed)
+    if description.only_scale:
+        raise BayesTransportError(
+            "Published effects have no outcome to predict. Print the model to see its priors."
+        )
+    unset = dict.fromkeys(("unmeasured", "unsupported", "baseline", "pilot"))
+    request = Request.checked(description, quantity=quantity, sites=1, seed=seed, **unset)
+    request.quantity.check(description)
+    rng = np.random.default_rng([seed, 7])
+    draws = draw_prior(description, _DRAWS, rng)
+    scenarios = {
+        whom: Scenario(description, draws, people, request.quantity, seed, study=study)
+        for whom, (people, study) in _samples(description, target, request, rng).items()
+    }
+    arms, label, columns = description.arms, request.quantity.label(description), {}
+    for whom, scenario in scenarios.items():
+        means = scenario.standardize().means[0, :, 0].T
+        for arm, values in zip(arms, means, strict=True):
+            columns[whom, f"{label}, {arm}" if len(arms) > 1 else label] = values
+        for arm, values in zip(arms[1:], means[1:], strict=True):
+            columns[whom, f"{arm} minus {arms[0]}"] = values - means[0]
+    # Published means leave the spread of one person's outcome unknown.
+    if isinstance(request.quantity, Mean) and (
+        description.family.discrete or description.nuisances
+    ):
+        for arm, values in zip(arms, _one_person(scenarios["trial"], rng), strict=True):
+            name = f"{description.outcome}, {arm}" if len(arms) > 1 else description.outcome
+            columns["one participant", name] = values
+    found = pd.DataFrame(columns).rename_axis(columns=["for", "quantity"])
+    lower, median, upper = quantiles(found.to_numpy().T, probability)
+    table = pd.DataFrame({"median": median, "lower": lower, "upper": upper}, found.columns)
+    heading = f"Before the data: what the priors expect, {100 * probability:g}% intervals"
+    return PriorPredictive(annotated(table, heading), found)
+
+
+def _samples(
+    description: Description, target: Target | None, request: Request, rng: np.random.Generator
+) -> dict[str, tuple[Population, int | None]]:
+    """A few of the trial's people and of the target's, each with their study if they have one."""
+
+    def exactly(points: pd.DataFrame, weights: Floats) -> Population:
+        kept = np.flatnonzero(weights)
+        shares = ExactShares(weights[kept] / weights.sum())
+        people = Population(points.iloc[kept].reset_index(drop=True), shares, np.zeros_like(kept))
+        if description.mediation is None:
+            return people
+        return Mediated.of(description, None, request.seed, random=False).split(people)
+
+    reference = description.reference
+    counts = reference.counts.sum(axis=1)
+    if len(counts) > _PEOPLE:
+        counts = rng.multinomial(_PEOPLE, counts / counts.sum()).astype(float)
+    found: dict[str, tuple[Population, int | None]] = {
+        "trial": (exactly(reference.patterns, counts), None)
+    }
+    if target is None:
+        return found
+    if description.mediation is not None:
+        raise BayesTransportError(
+            "With mediators, prior_predictive is for the trial's participants alone. Leave the "
+            "target out."
+        )
+    plan = license_transport(description, target, request)
+    sample = sample_rows(target, plan.donors, size=_PEOPLE, **plan.filling(reference.columns))
+    return found | {"target": (exactly(*sample), study_position(description, target))}
+
+
+def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:
+    """By arm, the outcome of another random participant in each draw, for a unit of exposure."""
+    from scipy import stats
+
+    description, people = scenario.description, scenario.population
+    posterior = scenario.posterior()
+    who = rng.choice(len(people.points), _DRAWS, p=people.shares.mean)[:, None]
+    sd = posterior.cluster_sd
+    cluster = 0.0 if sd is None else sd * rng.standard_normal((_DRAWS, 1))
+    etas, outcomes = Linear(description.predictor, people.points, None).predict(posterior), []
+    for arm, eta in enumerate(etas):
+        mean = description.link.inverse(NUMPY, np.take_along_axis(eta, who, axis=1) + cluster)
+        if description.link.name == "log":  # a vague prior gives counts past what NumPy can draw
+            mean = np.clip(mean, 1e-12, 1e12)
+        distribution = description.family.scipy(stats, mean, posterior.nuisances(arm))
+        outcomes.append(distribution.rvs(mean.shape, random_state=rng)[:, 0].astype(float))
+    return outcomes

@@ -1,0 +1,167 @@
+"""One unit of a sensitivity study: a model prior under some deltas. It runs in any worker."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayestransport.analysis.sensitivity.delta_response import Response, in_chunks, quantiles
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.request import Delta
+from bayestransport.effects.result import Result
+from bayestransport.effects.summary import estimates
+from bayestransport.effects.transport import rerun
+from bayestransport.regression.fitting import Fit, fit
+from bayestransport.regression.model import Model
+from bayestransport.regression.posterior.reweighting import Weights
+from bayestransport.regression.priors.prior_draws import exchange_prior
+from bayestransport.regression.priors.stated import Priors, is_number
+from bayestransport.regression.sources.combining import Evidence
+from bayestransport.tables.labels import Label
+
+# Weights must keep this share of the draws' worth, or their noise would pass for sensitivity.
+_LEAST_EFFICIENCY = 0.5
+# Up to this many known deltas are computed one by one.
+_FEW = 5
+# PyTensor cannot compile in two threads at once.
+_COMPILING = threading.Lock()
+
+# A scenario's rows by contrast, or why it failed.
+type Outcome = dict[str, dict[str, Any]] | str
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """What every scenario shares. `side` is +1 to count draws above the threshold, -1 below."""
+
+    result: Result
+    evidence: Evidence | None
+    threshold: float | None
+    side: int
+    scale: str
+    arm: Label | None
+    versus: Label | None
+    probability: float
+
+    def run(self, priors: Priors | None, deltas: dict[str, Delta]) -> dict[str, Outcome]:
+        """The outcome under each delta, by the same keys."""
+        # Sums split over another number of threads differ in their last digits.
+        with one_blas_thread():
+            result, kept, method = self._posterior(priors)
+            numbers = {key: value for key, value in deltas.items() if is_number(value)}
+            found: dict[str, Outcome] = {}
+            if len(numbers) > _FEW and not result.request.has_pilot:
+                with suppress(BayesTransportError):  # what is left is tried, and reported, singly
+                    found.update(self._grid(result, numbers, kept, method))
+            for key in [key for key in deltas if key not in found]:
+                try:
+                    changed = _with_delta(result, deltas[key])
+                    found[key] = self._rows(changed, changed.means["total"][None], kept, method)[0]
+                except BayesTransportError as error:
+                    found[key] = str(error)
+            return found
+
+    def _posterior(self, priors: Priors | None) -> tuple[Result, Integers, dict[str, Any]]:
+        """A result, the draws of it that stand for the new posterior, and how they were got."""
+        result, old = self.result, self.result.fit
+        every = np.arange(len(old.draws))
+        if priors is None:
+            return result, every, {"method": "same fit"}
+        assert self.evidence is not None
+        updated = old.description.arguments["priors"].updated(priors)
+        model = Model.rebuild(old.description, self.evidence, priors=updated)
+        weights = _weights(result, model)
+        if isinstance(weights, str):
+            method = {"method": "refitted", "why": weights}
+            return rerun(result, fit=_refit(model, old)), every, method
+        kept = weights.resample(len(every), np.random.default_rng([old.seed, 6]))
+        idle = " ".join(text for text in model.description.warnings if text not in old.warnings)
+        checks = {"ess": weights.ess, "pareto_k": weights.pareto_k, "warning": idle}
+        return result, kept, {"method": "reweighted"} | checks
+
+    def _grid(
+        self, result: Result, numbers: dict[str, Any], kept: Integers, method: dict[str, Any]
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Known deltas from a few nodes, without those at which a mean is impossible."""
+        zero = rerun(result, unmeasured=0.0)
+        values = np.array(list(numbers.values()), dtype=float)
+        response = Response(zero, "total", zero.scenarios["total"].delta[0].component)
+        lower, upper = result.request.quantity.bounds(result.description)
+        keys = iter(numbers)
+        for means in in_chunks(response.between(values.min(), values.max()), values, len(kept)):
+            possible = (np.isfinite(means) & (means >= lower) & (means <= upper)).all(axis=(1, 2))
+            for is_possible, rows in zip(
+                possible, self._rows(zero, means, kept, method), strict=True
+            ):
+                key = next(keys)
+                if is_possible:
+                    yield key, rows
+
+    def _rows(
+        self, result: Result, totals: Floats, kept: Integers, method: dict[str, Any]
+    ) -> list[Outcome]:
+        """An outcome for each of `totals`, which is deltas by draws by arms."""
+        new = [text for text in result.warnings if text not in self.result.warnings]
+        method = method | {"warning": " ".join([method.get("warning", ""), *new]).strip()}
+        found: list[Any] = [{} for _ in totals]
+        for name, estimate in estimates(result, self.scale, self.arm, self.versus).items():
+            statistical = quantiles(estimate(result.means["statistical"])[kept], self.probability)
+            effects = estimate(totals)[:, kept]
+            lower, _, upper = quantiles(effects, self.probability)
+            columns = {
+                "effect": effects.mean(axis=1),
+                "statistical_lower": np.full_like(lower, statistical[0]),
+                "statistical_upper": np.full_like(lower, statistical[2]),
+                "total_lower": lower,
+                "total_upper": upper,
+            }
+            if self.threshold is not None:
+                columns["probability"] = (self.side * (effects - self.threshold) > 0).mean(axis=1)
+            for rows, values in zip(found, np.array([*columns.values()]).T.tolist(), strict=True):
+                rows[name] = dict(zip(columns, values, strict=True)) | method
+        return found
+
+
+def _with_delta(result: Result, delta: Delta) -> Result:
+    if (isinstance(delta, tuple | str) or delta is None) and delta == result.request.unmeasured:
+        return result
+    return rerun(result, unmeasured=delta, sites=1 if delta is None else result.request.sites)
+
+
+def _weights(result: Result, model: Model) -> Weights | str:
+    """Weights on the result's own draws that give the answer under `model`, or why none do."""
+    old, new = result.description, model.description
+    if result.request.has_pilot:
+        return "a pilot has moved the draws"
+    if not result.fit.diagnostics.ok:
+        return "the first fit failed a check"
+    weights = exchange_prior(result.fit.draws, old, new)
+    if isinstance(weights, str):
+        return weights
+    widths = {block.name: block.sd for block in new.predictor.blocks}
+    for added in Linear(old.predictor, result.placement.population.points, None).newcomers:
+        if added.block.sd != widths[added.block.name]:
+            return "levels that the trial lacks are drawn from the prior"
+    if not weights.is_reliable(_LEAST_EFFICIENCY * len(weights.values)):
+        return "the weights are too uneven"
+    return weights
+
+
+def _refit(model: Model, old: Fit) -> Fit:
+    chains = old.draws.chains
+    options: dict[str, Any] = {
+        "seed": old.seed,
+        "draws": len(old.draws) // chains,
+        "chains": chains,
+    }
+    if old.engine == "direct" or old.diagnostics.choice:  # otherwise the user asked for NUTS
+        with suppress(BayesTransportError):
+            return fit(model, engine="direct", **options)
+    with _COMPILING:
+        return fit(model, engine="nuts", progress=False, **options)

@@ -1,0 +1,257 @@
+"""How large an unmeasured difference would change the conclusion."""
+
+import math
+import textwrap
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayestransport.analysis.contrast import Contrast
+from bayestransport.analysis.sensitivity.delta_response import (
+    Means,
+    Response,
+    bisect,
+    in_chunks,
+    quantiles,
+)
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.annotated import annotated
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.result import Result
+from bayestransport.effects.updates.delta import STATED, Component
+from bayestransport.tables.labels import Label
+
+_CURVE_POINTS = 1001
+_MOST_CELLS = 1_000_000
+_LOWER, _MEDIAN, _UPPER = range(3)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TippingPoint:
+    """The unmeasured difference at which a conclusion changes.
+
+    Attributes
+    ----------
+    delta
+        Added to the treated arm on the link scale, it brings the posterior median to the threshold.
+        It is infinite if no value does.
+    limit
+        The same for the limit of the statistical interval that lies towards the threshold.
+    delta_in_outcome_units, limit_in_outcome_units
+        How far each moves the median difference between the arms.
+    curve
+        By `delta`: the `median`, `lower` and `upper` of the effect, and the probability that it is
+        `above` the threshold. They are blank where a mean would be impossible.
+    """
+
+    delta: float
+    limit: float
+    delta_in_outcome_units: float
+    limit_in_outcome_units: float
+    curve: pd.DataFrame
+    contrast: Contrast
+
+    @property
+    def threshold(self) -> float:
+        return self.contrast.threshold
+
+    @property
+    def reachable(self) -> bool:
+        """Whether any delta brings the median to the threshold."""
+        return math.isfinite(self.delta)
+
+    @cached_property
+    def benchmarks(self) -> pd.DataFrame:
+        """How far each measured covariate moved the effect from trial to target.
+
+        Beside the columns of `explain_shift` are the `delta` that would move it as far, and the
+        `multiple` of that move which separates the median from the threshold.
+        """
+        from bayestransport.analysis.explain_shift import explain_shift
+
+        contrast, result = self.contrast, self.contrast.result
+        arms, pair = result.description.arms, {}
+        if contrast.control is not None:
+            pair = {"arm": arms[contrast.treated], "versus": arms[contrast.control]}
+        parts = explain_shift(
+            result, scale=contrast.scale.name, probability=contrast.probability, **pair
+        ).droplevel("contrast")
+        table = parts[parts["kind"] == "covariate"].drop(columns="kind")
+        median = float(np.median(contrast.of(result.means["statistical"])))
+        is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link")
+        goals = median * np.exp(table["mean"]) if is_ratio else median + table["mean"]
+        table["delta"] = [
+            _solve(replace(contrast, threshold=goal), response, [_MEDIAN])[0][0] for goal in goals
+        ]
+        distance = math.log(median / self.threshold) if is_ratio else median - self.threshold
+        table["multiple"] = abs(distance) / table["mean"].abs()
+        heading = f"{contrast.heading}: how far each covariate moved it{', in logs' * is_ratio}"
+        note = (
+            "An unmeasured covariate must move it `multiple` times as far to reach the threshold."
+        )
+        return annotated(table, heading, [note])
+
+    def contour(
+        self, *, gaps: ArrayLike | None = None, interactions: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """The effect with one unmeasured modifier, as in `Unmeasured.modifier`, over a grid.
+
+        `gaps` are in its prevalence, target minus trial, and `interactions` in outcome units. The
+        index is (`gap`, `interaction`), and the columns are those of `curve`.
+        """
+        if not self.contrast.result.knows_means:
+            self.contrast.result.require_published_scale("difference")
+        size = abs(self.delta_in_outcome_units) if self.reachable else 0.0
+        size = max(size, float(self.contrast.result.means["statistical"].std(axis=0).max()))
+        gaps = _axis("gaps", np.linspace(0, 0.5, 41) if gaps is None else gaps, 1)
+        default = np.linspace(-6 * size, 6 * size, 41)
+        interactions = _axis("interactions", default if interactions is None else interactions)
+        if len(gaps) * len(interactions) > _MOST_CELLS:
+            raise BayesTransportError(
+                f"gaps= by interactions= is past the limit of {_MOST_CELLS:,} cells. Give fewer."
+            )
+        shifts = np.outer(gaps, interactions).ravel()
+        means = _response(self.contrast, "outcome").between(shifts.min(), shifts.max())
+        index = pd.MultiIndex.from_product([gaps, interactions], names=["gap", "interaction"])
+        return _tabulate(self.contrast, means, shifts).set_axis(index)
+
+    def __repr__(self) -> str:
+        contrast, means = self.contrast, self.contrast.result.means
+        lower, median, upper = quantiles(contrast.of(means["statistical"]), contrast.probability)
+        interval = f"{100 * contrast.probability:g}% interval"
+        verb = "clears" if lower <= self.threshold <= upper else "touches"
+        crossed = (contrast.of(means["total"]) > self.threshold) != (median > self.threshold)
+        lines = [
+            f"{contrast.heading}, against a threshold of {self.threshold:g}",
+            f"With no unmeasured difference the median is {median:.4g} "
+            f"({interval} {lower:.4g} to {upper:.4g}).",
+            self._sentence("The median reaches", self.delta, self.delta_in_outcome_units),
+            self._sentence(f"The interval {verb}", self.limit, self.limit_in_outcome_units),
+            f"Under the result's own delta, {crossed.mean():.1%} of the posterior is "
+            f"{'below' if median > self.threshold else 'above'} the threshold.",
+        ]
+        return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
+
+    def _sentence(self, subject: str, delta: float, moved: float) -> str:
+        if not math.isfinite(delta):
+            return f"{subject} the threshold at no delta, however large: it is unreachable."
+        link = self.contrast.result.description.link
+        same = math.isnan(moved) or math.isclose(delta, moved, rel_tol=1e-6, abs_tol=1e-9)
+        also = "" if same else f", which is {moved:+.3g} in {self.contrast.result.label}"
+        return f"{subject} the threshold at delta = {delta:+.3g} in {link.units}{also}."
+
+
+@one_blas_thread()
+def tipping_point(
+    result: Result,
+    *,
+    threshold: float,
+    scale: str = "difference",
+    arm: Label | None = None,
+    versus: Label | None = None,
+    probability: float = 0.95,
+) -> TippingPoint:
+    """Find the unmeasured difference that would bring the effect to a threshold.
+
+    Delta here is the whole of that difference, on the link scale and taken as known. It is measured
+    from the statistical result, so it does not depend on the result's own `unmeasured=`.
+
+    Parameters
+    ----------
+    threshold
+        On `scale`. For a plain outcome, a value of its mean.
+    arm, versus
+        The arms to compare. Delta is added to `arm`.
+    probability
+        The mass of the interval whose limit is followed.
+    """
+    contrast = Contrast.checked(result, threshold, scale, arm, versus, probability)
+    start = result.means["statistical"]
+    is_above = np.median(contrast.of(start)) > contrast.threshold
+    followed = [_MEDIAN, _LOWER if is_above else _UPPER]
+    deltas, means, reach = _solve(contrast, _response(contrast, "link"), followed)
+
+    difference = replace(contrast, scale=Scale.named("difference"))
+    moved = [
+        float(np.median(difference.of(means(np.array([delta])))) - np.median(difference.of(start)))
+        if math.isfinite(delta) and result.is_published_scale("difference") | result.knows_means
+        else math.nan
+        for delta in deltas
+    ]
+    widest = max((abs(delta) for delta in deltas if math.isfinite(delta)), default=reach)
+    grid = min(1.5 * widest, reach) * np.linspace(-1, 1, _CURVE_POINTS)
+    curve = _tabulate(contrast, means, grid).set_axis(pd.Index(grid, name="delta"))
+    return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast)
+
+
+def _response(contrast: Contrast, scale: str) -> Response:
+    loading = np.eye(len(contrast.result.description.arms))[:, [contrast.treated]]
+    component = Component("tipping point", STATED, "effect", scale, 0.0, loading)
+    return Response(contrast.result, "statistical", component)
+
+
+def _solve(
+    contrast: Contrast, response: Response, followed: list[int]
+) -> tuple[list[float], Means, float]:
+    """Where each quantile crosses, and the means for deltas up to the size that was searched."""
+    reach = _reach(contrast, response, followed)
+    means = response.between(-reach, reach)
+    return [_crossing(contrast, means, reach, which) for which in followed], means, reach
+
+
+def _gaps(contrast: Contrast, means: Floats) -> Floats:
+    return quantiles(contrast.of(means), contrast.probability) - contrast.threshold
+
+
+def _reach(contrast: Contrast, response: Response, followed: list[int]) -> float:
+    """A size of delta that takes in every crossing there is, with a margin."""
+    description = contrast.result.description
+    unit = description.yardstick.width("delta_baseline")
+    at_zero = _gaps(contrast, contrast.result.means["statistical"])[followed, None]
+    crossed, reach = np.zeros(len(followed), dtype=bool), 8 * unit
+    # Past 64 units every other link has saturated or overflowed.
+    for size in unit * 4.0 ** np.arange(16 if description.link.name == "identity" else 4):
+        ends = _gaps(contrast, response.exact(np.array([-size, size])))[followed]
+        now = (ends * at_zero <= 0).any(axis=1)
+        if (now & ~crossed).any():
+            crossed, reach = crossed | now, 1.25 * size
+        if crossed.all():
+            break
+    return float(reach)
+
+
+def _crossing(contrast: Contrast, means: Means, reach: float, which: int) -> float:
+    """The delta nearest to 0 at which one quantile meets the threshold."""
+    grid = np.linspace(-reach, reach, 21)
+    gaps = _gaps(contrast, means(grid))[which]
+    roots = [
+        bisect(lambda delta: _gaps(contrast, means(np.array([delta])))[which, 0], *grid[i : i + 2])
+        for i in np.flatnonzero(np.diff(gaps > 0))
+    ]
+    possible = [root for root in roots if contrast.is_possible(means(np.array([root]))[0])]
+    unreachable = math.inf if abs(gaps[-1]) < abs(gaps[0]) else -math.inf
+    return float(min(possible, key=abs, default=unreachable))
+
+
+def _tabulate(contrast: Contrast, means: Means, values: Floats) -> pd.DataFrame:
+    parts = []
+    for chunk in in_chunks(means, values, len(contrast.result.fit.draws)):
+        effects = contrast.of(chunk)
+        lower, median, upper = quantiles(effects, contrast.probability)
+        part = [median, lower, upper, (effects > contrast.threshold).mean(axis=1)]
+        parts.append(np.where(contrast.is_possible(chunk), part, np.nan).T)
+    return pd.DataFrame(np.vstack(parts), columns=["median", "lower", "upper", "above"])
+
+
+def _axis(argument: str, values: ArrayLike, largest: float = 1e300) -> Floats:
+    array = np.atleast_1d(values)
+    is_numeric = array.dtype.kind in "iuf" and array.ndim == 1 and array.size
+    if not (is_numeric and (np.abs(array) <= largest).all()):
+        kind = "proportions between -1 and 1" if largest == 1 else "finite numbers"
+        raise BayesTransportError(f"{argument}={values!r} must be a list of {kind}.")
+    return array.astype(float)

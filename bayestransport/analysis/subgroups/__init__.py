@@ -1,0 +1,1 @@
+"""The effect in parts of a population, down to one profile."""

@@ -1,0 +1,1 @@
+"""The same effect from weights, as a check on the outcome model."""

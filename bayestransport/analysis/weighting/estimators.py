@@ -1,0 +1,154 @@
+"""Inverse-odds, entropy-balanced and doubly robust estimates, with their errors."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.analysis.revisiting import as_fitted
+from bayestransport.analysis.weighting import observed_means
+from bayestransport.analysis.weighting.weights import (
+    Samples,
+    allow_for_estimation,
+    participation,
+    target_variance,
+)
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.balancing import InfeasibleBalanceError, entropy_weights
+from bayestransport.core.numerics.weighted import effective_size
+from bayestransport.effects.annotated import annotated, summarize_draws
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.preparation import make_probe
+from bayestransport.effects.result import Result
+from bayestransport.populations.support.participation import Participation
+
+
+class Weighted:
+    """Both sets of weights, and the model's predictions for both samples."""
+
+    def __init__(
+        self, result: Result, samples: Samples, design: Floats, trim: float | None
+    ) -> None:
+        self.result, self.design, people = result, design, samples.people
+        self.values = observed_means.observed_values(people, result.request.quantity)
+        if np.isnan(self.values[design > 0]).any():
+            raise BayesTransportError(
+                f"An arm of some study was not followed long enough to give the {result.label}. "
+                "Choose an earlier time."
+            )
+        used = (design > 0).astype(float)
+        self.fitted = participation(samples, used)
+        logs = np.where(design > 0, self.fitted.log_ratio(samples.trial), -np.inf)
+        level = logs.max() + np.log(
+            np.average(np.exp(logs - logs.max()), weights=samples.mass * used)
+        )
+        self.odds, self.trimmed = np.exp(logs - level), None
+        if trim is not None:
+            samples = self._trim(samples, level + np.log(trim))
+            self.odds = np.minimum(self.odds, trim)
+            self.odds /= np.average(self.odds, weights=samples.mass * used)
+        self.samples = samples
+        try:
+            goal = samples.shares @ samples.target
+            self.balanced = entropy_weights(samples.trial, goal, samples.mass * used) / samples.mass
+        except InfeasibleBalanceError:
+            self.balanced = np.zeros(len(people))
+        self.draws = (
+            as_fitted(result, samples.compact)
+            .standardize(None, samples.inside[None])
+            .means[0, :, 0]
+        )
+        self.predicted = self._predict(samples.compact.points, None)
+        shares = samples.compact.shares.mean * samples.inside
+        self.centre = shares @ self.predicted / shares.sum()
+        if trim is not None and samples.compact is not samples.population:
+            # The few points were calibrated to the whole target, not to what trimming leaves.
+            exact = samples.shares @ self._predict(samples.population.points, None)
+            self.draws, self.centre = self.draws + exact - self.centre, exact
+        self.residuals = self.values.copy()
+        for study, rows in pd.Series(people.study).groupby(people.study).indices.items():
+            own = self._predict(people.covariates.iloc[rows], study)
+            self.residuals[rows] -= own[np.arange(len(rows)), people.arm[rows]]
+
+    def _predict(self, frame: pd.DataFrame, study: int | None) -> Floats:
+        """Rows by arms, averaged over the same few draws every time, whose error then cancels."""
+        probe = make_probe(self.result.fit, self.result.request.quantity, study)
+        parts = (probe(frame.iloc[rows], slice(0, None, 4)) for rows in slices(len(frame), 8192))
+        return np.concatenate([part.mean(axis=1) for part in parts])
+
+    def _trim(self, samples: Samples, cap: float) -> Samples:
+        def kept(features: Floats) -> Floats:
+            return np.exp(np.minimum(cap - self.fitted.log_ratio(features), 0.0))
+
+        after = samples.shares * kept(samples.target)
+        lost, after = max(1 - after.sum(), 0.0), after / after.sum()
+        rows: dict[tuple[str, str], list[float]] = {}
+        for name in (c for c in samples.population.points if c in samples.people.covariates):
+            column = samples.population.points[name]
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                both = [
+                    np.bincount(column.cat.codes, w, len(column.cat.categories))
+                    for w in (samples.shares, after)
+                ]
+                rows |= {
+                    (name, str(level)): pair
+                    for level, *pair in zip(column.cat.categories, *both, strict=True)
+                }
+            else:
+                rows[name, ""] = [w @ column.to_numpy() for w in (samples.shares, after)]
+        index = pd.MultiIndex.from_tuples([("share kept", ""), *rows], names=["column", "level"])
+        table = pd.DataFrame([[1.0, 1 - lost], *rows.values()], index, ["target", "trimmed"])
+        self.trimmed = annotated(
+            table, f"Trimming gives up {lost:.1%} of the target. Its means and shares:"
+        )
+        inside = samples.inside * kept(samples.basis.of(samples.compact.points))
+        return replace(samples, shares=after, inside=inside)
+
+    def estimates(
+        self, draws: Floats, signs: dict[int, float], scale: Scale, probability: float
+    ) -> tuple[dict[str, dict[str, float]], Floats]:
+        """Each method's row, and each person's influence on the inverse-odds estimate."""
+        people, arms = self.samples.people, list(signs)
+        linked = np.log(draws) if scale.is_ratio else draws
+        rows = {"model": summarize_draws(draws, probability) | {"ess": np.nan, "disagrees": False}}
+        odds = observed_means.average(people, self.values, self.odds * self.design, signs, scale)
+        balanced = observed_means.average(
+            people, self.values, self.balanced * self.design, signs, scale
+        )
+        robust = observed_means.average(
+            people, self.residuals, self.odds * self.design, signs, scale, self.centre
+        )
+        sign, (centre, slopes) = (
+            np.array(list(signs.values())),
+            observed_means.on_link(scale, self.centre[arms]),
+        )
+        methods: dict[str, tuple[observed_means.Average, Floats, Participation | None]] = {
+            "inverse odds": (odds, self.odds, self.fitted),
+            "entropy balanced": (balanced, self.balanced, None),
+            "doubly robust": (robust, self.odds, None),
+        }
+        for method, (found, weights, fitted) in methods.items():
+            at_points, sampled = self.predicted[:, arms] @ (sign * slopes), found
+            if found is not robust and np.isfinite(found.value):
+                sampled, at_points = allow_for_estimation(self.samples, found, weights, fitted)
+            se, freedom = observed_means.sampling_error(people, sampled)
+            whole = np.sqrt(
+                se**2 + target_variance(self.samples, at_points, self.result.request.seed)
+            )
+            # The target's own error is common to both, so it is no part of their disagreement.
+            gap = found.value - centre @ sign
+            doubt = (
+                se if found is robust or len(people.studies) == 1 else np.hypot(se, linked.std())
+            )
+            # Residuals from the fit's own rows run small, and the estimate leans on that fit.
+            whole = np.maximum(whole, linked.std()) if found is robust else whole
+            rows[method] = observed_means.interval(
+                found.value, whole, freedom, scale, probability
+            ) | {
+                "ess": effective_size(weights * people.exposure, people.count) or np.nan,
+                "disagrees": bool(
+                    abs(gap) > observed_means.t_quantile(freedom, probability) * doubt
+                ),
+            }
+        return rows, odds.influence

@@ -1,0 +1,152 @@
+"""Weighted averages of the trial's own outcomes, with standard errors that need no model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
+from bayestransport.evidence.participants import Participants
+from bayestransport.regression.sources.combining import arm_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """A contrast of arm averages on a scale's link.
+
+    Attributes
+    ----------
+    influence
+        What one person in each row adds to its error.
+    share
+        That person's share of their arm's weight.
+    """
+
+    value: float
+    influence: Floats
+    share: Floats
+
+
+def on_link(scale: Scale, means: Floats) -> tuple[Floats, Floats]:
+    """Means on the link where the scale is a difference, and that link's slope at them."""
+    is_survival = scale.link.name == "cloglog"
+    means = 1 - means if is_survival else means
+    with np.errstate(all="ignore"):
+        linked = scale.link.forward(means)
+        return linked, (-1 if is_survival else 1) / scale.link.slope(linked, means)
+
+
+def is_observable(quantity: Quantity) -> bool:
+    return isinstance(quantity, Mean | UpToTime)
+
+
+def observed_values(people: Participants, quantity: Quantity) -> Floats:
+    """For each row, a number whose mean (per unit of exposure) is the quantity."""
+    if not isinstance(quantity, UpToTime):
+        return people.outcome / people.exposure
+    values = np.empty(len(people))
+    for rows in pd.Series(people.arm).groupby([people.study, people.arm]).indices.values():
+        values[rows] = _pseudo_values(people.take(rows), quantity)
+    return values
+
+
+def _pseudo_values(people: Participants, quantity: UpToTime) -> Floats:
+    """The Kaplan-Meier estimate plus each person's influence on it. NaN past follow-up."""
+    times, at = np.unique(np.minimum(people.outcome, quantity.time), return_inverse=True)
+    event = people.event * (people.outcome <= quantity.time)
+    at_risk = np.cumsum(np.bincount(at, people.count)[::-1])[::-1]
+    events = np.bincount(at, people.count * event)
+    curve = np.cumprod(1 - events / at_risk)
+    if times[-1] < quantity.time and curve[-1] > 0:
+        return np.full(len(people), np.nan)
+    if isinstance(quantity, SurvivalAt):
+        estimate, at_stake = curve[-1], np.full(len(times), curve[-1])
+    else:
+        at_stake = np.cumsum((curve * np.diff(times, append=quantity.time))[::-1])[::-1]
+        estimate = times[0] + at_stake[0]
+    loss = at_stake / np.maximum(at_risk - events, 1)
+    influence = np.cumsum(loss * events / at_risk)[at] - event * loss[at]
+    return np.asarray(estimate + at_risk[0] * influence)
+
+
+def allocation_weights(people: Participants, arms: Any) -> Floats:
+    """One over the share of a row's study in its arm; 0 in studies without all of `arms`."""
+    sizes = arm_sizes(people)
+    whole = sizes.sum(axis=1) * (sizes[:, list(arms)] > 0).all(axis=1)
+    return np.asarray(whole[people.study] / sizes[people.study, people.arm])
+
+
+def average(
+    people: Participants,
+    values: Floats,
+    weights: Floats,
+    signs: dict[int, float],
+    scale: Scale,
+    offsets: Floats | None = None,
+) -> Average:
+    """Contrast each arm's weighted mean of `values`, plus its offset. NaN for an empty arm."""
+    value, influence, share = 0.0, np.zeros(len(people)), np.zeros(len(people))
+    values = np.where((weights > 0) & np.isin(people.arm, list(signs)), values, 0.0)
+    with np.errstate(all="ignore"):
+        for arm, sign in signs.items():
+            own = weights * people.exposure * (people.arm == arm)
+            own = own / (people.count @ own)
+            centre = (people.count * own) @ values
+            mean = np.array([centre + (0.0 if offsets is None else offsets[arm])])
+            linked, slope = on_link(scale, mean)
+            value += sign * float(linked[0])
+            influence += sign * own * (values - centre) * slope
+            share += own
+        # Arms' sizes are fixed within study, so a study's own level moves both arms together.
+        cell = people.study * len(people.arms) + people.arm
+        sizes = np.bincount(cell, people.count, len(people.studies) * len(people.arms))
+        totals = np.bincount(cell, people.count * influence, len(sizes))
+        by_study = totals.reshape(-1, len(people.arms)).sum(axis=1) / arm_sizes(people).sum(axis=1)
+        influence += by_study[people.study] - totals[cell] / sizes[cell]
+    return Average(value, influence, share)
+
+
+def sampling_error(people: Participants, found: Average) -> tuple[float, float]:
+    """The standard error over people or clusters, and its degrees of freedom.
+
+    A heavy unit pulls the mean towards itself and so hides its own error, which is restored. The
+    degrees of freedom are those of the arms' effective numbers of units (Satterthwaite).
+    """
+    alone = (people.cluster < 0) | (not people.clusters)
+    size = len(people.clusters)
+    cluster, mass = people.cluster[~alone], people.count[~alone]
+
+    def by_unit(values: Floats) -> Floats:
+        return np.concatenate([np.bincount(cluster, mass * values[~alone], size), values[alone]])
+
+    repeats = np.concatenate([np.ones(size), people.count[alone]])
+    share = np.zeros(len(repeats))
+    for arm in range(len(people.arms)):
+        np.maximum(share, by_unit(found.share * (people.arm == arm)), out=share)
+    if not np.isfinite(found.value) or not share.max() < 1 - 1e-9:
+        return np.nan, np.nan
+    variance = repeats @ (by_unit(found.influence) ** 2 / (1 - share))
+    freedom = (repeats @ share**2) ** 2 / (repeats @ share**4) - 1
+    return float(np.sqrt(variance)), max(float(freedom), 1.0)
+
+
+def t_quantile(freedom: float, probability: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + probability) / 2))
+
+
+def interval(
+    value: float, se: float, freedom: float, scale: Scale, probability: float
+) -> dict[str, float]:
+    """An estimate on the scale's link, in the form that `summarize_draws` gives."""
+    ends = value + np.array([0, -1, 1]) * t_quantile(freedom, probability) * se
+    ends[0] = value
+    ends[~np.isfinite(ends)] = np.nan
+    with np.errstate(over="ignore"):
+        mean, lower, upper = np.exp(ends) if scale.is_ratio else ends
+    return {"mean": mean, "sd": se * mean if scale.is_ratio else se, "lower": lower, "upper": upper}

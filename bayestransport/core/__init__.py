@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, errors, number formats, solvers and safe writes."""

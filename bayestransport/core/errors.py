@@ -1,0 +1,58 @@
+"""The roots of everything that the package raises or warns on purpose."""
+
+import contextlib
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+# A context manager that decorates a function adds a frame of its own.
+_NOT_THE_USERS = (str(Path(__file__).parents[1]), contextlib.__file__.removesuffix(".py"))
+
+
+class BayesTransportError(ValueError):
+    """An input or a request that cannot be answered. The message names the cause and a remedy."""
+
+
+class BayesTransportWarning(UserWarning):
+    """The answer stands, but something about it needs the user's attention."""
+
+
+def warn(message: str) -> str:
+    """Warn at the user's own line, and return the message so that it can be kept."""
+    warnings.warn(message, BayesTransportWarning, skip_file_prefixes=_NOT_THE_USERS)
+    return message
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Quote values for a message, cutting a long list short."""
+    shown = [repr(value) for value in values]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
+    return ", ".join(shown) or "none"
+
+
+def nearest(name: object, choices: Iterable[object], cutoff: float = 0.6) -> str | None:
+    """The choice that `name` most plausibly misspells, ignoring letter case."""
+    folded = {str(choice).casefold(): str(choice) for choice in choices}
+    matches = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """The closing sentences of a message about an unknown name."""
+    choices = list(choices)
+    match = nearest(name, choices)
+    hint = f"Did you mean {match!r}? " if match is not None else ""
+    return f"{hint}Choose from: {listing(choices)}."
+
+
+def require_choice(argument: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that is not one of the choices."""
+    choices = list(choices)
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
+        raise BayesTransportError(
+            f"{argument}={value!r} is not known. {suggestion(value, choices)}"
+        )

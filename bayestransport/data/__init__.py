@@ -1,1 +1,0 @@
-"""Reading and checking tables, and the evidence that they hold."""

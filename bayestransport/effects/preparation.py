@@ -1,0 +1,241 @@
+"""A target made ready for one fit: licensed, reduced to points, and judged for support."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import NUMPY, Floats, Integers
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.stored import stored
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.admissibility import license_transport
+from bayestransport.effects.linear_predictor import STUDY, Linear, study_of
+from bayestransport.effects.quantities.base import Posterior, Quantity
+from bayestransport.effects.request import Request
+from bayestransport.effects.updates.adherence import Mediated
+from bayestransport.effects.updates.delta import UNSUPPORTED
+from bayestransport.evidence.reference import Reference
+from bayestransport.populations.compression import Probe
+from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.rows import Rows
+from bayestransport.populations.population import Population
+from bayestransport.populations.resolve import resolve, sample_rows
+from bayestransport.populations.support.account import Support, describe_support
+from bayestransport.populations.support.regions import SUPPORTED
+from bayestransport.populations.support.rule import learn_support
+from bayestransport.populations.target import Target
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.tables.formulas.expressions import columns_in, condition
+from bayestransport.tables.labels import Label, find_label
+
+_PROBES = 256
+# A segment's number holds the reason for non-support, then a bit per condition, then the group.
+_REASONS = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    """Groups of the target whose own averages are wanted: `number` gives each row's, from 0."""
+
+    columns: tuple[str, ...]
+    number: Callable[[pd.DataFrame], Integers]
+
+
+@stored("placement")
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """The target's points, and the trial's, which lie in their own studies.
+
+    Attributes
+    ----------
+    reasons
+        Why each point is unsupported; 0 where it is supported.
+    regions
+        For each condition, and for the unsupported part, 1 at the points that it covers.
+    groups
+        Each point's group under a `Split`, otherwise 0.
+    given
+        The columns taken from the target.
+    open_path
+        Why the diagram does not license the analysis, where the user has let it go on.
+    within
+        The whole target, where this is one profile in it.
+    donor_studies
+        The studies from which absent columns were filled in, if not all.
+    by_exposure
+        Whether shares, the trial's too, are of exposure and not of people.
+    """
+
+    population: Population
+    trial: Population
+    reasons: Integers
+    regions: dict[str, Floats]
+    groups: Integers
+    support: Support
+    study: int | None
+    given: tuple[str, ...]
+    open_path: str
+    warnings: tuple[str, ...]
+    within: "Placement | None" = None
+    donor_studies: tuple[Label, ...] = ()
+    by_exposure: bool = False
+
+    @property
+    def supported(self) -> np.ndarray:
+        return np.asarray(self.reasons == SUPPORTED)
+
+
+@one_blas_thread()
+def place(fit: Fit, target: Target, request: Request, split: Split | None = None) -> Placement:
+    description, conditions = fit.description, request.conditions
+    reference, columns = description.reference, description.reference.columns
+    plan = license_transport(description, target, request)
+    study = study_position(description, target)
+    filling = plan.filling(columns)
+    rule = learn_support(
+        by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
+    )
+
+    def segment(frame: pd.DataFrame) -> Integers:
+        number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
+        for text in reversed(conditions):
+            number = 2 * number + condition(text, frame, argument="where", check_labels=False)
+        return number * _REASONS + rule.reasons(frame)
+
+    known = dict.fromkeys([*columns, *target.columns])
+    wanted = [c for text in conditions for c in columns_in(text, known)]
+    extra = [
+        c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
+    ]
+    probe, mediate = _through_mediators(fit, request, study, in_target=True)
+    population = resolve(
+        target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
+    )
+    support = describe_support(
+        reference, population, population.segments % _REASONS, rule, columns=columns
+    )
+    population = mediate(population)
+    flags, reasons = np.divmod(population.segments, _REASONS)
+    regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
+    _require_somebody(regions, population.points)
+    by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
+    return Placement(
+        population=population,
+        trial=place_trial(fit, request, by_exposure=by_exposure),
+        reasons=reasons,
+        regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
+        groups=flags >> len(conditions),
+        support=support,
+        study=study,
+        given=plan.given,
+        open_path=plan.open_path,
+        warnings=population.warnings,
+        donor_studies=plan.studies,
+        by_exposure=by_exposure,
+    )
+
+
+def study_position(description: Description, target: Target) -> int | None:
+    """Which of the studies the target is, if it is one."""
+    studies = description.predictor.studies
+    return None if target.study is None else find_label(target.study, studies, argument="study")
+
+
+def place_trial(
+    fit: Fit,
+    request: Request,
+    *,
+    by_exposure: bool = False,
+    in_own_studies: bool = True,
+    segment: Callable[[pd.DataFrame], Integers] | None = None,
+) -> Population:
+    """The trial's own participants, or their exposure where that was recorded and is asked for."""
+    description, reference = fit.description, fit.description.reference
+    frame, people, extra = reference.patterns, reference.counts.sum(axis=1), []
+    weights = description.exposure if by_exposure and description.exposure is not None else people
+    # Published effects give their studies no level of their own.
+    if in_own_studies and len(description.predictor.studies) > 1 and not description.only_scale:
+        counts = description.study_counts.tocoo()
+        frame, extra = (
+            frame.iloc[counts.col].reset_index(drop=True).assign(**{STUDY: counts.row}),
+            [STUDY],
+        )
+        weights = (
+            weights[counts.col] * counts.data / np.bincount(counts.col, counts.data)[counts.col]
+        )
+    own = Target(Cells(frame, weights / weights.sum(), None), "study", description.name, None)
+    probe, mediate = _through_mediators(fit, request, None, in_target=False)
+    return mediate(
+        resolve(own, reference, probe=probe, segment=segment, extra=extra, seed=request.seed)
+    )
+
+
+def _through_mediators(
+    fit: Fit, request: Request, study: int | None, *, in_target: bool
+) -> tuple[Probe, Callable[[Population], Population]]:
+    """The probe, and what splits a population's points over any mediators."""
+    probe = make_probe(fit, request.quantity, study)
+    if fit.description.mediation is None:
+        return probe, lambda population: population
+    mediated = Mediated.of(
+        fit.description, request.adherence if in_target else None, request.seed, random=in_target
+    )
+    return mediated.averaging(probe), mediated.split
+
+
+def by_class(description: Description) -> Reference:
+    """The trial's patterns, with arms that share modifiers taken as one."""
+    reference = description.reference
+    groups = description.arguments["same_modifiers"]
+    if not groups:
+        return reference
+    groups = [
+        *groups,
+        *([arm] for arm in reference.arms if not any(arm in group for group in groups)),
+    ]
+    members = np.array([[arm in group for group in groups] for arm in reference.arms], dtype=float)
+    return replace(
+        reference,
+        counts=reference.counts @ members,
+        arms=tuple(" or ".join(map(str, g)) for g in groups),
+    )
+
+
+def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
+    for text, mask in regions.items():
+        if not mask.any():
+            # This names a misspelt label, if that is the cause.
+            condition(text, points, argument="where")
+            raise BayesTransportError(
+                f"where={text!r} holds for nobody in the target. "
+                "Check the condition, or remove the component."
+            )
+
+
+def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
+    """The quantity under a few draws, to which a large target's points are calibrated."""
+    description = fit.description
+    chosen = fit.draws.take(np.linspace(0, len(fit.draws) - 1, _PROBES).astype(np.int64))
+    # Odd draws are shifted, so that the points stay accurate under delta and a new baseline.
+    rng, odd = np.random.default_rng(0), (np.arange(_PROBES) % 2)[:, None]
+    width = description.yardstick.width
+    moves = 2 * width("delta_baseline") * rng.standard_normal((_PROBES, 1))
+    moves = odd * (
+        moves + 2 * width("delta_effect") * rng.standard_normal((_PROBES, len(description.arms)))
+    )
+
+    def probe(frame: pd.DataFrame, rows: slice) -> Floats:
+        part = chosen.take(rows)
+        own = study_of(frame, study)
+        posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, own)
+        etas = Linear(description.predictor, frame, own).predict(posterior)
+        means = [
+            quantity.values(posterior, eta + moves[rows, arm, None], arm)
+            for arm, eta in enumerate(etas)
+        ]
+        return np.stack(means, axis=1).transpose(2, 0, 1)
+
+    return probe

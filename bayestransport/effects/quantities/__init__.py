@@ -1,0 +1,1 @@
+"""What is averaged over a population."""

@@ -1,0 +1,212 @@
+"""`Expected`: the average of a function of each outcome, never the function of the average."""
+
+import copy
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import NUMPY, Floats, Tensor
+from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.stored import stored
+from bayestransport.effects.quantities.base import Mean, Posterior, Quantity
+from bayestransport.effects.quantities.own_outcomes import Correction, OwnOutcomes
+from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable, apply
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.priors.stated import is_number
+
+
+@stored("layer")
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """What a contract pays on a loss: the part above the `deductible`, up to the `limit`.
+
+    The limit caps the payment, so it is reached at a loss of `deductible + limit`.
+    """
+
+    deductible: float = 0.0
+    limit: float | None = None
+
+    def __post_init__(self) -> None:
+        if not is_number(self.deductible) or self.deductible < 0:
+            raise BayesTransportError(f"deductible={self.deductible!r} must be 0 or more.")
+        if self.limit not in (None, math.inf) and not (is_number(self.limit) and self.limit > 0):
+            raise BayesTransportError(
+                f"limit={self.limit!r} must be above 0, or None for no limit."
+            )
+
+    def __call__(self, loss: Any) -> Any:
+        return np.clip(np.subtract(loss, self.deductible), 0, self.limit)
+
+    def __str__(self) -> str:
+        limit = "no limit" if self.limit is None else f"limit {self.limit:,.10g}"
+        return f"deductible {self.deductible:,.10g}, {limit}"
+
+
+@stored("learnt")
+@dataclass(frozen=True, eq=False)
+class _Learnt:
+    """What `Expected` took from one fit, which `digest` identifies."""
+
+    digest: int
+    bounds: tuple[float, float]
+    correction: Correction | None
+    warnings: tuple[str, ...]
+
+
+@stored("expected")
+@dataclass(frozen=True)
+class Expected(Quantity):
+    """The mean of a function of the outcome, such as the payment under a contract.
+
+    Parameters
+    ----------
+    function
+        Of one outcome, or of an array of them. A stored result keeps a `Layer`, and no other.
+    empirical
+        True reweights the source's own outcomes by the Bayesian bootstrap, and the family then only
+        says how delta moves them. False takes the family's predictive distribution on trust. By
+        default the own outcomes are used, unless they are too few to speak and agree with the
+        family.
+    name
+        What results call it.
+    evidence
+        The source's rows, for a fit that was loaded from a file.
+    """
+
+    function: Callable[[Any], Any] | None = field(default=None, metadata={"stored": False})
+    _: KW_ONLY
+    empirical: bool | None = None
+    name: str | None = None
+    evidence: Any = field(default=None, compare=False, repr=False, metadata={"stored": False})
+    layer: Layer | None = field(default=None, init=False, repr=False)
+    learnt: _Learnt | None = field(default=None, init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise BayesTransportError(
+                f"function={self.function!r} cannot be called. Give a function of one outcome, "
+                "or Layer(deductible=, limit=)."
+            )
+        require_choice("empirical", self.empirical, (None, True, False))
+        if isinstance(self.function, Layer):
+            object.__setattr__(self, "layer", self.function)
+
+    @property
+    def observable(self) -> Quantity:
+        return Mean()
+
+    def label(self, description: Description) -> str:
+        outcome = description.outcome
+        what = f"payment on {outcome} ({self.layer})" if self.layer else f"function of {outcome}"
+        if description.exposure is not None:
+            what += " in one unit of exposure"
+        is_own = self.learnt is not None and self.learnt.correction is not None
+        basis = "own outcomes" if is_own else f"{description.family_name} family"
+        return f"{self.name or f'expected {what}'} [{basis}]"
+
+    def bounds(self, description: Description) -> tuple[float, float]:
+        if self.learnt is not None:
+            return self.learnt.bounds
+        if self.layer is not None:
+            return 0.0, self.layer.limit or math.inf
+        values = apply(self._function, _conceivable(description))
+        values = values[np.isfinite(values)]
+        if values.min(initial=0) < 0:
+            return -math.inf, math.inf
+        return 0.0, (1.0 if values.max(initial=0) <= 1 else math.inf)
+
+    def check(self, description: Description) -> tuple[str, ...]:
+        if description.family_name == "survival":
+            raise BayesTransportError(
+                "Expected needs whole outcomes, and survival times are not known past the end of "
+                "follow-up. Give quantity=SurvivalAt(t) or quantity=RestrictedMean(t)."
+            )
+        if not description.family.discrete and not description.nuisances:
+            raise BayesTransportError(
+                "Expected needs the spread of outcomes, which published means do not give. "
+                "Add a Trial with people's own rows, or leave quantity= out."
+            )
+        return () if self.learnt is None else self.learnt.warnings
+
+    def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
+        description = posterior.description
+        if description.family_name == "binomial":
+            without, with_event = self._of_outcomes(np.array([0.0, 1.0]))
+            return without + (with_event - without) * Mean().values(posterior, eta, arm)
+        if posterior.ops is not NUMPY:
+            raise BayesTransportError("Expected cannot be part of a PyMC model. Use transport().")
+        given = posterior.nuisances(arm)
+        if (sd := posterior.cluster_sd) is not None:
+            given[CLUSTER_SD] = np.broadcast_to(sd, (len(eta), 1))
+        table = PredictiveTable(self._function, description.family, description.link)
+        table = self._tables.setdefault(description.family_name, table)
+        return np.clip(table.at(eta, given), *self.bounds(description))
+
+    def fitted(self, fit: Fit, seed: int) -> "Expected":
+        digest = zlib.crc32(np.ascontiguousarray(fit.draws.coefficients).data, seed % 2**32)
+        if self.learnt is not None and self.learnt.digest == digest:
+            return self
+        description = fit.description
+        self.check(description)
+        blank = self._with(None)
+        plain = self._with(_Learnt(digest, blank.bounds(description), None, ()))
+        is_exact = description.family_name == "binomial" and self.empirical is None
+        if self.empirical is False or is_exact:
+            return plain
+        purpose = "Unless it is told to trust the family with empirical=False, Expected"
+        people = fit.require_model(self.evidence, purpose).participants
+        squared = Expected(lambda y: apply(self._function, y) ** 2, empirical=False)
+        own = OwnOutcomes(fit, people, self._of_outcomes(people.outcome), plain)
+        correction, warnings = own.correction(squared.fitted(fit, seed), self.empirical, seed)
+        return self._with(_Learnt(digest, plain.bounds(description), correction, warnings))
+
+    def corrector(
+        self, points: pd.DataFrame
+    ) -> Callable[[list[Floats], slice, Floats | None], list[Floats]] | None:
+        if self.learnt is None or self.learnt.correction is None:
+            return None
+        return self.learnt.correction.at(points, self.learnt.bounds)
+
+    def _with(self, learnt: _Learnt | None) -> "Expected":
+        other = copy.copy(self)
+        other.__dict__.update(learnt=learnt, _tables=self._tables)
+        return other
+
+    def _of_outcomes(self, outcomes: Floats) -> Floats:
+        values = apply(self._function, outcomes)
+        if not (finite := np.isfinite(values)).all():
+            raise BayesTransportError(
+                f"Expected's function is not finite at the outcome {outcomes[~finite][0]:g}. "
+                "Define it for every outcome in the source."
+            )
+        return values
+
+    @property
+    def _function(self) -> Callable[[Any], Any]:
+        if (function := self.layer or self.function) is None:
+            raise BayesTransportError(
+                "This needs Expected's function, which a stored file does not hold. Call "
+                "transport(result.fit, target, quantity=Expected(function, evidence=trial)) again."
+            )
+        return function
+
+    @cached_property
+    def _tables(self) -> dict[str, PredictiveTable]:
+        return {}
+
+
+def _conceivable(description: Description) -> Floats:
+    """Outcomes from the typical to the absurd, on which to learn a function's range."""
+    family, yardstick = description.family, description.yardstick
+    mean = description.link.inverse(NUMPY, yardstick.centre)
+    y = mean + yardstick.total_sd * np.sinh(np.linspace(-12, 12, 4001))
+    y = np.concatenate([y, np.geomspace(1e-12, 1e12, 1001), [0.0]])
+    y = np.round(y) if family.discrete else y
+    return np.asarray(y[family.valid(y)])

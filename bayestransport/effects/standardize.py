@@ -1,0 +1,227 @@
+"""Standardization: averaging each arm over a population, draw by draw, in bounded memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.stored import stored
+from bayestransport.core.threads import in_threads
+from bayestransport.effects.arm_means import Shift, in_outcome_units, point_means, shifted
+from bayestransport.effects.linear_predictor import Linear, study_of
+from bayestransport.effects.quantities.base import Corrector, Posterior, Quantity
+from bayestransport.effects.updates.baseline import Anchor, solve
+from bayestransport.effects.updates.delta import Component
+from bayestransport.populations.population import Population
+from bayestransport.regression.description import Description
+from bayestransport.regression.posterior.draws import Draws
+
+
+@stored("drawn_component")
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A component of delta with its standard normal scores, by draw."""
+
+    component: Component
+    scores: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Standardized:
+    """Arm means as variants by draws by groups by arms, and the groups' shares by draw."""
+
+    means: Floats
+    at_mean_shares: Floats
+    shares: Floats
+    amounts: Floats  # that matched a baseline, at drawn and at mean shares
+
+
+@stored("scenario")
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Posterior draws, a population and delta: all that the arm means depend on.
+
+    Attributes
+    ----------
+    regions
+        For each `where` of a component, 1 at the points that it covers.
+    study
+        The study whose own intercept and effect apply; otherwise the average study's do.
+    learnt
+        Scores by draw for the new levels and cells that a pilot holds, by their keys.
+    weights
+        The shares by draw, where a pilot has updated them; otherwise they are drawn when needed.
+    within
+        The whole target, on which the baseline is matched, where this is one profile in it.
+    """
+
+    description: Description
+    draws: Draws
+    population: Population
+    quantity: Quantity
+    seed: int
+    delta: tuple[Drawn, ...] = ()
+    regions: dict[str, Floats] = field(default_factory=dict)
+    anchor: Anchor | None = None
+    study: int | None = None
+    weights: Floats | None = None
+    learnt: dict[str, Floats] = field(default_factory=dict, kw_only=True)
+    within: "Scenario | None" = None
+
+    def with_components(self, components: Sequence[Component]) -> "Scenario":
+        """This scenario with more components, freshly drawn."""
+        drawn = (Drawn(c, c.draw_scores(len(self.draws), self.seed)) for c in components)
+        return replace(self, delta=(*self.delta, *drawn))
+
+    def posterior(self, rows: slice = slice(None)) -> Posterior:
+        part = self.draws.take(rows)
+        study = study_of(self.population.points, self.study)
+        return Posterior(NUMPY, self.description, part.coefficients, part.parameters, study)
+
+    @cached_property
+    def shifts(self) -> tuple[Shift, ...]:
+        """Each component's values, as draws by arms."""
+        return tuple(
+            Shift(
+                d.component,
+                d.component.values(d.scores, self.posterior()),
+                self.regions.get(d.component.where or ""),
+            )
+            for d in self.delta
+        )
+
+    def standardize(
+        self, variants: Sequence[Sequence[Shift]] | None = None, groups: NDArray[Any] | None = None
+    ) -> Standardized:
+        """Arm means under each list of shifts (by default its own), in each group of points.
+
+        `groups` is groups by points, true for members; by default there is one, of everyone.
+        Every variant and every call sees the same draws of the shares, so differences are paired.
+        """
+        variants = [self.shifts] if variants is None else variants
+        points, mean = self.population.points, self.population.shares.mean
+        members = np.ones((len(points), 1)) if groups is None else np.asarray(groups, dtype=float).T
+        fixed = members * mean[:, None]
+        correct, matched = self.quantity.corrector(points), self._matched_within(variants)
+
+        def work(chunk: Chunk) -> Standardized:
+            shares, found = chunk.shares @ members, []
+            for position, variant in enumerate(variants):
+                at = chunk.under(variant, correct)
+                amount, other = (
+                    at.amounts() if matched is None else matched[:, position, chunk.rows]
+                )
+                values = at.values(amount)
+                drawn = np.stack([(own * chunk.shares) @ members for own in values], axis=-1)
+                values = values if self.anchor is None else at.values(other)
+                found.append(
+                    (drawn, np.stack([own @ fixed for own in values], axis=-1), amount, other)
+                )
+            drawn, at_mean, *amounts = map(np.array, zip(*found, strict=True))
+            with np.errstate(invalid="ignore", divide="ignore"):
+                drawn, at_mean = drawn / shares[..., None], at_mean / fixed.sum(axis=0)[:, None]
+            # A small group can be absent from a survey's replicate; its own mix then stands in.
+            drawn = np.where(shares[..., None] > 0, drawn, at_mean)
+            return Standardized(drawn, at_mean, shares, np.array(amounts))
+
+        parts = self.in_chunks(work)
+        axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
+        return Standardized(
+            *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
+        )
+
+    def in_chunks[T](self, work: "Callable[[Chunk], T]") -> list[T]:
+        """`work` on a few draws at a time, in order."""
+        points = self.population.points
+        linear = Linear(self.description.predictor, points, study_of(points, self.study))
+        # A level or cell that the trial lacks gets a draw from its block's prior, never a zero.
+        scores = linear.draw_scores(len(self.draws), self.seed) | self.learnt
+
+        def one(rows: slice) -> T:
+            posterior = self.posterior(rows)
+            etas = linear.predict(posterior, {key: own[rows] for key, own in scores.items()})
+            return work(Chunk(self, rows, posterior, etas, self._shares(rows)))
+
+        return in_threads(one, list(slices(len(self.draws), max(8, CHUNK // len(points)))))
+
+    def _shares(self, rows: slice) -> Floats:
+        if self.weights is not None:
+            return self.weights[rows]
+        rng = np.random.default_rng([self.seed, 4, rows.start])
+        return self.population.shares.draw(rng, rows.stop - rows.start)
+
+    def _matched_within(self, variants: Sequence[Sequence[Shift]]) -> Floats | None:
+        if self.anchor is None or (whole := self.within) is None:
+            return None
+        moved = [
+            [replace(s, mask=whole.regions.get(s.component.where or "")) for s in v]
+            for v in variants
+        ]
+        return whole.standardize(moved).amounts
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Some draws' linear predictors (one array for each arm) and shares, as draws by points."""
+
+    scenario: Scenario
+    rows: slice
+    posterior: Posterior
+    etas: list[Floats]
+    shares: Floats
+    shifts: Sequence[Shift] = ()
+    correct: Corrector | None = None
+
+    def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
+        """The same draws with delta, before any baseline is matched."""
+        shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
+        return replace(self, etas=shifted(self.etas, shifts), shifts=shifts, correct=correct)
+
+    def values(self, amount: Floats) -> list[Floats]:
+        """Each arm's quantity at the points, moved by the amount that matches a baseline."""
+        values = [self._means(arm, self.scenario.quantity, amount) for arm in range(len(self.etas))]
+        stated = next((s.mask for s in self.shifts if s.component.scale == "replace"), None)
+        return values if self.correct is None else self.correct(values, self.rows, stated)
+
+    def amounts(self) -> tuple[Floats, Floats]:
+        """How far every arm must move for one to meet the baseline, at drawn and at mean shares."""
+        anchor, none = self.scenario.anchor, np.zeros((len(self.shares), 1))
+        if anchor is None:
+            return none, none
+        if anchor.carried == "log" and self._unmoved[anchor.arm].min() <= 0:
+            raise BayesTransportError(
+                "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
+            )
+
+        # Survival falls as its linear predictor rises.
+        is_hazard = self.scenario.description.timeline is not None and anchor.carried is None
+
+        def match(shares: Floats, start: Floats, step: float) -> Floats:
+            def gap(amount: Floats) -> Floats:
+                mean = np.vecdot(self._means(anchor.arm, anchor.quantity, start + amount), shares)
+                return np.asarray(mean - anchor.observed[self.rows])[:, None] * (
+                    -1 if is_hazard else 1
+                )
+
+            return start + solve(gap, len(start), step)
+
+        step = self.scenario.description.yardstick.width("delta_baseline")
+        drawn = match(self.shares, none, step)
+        return drawn, match(self.scenario.population.shares.mean, drawn, step / 10)
+
+    def _means(self, arm: int, quantity: Quantity, amount: Floats) -> Any:
+        anchor = self.scenario.anchor
+        if anchor is not None and anchor.carried is not None:
+            return in_outcome_units(anchor.move(self._unmoved[arm], amount), arm, self.shifts)
+        eta = self.etas[arm] if anchor is None else self.etas[arm] + amount
+        return point_means(self.posterior, quantity, eta, arm, self.shifts)
+
+    @cached_property
+    def _unmoved(self) -> list[Floats]:
+        quantity = self.scenario.quantity
+        return [quantity.values(self.posterior, eta, arm) for arm, eta in enumerate(self.etas)]

@@ -1,0 +1,1 @@
+"""What is known or assumed about the target beyond its covariates."""

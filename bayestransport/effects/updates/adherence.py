@@ -1,0 +1,217 @@
+"""Transport through the target's own distribution of a mediator, by arm.
+
+Each point is split over the mediator values that it could take in every arm. An arm's mean needs
+only that arm's values, and the contrast at a point is then a whole effect, to which delta applies.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.stored import stored
+from bayestransport.populations.compression import Probe
+from bayestransport.populations.population import Population
+from bayestransport.populations.shares import FilledShares
+from bayestransport.regression.description import Description
+from bayestransport.regression.priors.stated import is_number
+from bayestransport.regression.structure.terms import Grouping
+from bayestransport.tables.columns import Covariate, conform, find_column, numbers
+from bayestransport.tables.table import TableLike, read_table
+
+_REPLICATES = 512
+_MOST_COMBINATIONS = 256
+
+
+@stored("adherence")
+@dataclass(frozen=True, eq=False, init=False)
+class Adherence:
+    """The target's distribution of the model's mediators, under each assigned arm.
+
+    Parameters
+    ----------
+    data
+        A row per arm and mediator value, under the trial's column names, and within any covariates
+        on which the diagram makes the mediator depend. An arm with one value in the trial may be
+        left out.
+    count, share
+        One of them names a column. Shares sum to 1 within each arm.
+    n
+        The number of people behind each arm's shares. Without it they are known exactly.
+    """
+
+    table: pd.DataFrame
+    amounts: Floats
+    are_shares: bool
+    n: float | None
+
+    def __init__(
+        self,
+        data: TableLike,
+        *,
+        count: str | None = None,
+        share: str | None = None,
+        n: float | None = None,
+    ) -> None:
+        if (count is None) == (share is None) or (
+            n is not None and (count or not is_number(n) or n < 1)
+        ):
+            raise BayesTransportError(
+                "Adherence needs count=, or else share= with an optional n= of 1 or more."
+            )
+        table, argument = read_table(data), "count" if count else "share"
+        column = find_column(table.columns, count or share, argument=argument)
+        amounts = numbers(table[column], argument=argument)
+        if not (amounts >= 0).all():
+            raise BayesTransportError(
+                f"{argument}={column!r} has blank or negative values. Give 0 or more in every row."
+            )
+        for name, value in {
+            "table": table.drop(columns=column),
+            "amounts": amounts,
+            "are_shares": not count,
+            "n": n,
+        }.items():
+            object.__setattr__(self, name, value)
+
+
+def arm_column(mediator: str, arm: int) -> str:
+    """Where points hold the value that a mediator takes in one arm."""
+    return f"{mediator} [arm {arm}]"
+
+
+def in_arm(points: pd.DataFrame, arm: int) -> pd.DataFrame:
+    """The points with any mediators at their values in one arm."""
+    suffix = arm_column("", arm)
+    own = {c.removesuffix(suffix): points[c] for c in points if c.endswith(suffix)}
+    return points.assign(**own) if own else points
+
+
+@dataclass(frozen=True, eq=False)
+class Mediated:
+    """The mediators' `chances`, as replicates by arms by `strata` by `values`."""
+
+    strata: Grouping | None
+    values: pd.DataFrame
+    chances: Floats
+
+    @classmethod
+    def of(
+        cls, description: Description, adherence: Adherence | None, seed: int, *, random: bool
+    ) -> "Mediated":
+        """From the target's table, or without one from the trial's."""
+        assert description.mediation is not None
+        trial, given = description.mediation.trial, description.mediation.given
+        values = Grouping.learn(description.mediation.columns, trial.patterns)
+        strata = Grouping.learn(given, trial.patterns) if given else None
+        counts = np.zeros((len(trial.arms), len(strata.cells) if strata else 1, len(values.cells)))
+        counts[:, _index(strata, trial.patterns), values.index(trial.patterns)] = trial.counts.T
+        counts = np.where(
+            counts.any(axis=2, keepdims=True), counts, counts.sum(axis=1, keepdims=True)
+        )
+        if adherence is not None:
+            counts = _stated_counts(description, adherence, strata, values, counts)
+            random = random and (adherence.n is not None or not adherence.are_shares)
+        drawn = (
+            np.random.default_rng([seed, 6]).standard_gamma(counts, (_REPLICATES, *counts.shape))
+            if random
+            else counts[None]
+        )
+        with np.errstate(invalid="ignore"):
+            return cls(strata, values.cells, drawn / drawn.sum(axis=-1, keepdims=True))
+
+    def expand(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Integers, Floats]:
+        """The points, the row that each comes from, and its fraction of that row by replicate."""
+        stratum = _index(self.strata, frame)
+        if (stratum < 0).any() or np.isnan(self.chances[0][:, stratum]).any():
+            raise BayesTransportError(
+                "The mediators' distribution is not given for every arm in every subgroup of the "
+                "target. Add the missing rows to Adherence."
+            )
+        possible = [np.flatnonzero(np.nan_to_num(arm).any(axis=0)) for arm in self.chances[0]]
+        if np.prod([float(len(own)) for own in possible]) > _MOST_COMBINATIONS:
+            raise BayesTransportError(
+                f"The mediators have over {_MOST_COMBINATIONS} combinations of values across arms. "
+                "Group them into a few bands."
+            )
+        combinations = np.array(list(itertools.product(*possible)))
+        parent, value = (
+            np.repeat(np.arange(len(frame)), len(combinations)),
+            np.tile(combinations, (len(frame), 1)),
+        )
+        points, fractions = (
+            frame.iloc[parent].reset_index(drop=True),
+            np.ones((len(self.chances), len(parent))),
+        )
+        for arm, own in enumerate(value.T):
+            fractions *= self.chances[:, arm, stratum[parent], own]
+            points = points.assign(
+                **{arm_column(name, arm): self.values[name].array[own] for name in self.values}
+            )
+        return points, parent, fractions
+
+    def averaging(self, probe: Probe) -> Probe:
+        """A probe of baseline covariates alone."""
+        mean = replace(self, chances=self.chances.mean(axis=0, keepdims=True))
+
+        def averaged(frame: pd.DataFrame, draws: slice) -> Floats:
+            points, _, fractions = mean.expand(frame)
+            values = probe(points, draws) * fractions[0, :, None, None]
+            return np.asarray(values.reshape(len(frame), -1, *values.shape[1:]).sum(axis=1))
+
+        return averaged
+
+    def split(self, population: Population) -> Population:
+        points, parent, fractions = self.expand(population.points)
+        shares = FilledShares(
+            population.shares, parent, fractions.mean(axis=0), np.arange(len(parent)), fractions
+        )
+        return replace(
+            population, points=points, shares=shares, segments=population.segments[parent]
+        )
+
+
+def _index(strata: Grouping | None, frame: pd.DataFrame) -> Integers:
+    return np.zeros(len(frame), dtype=np.int64) if strata is None else strata.index(frame)
+
+
+def _stated_counts(
+    description: Description,
+    adherence: Adherence,
+    strata: Grouping | None,
+    values: Grouping,
+    trial: Floats,
+) -> Floats:
+    assert description.mediation is not None
+    treatment, arms = str(description.treatment), description.arms
+    covariates = [Covariate(treatment, arms), *description.mediation.trial.covariates]
+    table = conform(adherence.table, covariates, argument="Adherence's table")
+    arm, stratum, value = (
+        table[treatment].cat.codes.to_numpy(),
+        _index(strata, table),
+        values.index(table),
+    )
+    known = (arm >= 0) & (arm < len(arms)) & (stratum >= 0) & (value >= 0)
+    known[known] = trial.sum(axis=1)[arm[known], value[known]] > 0
+    if (unknown := ~known & (adherence.amounts > 0)).any():
+        row = int(unknown.argmax())
+        shown = ", ".join(f"{name}={label}" for name, label in table.iloc[row].items())
+        raise BayesTransportError(
+            f"Row {row + 1} of Adherence's table ({shown}) has nobody like it in the trial, so its "
+            "outcome is unknown. Check the labels, or merge it with a value that the trial saw."
+        )
+    counts = np.zeros_like(trial)
+    np.add.at(counts, (arm[known], stratum[known], value[known]), adherence.amounts[known])
+    totals = counts.sum(axis=2)
+    if adherence.are_shares and (np.abs(totals[totals > 0] - 1) > 0.02).any():
+        raise BayesTransportError(
+            "Adherence's shares do not sum to 1 within each arm and subgroup. "
+            "Correct them, or give count=."
+        )
+    is_fixed = np.count_nonzero(trial.sum(axis=1), axis=1) == 1
+    return np.where(
+        (is_fixed & ~totals.any(axis=1))[:, None, None], trial, counts * (adherence.n or 1)
+    )

@@ -1,0 +1,212 @@
+"""Delta, the unmeasured difference between target and trial, as a list of components."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Tensor
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.stored import stored
+from bayestransport.effects.quantities.base import Posterior
+from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
+from bayestransport.regression.description import Description
+from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
+from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.blocks import exchangeable_coding
+from bayestransport.tables.labels import find_label
+
+ASSUMED = "assumed, not estimated"
+ESTIMATED = "estimated between studies"
+STATED = "stated by the user"
+# The `where` of a component for the people whom the trial does not cover.
+UNSUPPORTED = "<unsupported>"
+
+
+@stored("component")
+@dataclass(frozen=True, eq=False)
+class Component:
+    """One unknown difference. Its value in each arm is a function of standard normal scores.
+
+    Attributes
+    ----------
+    scale
+        As for `Unmeasured`, or "replace": the value is the effect itself, on the link scale.
+    loading
+        Arms by scores. An arm whose row is zero is not changed.
+    statistical
+        Whether it belongs to the statistical interval as well.
+    between
+        The kind of block whose SD, over the root of `sites`, multiplies the scores.
+    """
+
+    name: str
+    origin: str
+    on: str
+    scale: str
+    prior: Prior | float
+    loading: Floats
+    where: str | None = None
+    times: Prior | float = 1.0
+    between: str | None = None
+    sites: int = 1
+    statistical: bool = False
+
+    @property
+    def size(self) -> int:
+        """The number of scores: the last is for `times`, if that is uncertain."""
+        return int(self.loading.shape[1]) + isinstance(self.times, Prior)
+
+    @property
+    def changes(self) -> Floats:
+        """1 for each arm that it changes."""
+        return np.asarray(self.loading.any(axis=1), dtype=float)
+
+    def values(
+        self,
+        scores: Tensor,
+        posterior: Posterior,
+        quantile: Callable[[Prior | float, Tensor], Tensor] = at_scores,
+    ) -> Tensor:
+        """Its value by arm, on the last axis.
+
+        A factor is given less 1, so that 0 changes nothing.
+        """
+        by_arm = scores[..., : self.loading.shape[1]] @ self.loading.T
+        if self.between is not None:
+            return by_arm * _between_studies(posterior, self.between) / np.sqrt(self.sites)
+        values = quantile(self.prior, by_arm) * quantile(self.times, scores[..., -1:])
+        return (values - float(self.scale == "factor")) * self.changes
+
+    def draw_scores(self, draws: int, seed: int) -> Floats:
+        """Scores of its own, which stay the same when other components come and go."""
+        rng = np.random.default_rng([seed, 2, zlib.crc32(self.name.encode())])
+        return rng.standard_normal((draws, self.size))
+
+    def statement(self, description: Description) -> str:
+        """Its distribution and units, in words."""
+        if self.between is not None:
+            return (
+                "a new study's own"
+                if self.sites == 1
+                else f"the mean of {self.sites:,} new studies"
+            )
+        units = "outcome units" if self.scale == "outcome" else description.link.units
+        text = f"{self.prior}" if self.times == 1 else f"{self.prior} x {self.times}"
+        text = f"effect x {text}" if self.scale == "factor" else f"{text} in {units}"
+        return text + (f" where {self.where}" if self.where not in (None, UNSUPPORTED) else "")
+
+
+def _between_studies(posterior: Posterior, kind: str) -> Tensor:
+    predictor = posterior.description.predictor
+    variance = posterior.block_sd(next(predictor.of_kind(kind))) ** 2
+    if kind == "study_intercept" and "allocation" in predictor.spans:
+        # The part of the studies' baselines that went with their allocation varies too.
+        explained = (
+            posterior.coefficients[..., predictor.spans["allocation"]] @ predictor.allocation.T
+        )
+        variance = variance + (explained**2).mean(axis=-1, keepdims=True)
+    if kind == "study_intercept" and (timeline := posterior.description.timeline) is not None:
+        # A new study's hazard has a shape of its own too, counted here as a change of level.
+        for block in predictor.of_kind("study_hazard_shape"):
+            variance = (
+                variance + posterior.block_sd(block) ** 2 * (timeline.basis**2).sum(axis=1).mean()
+            )
+    return variance**0.5
+
+
+def against_control(arms: int) -> Floats:
+    """A unit score for each treated arm, correlated at 1/2 so that every contrast has one."""
+    coding = exchangeable_coding(arms)
+    return np.asarray(coding - coding[0])
+
+
+def stated_component(statement: Unmeasured, description: Description) -> Component:
+    arms = len(description.arms)
+    if statement.on == "baseline":
+        loading = np.ones((arms, 1))
+    elif arms == 1:
+        raise BayesTransportError(
+            f"{statement.name!r} is on the effect, but a plain outcome has none. "
+            "Give on='baseline'."
+        )
+    elif statement.arm is not None:
+        position = find_label(statement.arm, description.arms, argument="arm")
+        if position == 0 and statement.scale == "factor":
+            raise BayesTransportError(
+                f"{statement.name!r} is a factor on the effect, and the control has none. "
+                "Name a treated arm, or use scale='link' or 'outcome'."
+            )
+        loading = np.eye(arms)[:, [position]]
+    else:
+        loading = 1 - np.eye(arms)[:, :1] if statement.scale == "factor" else against_control(arms)
+    s = statement
+    return Component(s.name, STATED, s.on, s.scale, s.prior, loading, s.where, s.times)
+
+
+def components(
+    description: Description,
+    stated: Sequence[Unmeasured] | None,
+    *,
+    sites: int,
+    baseline_is_known: bool,
+) -> list[Component]:
+    """Delta for a new population. `stated` replaces the assumed components; None keeps them."""
+    arms, width = len(description.arms), description.yardstick.width
+    kinds = {block.kind for block in description.predictor.blocks}
+    found = [stated_component(statement, description) for statement in stated or ()]
+    every_arm = np.ones((arms, 1))
+    if "study_effect" in kinds:
+        coding = next(description.predictor.of_kind("study_effect")).coding
+        effect = Component("effect of a new study", ESTIMATED, "effect", "link", 0.0, coding)
+        found.append(replace(effect, between="study_effect", sites=sites))
+    elif stated is None and arms > 1:
+        added, factor = (
+            Prior("Normal", sigma=width("delta_effect")),
+            Prior("Normal", mu=1, sigma=PROPORTIONAL_DELTA),
+        )
+        found.append(
+            Component("effect, added", ASSUMED, "effect", "link", added, against_control(arms))
+        )
+        found.append(
+            Component(
+                "effect, in proportion",
+                ASSUMED,
+                "effect",
+                "factor",
+                factor,
+                1 - np.eye(arms)[:, :1],
+            )
+        )
+    if baseline_is_known:
+        return found
+    if "study_intercept" in kinds:
+        baseline = Component(
+            "baseline of a new study", ESTIMATED, "baseline", "link", 0.0, every_arm
+        )
+        found.append(replace(baseline, between="study_intercept", sites=sites))
+    elif stated is None:
+        prior = Prior("Normal", sigma=width("delta_baseline"))
+        found.append(Component("baseline", ASSUMED, "baseline", "link", prior, every_arm))
+    return found
+
+
+def unsupported_component(description: Description, effect: Prior | float | None) -> Component:
+    """For those whom the trial does not cover: a stated `effect`, or doubt of the model's."""
+    arms = len(description.arms)
+    if effect is not None:
+        name = "effect where unsupported"
+        return Component(
+            name,
+            STATED,
+            "effect",
+            "replace",
+            effect,
+            against_control(arms),
+            UNSUPPORTED,
+            statistical=True,
+        )
+    on, loading = ("effect", against_control(arms)) if arms > 1 else ("baseline", np.ones((1, 1)))
+    prior = Prior("Normal", sigma=description.yardstick.width("delta_unsupported"))
+    return Component("extrapolation", ASSUMED, on, "link", prior, loading, UNSUPPORTED)

@@ -1,0 +1,1 @@
+"""Outcomes observed in the target itself."""

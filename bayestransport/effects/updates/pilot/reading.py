@@ -1,0 +1,311 @@
+"""From whatever `pilot=` was given to a `Pilot`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.preparation import by_class
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.updates.adherence import arm_column
+from bayestransport.effects.updates.delta import UNSUPPORTED
+from bayestransport.effects.updates.pilot.likelihood import CLUSTER_SD, Pilot
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.evidence.source import Source
+from bayestransport.evidence.trial import Trial, drop_blanks, read_rows, without_empty_rows
+from bayestransport.outcomes import find_family
+from bayestransport.outcomes.base import Family
+from bayestransport.outcomes.links import LINKS
+from bayestransport.populations.support.regions import SUPPORTED
+from bayestransport.populations.support.rule import learn_support
+from bayestransport.regression.description import Description
+from bayestransport.regression.likelihoods.event_times import untied
+from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.predictor import Parameter
+from bayestransport.tables.columns import conform, match_column
+from bayestransport.tables.formulas.expressions import columns_in, condition
+from bayestransport.tables.labels import BLANK, encode, find_label, levels_of, match_label
+from bayestransport.tables.table import open_table
+
+# Distinct rows times clusters, each of which every draw must solve for.
+_MOST_WORK = 200_000
+AS_EVIDENCE = "Add it to the evidence instead, as in Model([trial, pilot])"
+
+
+def read_pilot(source: Any, scenario: Scenario) -> Pilot:
+    """A pilot checked against the model and placed in the target. No draws are read."""
+    description = scenario.description
+    if any(drawn.component.sites > 1 for drawn in scenario.delta):
+        raise BayesTransportError(
+            "pilot= is taken to share the target's delta, but sites= says that the target spans "
+            f"many. Leave sites= out. {AS_EVIDENCE} if it is one site among them."
+        )
+    if isinstance(source, PublishedEffects):
+        return _from_estimate(source, scenario)
+    if isinstance(source, Source | list | tuple) and not isinstance(source, Trial):
+        raise BayesTransportError(
+            f"pilot= is a {type(source).__name__}. Give a Trial, a table with the trial's column "
+            "names, or PublishedEffects with one row."
+        )
+    people, warnings = (
+        _from_trial(source, description)
+        if isinstance(source, Trial)
+        else _from_table(source, description)
+    )
+    if not (valid := description.family.valid(people.outcome)).all():
+        row = int(np.argmin(valid))
+        raise BayesTransportError(
+            f"pilot= has the outcome {people.outcome[row]:g} in row {people.row[row]}. With "
+            f"family={description.family_name!r} it must be {description.family.requirement}."
+        )
+    pilot = _placed(people, scenario)
+    if len(pilot.y) * (pilot.clusters + 10) > _MOST_WORK:
+        raise BayesTransportError(
+            f"pilot= has {len(pilot.y):,} distinct rows in {max(pilot.clusters, 1):,} clusters, "
+            f"which is a study in its own right. {AS_EVIDENCE}."
+        )
+    return replace(pilot, warnings=(*warnings, *pilot.warnings))
+
+
+def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
+    """One estimate of the whole target's marginal effect."""
+    description, scale = scenario.description, source.scale.removeprefix("log_")
+    if len(source.estimates) != 1 or source.by or not source.marginal or description.only_scale:
+        raise BayesTransportError(
+            "pilot= takes one marginal estimate for the whole target, beside evidence on the arms' "
+            f"own outcomes. {AS_EVIDENCE}."
+        )
+    if not source.names_arm and len(description.arms) != 2:
+        raise BayesTransportError(
+            f"pilot= does not say which of {listing(description.arms)} it compares. "
+            "Give it arm= and versus=."
+        )
+    arms = [0, 1]
+    if source.names_arm:
+        labels = [source.arms[arm] for arm in source.participants.arm[::-1]]
+        if labels[0] == "control" and match_label("control", description.arms) < 0:
+            labels[0] = description.arms[0]  # versus= was left out
+        arms = [find_label(label, description.arms, argument="pilot's arm") for label in labels]
+    quantity: Quantity = Mean()
+    if isinstance(scenario.quantity, UpToTime):
+        require_choice("pilot's scale", scale, ("hazard_ratio", "difference"))
+        quantity = (
+            scenario.quantity if scale == "difference" else SurvivalAt(scenario.quantity.time)
+        )
+    elif scale == "hazard_ratio" and description.family.takes_exposure:
+        scale = "rate_ratio"
+    chosen = Scale.named(f"log_{scale}" if "ratio" in scale else scale)
+    if chosen.link.name == "cloglog" and description.timeline is None:
+        raise BayesTransportError("pilot= is a hazard ratio, which needs a time to an event.")
+    chosen.require_suits(quantity.bounds(description), quantity.label(description))
+    return Pilot(
+        find_family("gaussian"),
+        LINKS["identity"],
+        quantity,
+        source.estimates,
+        np.ones(1),
+        tuple(arms),
+        np.zeros(1, dtype=np.int64),
+        scenario.population.points,
+        scenario.regions,
+        scale=chosen,
+        se=float(source.errors[0]),
+        warnings=source.warnings,
+    )
+
+
+def _from_trial(trial: Trial, description: Description) -> tuple[Participants, tuple[str, ...]]:
+    people = trial.participants
+    expected = description.exposure is not None, description.timeline is not None
+    # Published ratios of rates name no exposure, and suit a count with or without one.
+    is_rate = description.only_scale is not None and description.family.takes_exposure
+    if ("exposure" in trial.roles and not is_rate, "event" in trial.roles) != expected:
+        raise BayesTransportError(
+            "pilot= and the trial do not agree on exposure= or event=. Declare the outcome alike."
+        )
+    if trial.treatment is not None:
+        arms = [find_label(arm, description.arms, argument="pilot's arm") for arm in people.arms]
+        people = replace(people, arm=np.array(arms)[people.arm])
+    return people, trial.warnings
+
+
+def _from_table(source: Any, description: Description) -> tuple[Participants, tuple[str, ...]]:
+    """Rows under the trial's column names. Unlike a trial they may hold one arm, or no events."""
+    frame = open_table(source, argument="pilot").read()
+    if "outcome" not in description.roles:
+        raise BayesTransportError(
+            "pilot= is a table, and published evidence gives no column names to read it by. "
+            "Wrap it as Trial(data, outcome=..., treatment=...)."
+        )
+    found = {role: match_column(frame.columns, name) for role, name in description.roles.items()}
+    roles = {role: column for role, column in found.items() if column is not None}
+    if absent := set(found) - set(roles) - {"study", "count"}:
+        names = listing(description.roles[role] for role in sorted(absent))
+        raise BayesTransportError(
+            f"pilot= lacks {names}; its columns are {listing(frame.columns)}. Use the trial's "
+            "names, or give a Trial that names its own (treatment=None for a control arm alone)."
+        )
+    treatment = roles.pop("treatment", None)
+    people, blanks = read_rows(frame, roles, None, "pilot")
+    if treatment is not None:
+        for label in levels_of(frame[treatment]):
+            find_label(label, description.arms, argument="pilot's arm")
+        arm = encode(frame[treatment], description.arms)
+        people, blanks[treatment] = replace(people, arm=arm, arms=description.arms), arm == BLANK
+    people, _, warnings = drop_blanks(people, blanks, "drop", "pilot")
+    return without_empty_rows(people, roles), warnings
+
+
+def _placed(people: Participants, scenario: Scenario) -> Pilot:
+    """The likelihood at the pilot's own covariates or, without them, over the whole target."""
+    description, target = scenario.description, scenario.population.points
+    frame, covariates = people.covariates, {c.name: c for c in description.reference.covariates}
+    if description.mediation is not None:
+        covariates |= {c.name: c for c in description.mediation.trial.covariates}
+    conditions = [text for text in scenario.regions if text != UNSUPPORTED]
+    needed = [*covariates, *(c for text in conditions for c in columns_in(text, target))]
+    lacking = [c for c in dict.fromkeys(needed) if match_column(frame.columns, c) is None]
+    on_means = any(drawn.component.scale == "outcome" for drawn in scenario.delta)
+    has_clusters = any(description.predictor.of_kind("cluster_effect"))
+    has_clusters |= bool(distinct(people.study, people.cluster)[0].any())
+    if description.timeline is not None and (lacking or on_means or has_clusters):
+        raise BayesTransportError(
+            f"pilot= with times to an event needs the columns {listing(dict.fromkeys(needed))}, no "
+            "clusters, and delta on the link scale. Give its hazard ratio as PublishedEffects."
+        )
+    if lacking:
+        # Counts of people who differ unseen vary more than a Poisson's.
+        name = "negbin" if description.family_name == "poisson" else description.family_name
+        pilot = _collapsed(people, np.zeros_like(people.arm), find_family(name), scenario)
+        partly = f"The pilot lacks {listing(lacking)}, so it is taken as a random sample of the "
+        partly += "target and its other covariates are not used."
+        return replace(pilot, point=None, warnings=(partly,) * (len(lacking) < len(set(needed))))
+    conformed = conform(frame, list(covariates.values()), argument="pilot")
+    people = replace(people, arms=description.arms, covariates=frame.assign(**conformed))
+    blanks = {column: conformed[column].isna().to_numpy() for column in conformed}
+    people, _, warnings = drop_blanks(people, blanks, "drop", "pilot")
+    frame = people.covariates
+    met = {c: condition(c, frame, argument="where", check_labels=False) for c in conditions}
+    pattern, first = distinct(people.arm * 0, *(frame[c] for c in conformed), *met.values())
+    points = _by_arm(frame.iloc[first].reset_index(drop=True), scenario)
+    regions = {text: mask[first].astype(float) for text, mask in met.items()}
+    if any(drawn.component.where == UNSUPPORTED for drawn in scenario.delta):
+        regions[UNSUPPORTED] = _unsupported(points, scenario)
+    pilot = _collapsed(people, pattern, description.family, scenario)
+    return replace(pilot, points=points, regions=regions, warnings=warnings)
+
+
+def _by_arm(points: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
+    """Any mediators as they were observed, and under control as they then would have been."""
+    mediation, target = scenario.description.mediation, scenario.population.points
+    if mediation is None:
+        return points
+    under_control = target[[arm_column(name, 0) for name in mediation.columns]].drop_duplicates()
+    if len(under_control) == 1:
+        return points.join(under_control.iloc[np.zeros(len(points), int)].set_axis(points.index))
+    if any(drawn.component.scale in ("factor", "replace") for drawn in scenario.delta):
+        raise BayesTransportError(
+            "The mediators vary under control, so pilot= does not show the effect that delta "
+            "multiplies or replaces. Leave the mediators' columns out of the pilot, or give an "
+            "unmeasured= that only adds."
+        )
+    return points
+
+
+def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Floats:
+    reference, population = scenario.description.reference, scenario.population
+    shares = np.maximum(population.shares.mean, 0)
+    rule = learn_support(
+        by_class(scenario.description), population.points, shares, columns=reference.columns
+    )
+    return np.asarray(rule.reasons(points) != SUPPORTED, dtype=float)
+
+
+def _by_interval(
+    people: Participants, timeline: Timeline
+) -> tuple[Participants, Integers, Integers]:
+    """A count of 0 or 1 for each interval that each person reaches, with that person
+    and interval."""
+    last = timeline.interval(people.outcome)
+    person, interval = np.nonzero(np.arange(len(timeline.starts)) <= last[:, None])
+    spent = np.maximum(timeline.spent(people.outcome)[person, interval], 1e-12)
+    events = people.event[person] * (interval == last[person])
+    return replace(people.take(person), outcome=events, exposure=spent), person, interval
+
+
+def _collapsed(
+    people: Participants, pattern: Integers, family: Family, scenario: Scenario
+) -> Pilot:
+    """The fewest rows with the same likelihood. A pilot's sites count as clusters."""
+    description = scenario.description
+    interval = np.zeros_like(people.arm)
+    if (timeline := description.timeline) is not None:
+        people, person, interval = _by_interval(untied(people), timeline)
+        pattern = pattern[person]
+    arms, arm = np.unique(people.arm, return_inverse=True)
+    cluster = distinct(people.study, people.cluster)[0]
+    group, first = distinct(arm, cluster, pattern, interval)
+    y, weight, exposure = people.outcome, people.count, people.exposure
+    if family.pools_rows or family.name == "gaussian":
+        weight = np.bincount(group, people.count * exposure)
+        y, exposure = np.bincount(group, people.count * y) / weight, np.ones(len(first))
+        rows = first
+    else:
+        rows = np.arange(len(y))
+    if family.name == "gaussian":
+        # Half of a group at one SD either side of its mean has the group's own likelihood.
+        squares = np.bincount(group, people.count * (people.outcome - y[group]) ** 2)
+        least = 1e-3 * description.yardstick.within_sd * (weight > 1)
+        sd = np.maximum(np.sqrt(squares / weight), least)
+        y = np.concatenate([y - sd, y + sd])
+        weight, exposure, rows = np.tile(weight / 2, 2), np.tile(exposure, 2), np.tile(rows, 2)
+    alike, kept = distinct(group[rows], y, exposure)
+    rows = rows[kept]
+    return Pilot(
+        family,
+        description.link,
+        Mean(),
+        y[kept],
+        np.bincount(alike, weight),
+        tuple(arms.tolist()),
+        arm[rows],
+        scenario.population.points,
+        scenario.regions,
+        pattern[rows],
+        np.log(exposure[kept]),
+        cluster[rows] if cluster.any() else None,
+        _parameters(family, description, clustered=bool(cluster.any())),
+        None if timeline is None else interval[rows],
+    )
+
+
+def _parameters(
+    family: Family, description: Description, *, clustered: bool
+) -> tuple[Parameter, ...]:
+    """The pilot's own parameters, under the trial's priors where it has the like."""
+    priors = {parameter.name: parameter.prior for parameter in description.parameters}
+    found = [
+        Parameter(
+            f"pilot_{n.name}",
+            n.meaning,
+            priors.get(n.name) or Prior(n.prior, **n.parameters),
+            by_arm=n.by_arm,
+        )
+        for n in family.nuisances(description.yardstick.within_sd)
+    ]
+    if not clustered:
+        return tuple(found)
+    if description.link.name == "cloglog":
+        raise BayesTransportError(
+            f"pilot= cannot have clusters or sites under link='cloglog'. {AS_EVIDENCE}."
+        )
+    default = Prior("HalfNormal", sigma=description.yardstick.width("cluster_sd"))
+    return (*found, Parameter(CLUSTER_SD, "SD over clusters", priors.get("cluster_sd", default)))

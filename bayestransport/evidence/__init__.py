@@ -1,0 +1,1 @@
+"""Trials' own rows, published arms and published effects."""

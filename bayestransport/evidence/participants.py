@@ -1,0 +1,61 @@
+"""People, or groups of identical people, with everything that a likelihood needs."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.tables.labels import Label
+
+
+@dataclass(frozen=True, eq=False)
+class Participants:
+    """Parallel arrays, one entry per row.
+
+    `arm`, `study` and `cluster` are positions in the labels.
+    """
+
+    covariates: pd.DataFrame
+    row: Integers  # its number in the user's table, from 1
+    arm: Integers
+    study: Integers
+    cluster: Integers
+    outcome: Floats
+    count: Floats
+    exposure: Floats
+    event: Floats
+    se: Floats  # of a published figure
+    record: Integers  # which of its source's published arms it is; -1 for people's own rows
+    arms: tuple[Label, ...]
+    studies: tuple[Label, ...]
+    clusters: tuple[Label, ...] = ()
+    spread: Floats | None = None  # each one's residual SD over their arm's, where it varies
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    def take(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        """The chosen rows, under the same labels."""
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        arrays: dict[str, Any] = {
+            k: v[rows] for k, v in values.items() if isinstance(v, np.ndarray)
+        }
+        return replace(self, covariates=self.covariates.iloc[rows].reset_index(drop=True), **arrays)
+
+
+def distinct(*columns: Any) -> tuple[Integers, Integers]:
+    """Group equal rows in sorted order: each row's group, and one row of each group."""
+    group = np.zeros(len(columns[0]), dtype=np.int64)
+    size = 1
+    for column in columns:
+        if size == len(group):
+            break
+        codes, values = pd.factorize(column, sort=True)
+        group, groups = pd.factorize(group * len(values) + codes, sort=True)
+        size = len(groups)
+    first = np.empty(size if len(group) else 0, dtype=np.int64)
+    first[group] = np.arange(len(group))
+    return group, first

@@ -1,0 +1,271 @@
+"""A trial's own rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
+from bayestransport.outcomes import all_families, find_family
+from bayestransport.outcomes.base import Family
+from bayestransport.tables.columns import numbers
+from bayestransport.tables.labels import BLANK, Label, encode, levels_of
+from bayestransport.tables.table import TableLike, open_table
+
+# The one arm of a plain outcome, which has no treatment.
+EVERYONE = "all"
+# A whole-number outcome with more distinct values than this is plainly continuous.
+_FEW_VALUES = 20
+
+
+class Trial(Source):
+    """Participants' rows from one trial, or from several sites or trials.
+
+    Parameters
+    ----------
+    data
+        A DataFrame or the path of a table.
+    outcome, treatment
+        Column names. `treatment=None` transports a plain outcome.
+    control
+        The comparator's label. It may be left out for 0/1 and booleans.
+    family
+        The outcome's distribution. It may be left out for a 0/1 outcome, with `event`, or
+        for a plainly continuous outcome.
+    study
+        The site or trial within which people were randomized.
+    cluster
+        A group, nested in study, whose members' outcomes are alike, such as a class.
+    exposure
+        The time or size over which a count was made.
+    event
+        1 where `outcome` is the time of the event and 0 where it is the time of censoring.
+    count
+        How many people a row stands for.
+    better
+        "higher" or "lower". It is never guessed.
+    missing
+        "drop" leaves out rows with blanks, with a warning; "raise" refuses them.
+    observational
+        True if treatment was not randomized, so that the terms must close the back doors too.
+    """
+
+    def __init__(
+        self,
+        data: TableLike,
+        *,
+        outcome: str,
+        treatment: str | None,
+        control: Label | None = None,
+        family: str | None = None,
+        study: str | None = None,
+        cluster: str | None = None,
+        exposure: str | None = None,
+        event: str | None = None,
+        count: str | None = None,
+        better: str | None = None,
+        missing: str = "drop",
+        name: str | None = None,
+        observational: bool = False,
+    ) -> None:
+        require_choice("better", better, ("higher", "lower", None))
+        require_choice("missing", missing, ("drop", "raise"))
+        table = open_table(data, argument="data")
+        typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
+        typed |= {"exposure": exposure, "event": event, "count": count}
+        self.roles = find_roles(table.columns, typed, ["outcome"])
+        self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
+        self.better, self.missing, self.observational = better, missing, observational
+        self.name, self.is_named = name or table.name or "trial", name is not None
+        self.columns = tuple(c for c in table.columns if c not in self.roles.values())
+
+        rows, blanks = read_rows(table.read(table.columns), self.roles, control, self.name)
+        self.participants, self.dropped, self.warnings = drop_blanks(
+            rows, blanks, missing, self.name
+        )
+        self.participants = without_empty_rows(self.participants, self.roles)
+        if treatment is not None:
+            _require_arms(self.participants, self.roles["treatment"])
+        self.family = _choose_family(family, self.participants, self.roles).name
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The rows that were kept."""
+        return self.participants.covariates
+
+    def __repr__(self) -> str:
+        rows = self.participants
+        sizes = np.bincount(rows.arm, rows.count)
+        arms = ", ".join(f"{arm}: {size:,.0f}" for arm, size in zip(self.arms, sizes, strict=True))
+        return f"Trial({self.name!r}, {self.family} outcome {self.outcome!r}, {arms})"
+
+
+def read_rows(
+    frame: pd.DataFrame, roles: Mapping[str, str], control: Label | None, name: str
+) -> tuple[Participants, dict[str, NDArray[np.bool_]]]:
+    """Every row, and where each column is blank."""
+    size = len(frame)
+    values: dict[str, Any] = dict.fromkeys(("count", "exposure", "event"), np.ones(size))
+    values |= dict.fromkeys(("treatment", "study", "cluster"), np.zeros(size, dtype=np.int64))
+    labels: dict[str, tuple[Label, ...]] = {
+        "treatment": (EVERYONE,),
+        "study": (name,),
+        "cluster": (),
+    }
+    blanks = {}
+    if "treatment" not in roles and control is not None:
+        raise BayesTransportError(
+            f"control={control!r} needs a treatment. Name treatment=, or leave both out."
+        )
+    for role, column in roles.items():
+        if role in labels:
+            labels[role] = levels_of(frame[column])
+            if role == "treatment":
+                labels[role] = control_first(labels[role], control, column)
+            values[role] = encode(frame[column], labels[role])
+            blanks[column] = values[role] == BLANK
+        else:
+            values[role] = numbers(frame[column], argument=role)
+            blanks[column] = np.isnan(values[role])
+    _check_amounts(values, roles)
+    arm = values.pop("treatment")
+    rows = Participants(
+        frame,
+        np.arange(1, size + 1),
+        arm,
+        **values,
+        se=np.zeros(size),
+        record=np.full(size, -1),
+        arms=labels["treatment"],
+        studies=labels["study"],
+        clusters=labels["cluster"],
+    )
+    return rows, blanks
+
+
+def _check_amounts(values: Mapping[str, Floats], roles: Mapping[str, str]) -> None:
+    count, exposure, event = values["count"], values["exposure"], values["event"]
+    rules = {
+        "count": ((count < 0) | (count % 1 > 0), "a whole number of people, 0 or more"),
+        "exposure": (
+            (exposure < 0) | ((exposure == 0) & (values["outcome"] > 0)),
+            "0 or more, and above 0 where there are events",
+        ),
+        "event": (~np.isin(event, (0, 1)) & ~np.isnan(event), "1 for an event or 0 for censoring"),
+    }
+    for role, (wrong, requirement) in rules.items():
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise BayesTransportError(
+                f"{role}={roles[role]!r} is {values[role][row]:g} in row {row + 1}. "
+                f"It must be {requirement}."
+            )
+
+
+def drop_blanks(
+    rows: Participants, blanks: Mapping[str, NDArray[np.bool_]], missing: str, name: str
+) -> tuple[Participants, dict[str, int], tuple[str, ...]]:
+    """The complete rows, the number of people dropped from each arm, and the warning raised."""
+    columns = [column for column, blank in blanks.items() if blank.any()]
+    if not columns:
+        return rows, {}, ()
+    blank = np.any([blanks[column] for column in columns], axis=0)
+    people = np.nan_to_num(rows.count, nan=1.0)
+    arm = np.where(rows.arm == BLANK, len(rows.arms), rows.arm)
+    lost = np.bincount(arm, people * blank, minlength=len(rows.arms) + 1)
+    names = (*map(str, rows.arms), "no arm recorded")
+    dropped = {
+        label: int(n) for label, n in zip(names, lost, strict=True) if n or label != names[-1]
+    }
+    by_arm = ", ".join(f"{label}: {n:,}" for label, n in dropped.items())
+    found = (
+        f"{lost.sum():,.0f} of {people.sum():,.0f} people in {name!r} have blanks in "
+        f"{listing(columns)} ({by_arm})"
+    )
+    if missing == "raise" or blank.all():
+        advice = "give missing='drop'" if missing == "raise" else "leave those columns out"
+        raise BayesTransportError(f"{found}. Fill the blanks, or {advice}.")
+    message = warn(
+        f"{found}, and were dropped. This is biased if the blanks depend on the outcome."
+    )
+    return rows.take(~blank), dropped, (message,)
+
+
+def without_empty_rows(rows: Participants, roles: Mapping[str, str]) -> Participants:
+    used = (rows.count > 0) & (rows.exposure > 0)
+    if not used.any():
+        raise BayesTransportError(
+            "data has nobody in it. Give rows with a count and exposure above 0."
+        )
+    rows = rows if used.all() else rows.take(used)
+    return rows if "cluster" not in roles else _nest_clusters(rows)
+
+
+def _nest_clusters(rows: Participants) -> Participants:
+    cluster, first = distinct(rows.study, rows.cluster)
+    labels: list[Label] = [rows.clusters[code] for code in rows.cluster[first]]
+    if len(set(labels)) < len(labels):
+        labels = [
+            f"{rows.studies[s]}: {label}"
+            for s, label in zip(rows.study[first], labels, strict=True)
+        ]
+    return replace(rows, cluster=cluster, clusters=tuple(labels))
+
+
+def _require_arms(rows: Participants, column: str) -> None:
+    sizes: Integers = np.bincount(rows.arm, minlength=len(rows.arms))
+    if empty := [arm for arm, size in zip(rows.arms, sizes, strict=True) if not size]:
+        raise BayesTransportError(
+            f"treatment={column!r} has no usable rows in arm {listing(empty)}. "
+            "Fill that arm's blanks, or remove its rows."
+        )
+
+
+def _choose_family(name: str | None, rows: Participants, roles: Mapping[str, str]) -> Family:
+    y, outcome = rows.outcome, roles["outcome"]
+    if np.ptp(y) == 0 and np.ptp(rows.event) == 0 and (np.ptp(rows.exposure) == 0 or not y.any()):
+        raise BayesTransportError(
+            f"outcome={outcome!r} is constant ({y[0]:g} for everyone), so it says nothing about "
+            "an effect. Name an outcome that varies."
+        )
+    family = find_family(name if name is not None else _evident_family(y, roles))
+    if "exposure" in roles and not family.takes_exposure:
+        counts = [key for key, other in all_families().items() if other.takes_exposure]
+        raise BayesTransportError(
+            f"exposure={roles['exposure']!r} does not apply to family={family.name!r}. "
+            f"Leave it out, or use a family of counts: {listing(counts)}."
+        )
+    if ("event" in roles) != (family.name == "survival"):
+        raise BayesTransportError(
+            f"family={family.name!r} and event={roles.get('event')!r} do not go together. "
+            "A time to an event needs event=, and no other outcome takes it."
+        )
+    rule = f"{family.requirement} for family={family.name!r}"
+    refuse_rows(~family.valid(y), rows, f"outcome={outcome!r}", y, rule)
+    return family
+
+
+def _evident_family(y: Floats, roles: Mapping[str, str]) -> str:
+    if "event" in roles:
+        return "survival"
+    if "exposure" in roles:
+        raise BayesTransportError(
+            f"family= is needed with exposure={roles['exposure']!r}. Give 'negative_binomial', or "
+            "'poisson' if the counts vary no more than chance allows."
+        )
+    values = pd.unique(y)
+    if np.isin(values, (0, 1)).all():
+        return "binomial"
+    if len(values) > _FEW_VALUES or (values % 1 != 0).any():
+        return "gaussian"
+    raise BayesTransportError(
+        f"family= is needed, because outcome={roles['outcome']!r} holds only {len(values)} whole "
+        f"numbers ({values.min():g} to {values.max():g}). Give 'poisson' or 'negative_binomial' "
+        "for a count or 'gaussian' for a score, or code a yes-or-no outcome as 0 and 1."
+    )

@@ -1,1 +1,0 @@
-"""One description of the model: priors, families, terms and blocks. No sampler."""

@@ -1,0 +1,47 @@
+"""A continuous outcome with outliers on both sides."""
+
+from typing import Any
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.outcomes.base import Family, Nuisance, Parameters
+from bayestransport.outcomes.gaussian import residual_sd
+from bayestransport.outcomes.links import Link
+
+
+class StudentT(Family):
+    """The degrees of freedom are 1 + `tail`, so that the mean exists."""
+
+    name = "student_t"
+    aliases = ("t",)
+    links = ("identity",)
+
+    def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
+        tail = Nuisance("tail", "degrees of freedom less 1", "Gamma", {"alpha": 2.0, "beta": 0.1})
+        return residual_sd(outcome_sd), tail
+
+    def kernel(self, ops: Ops, link: Link, eta: Tensor, y: Tensor, given: Parameters) -> Tensor:
+        nu, sigma = 1 + given["tail"], given["sigma"]
+        height = ops.gammaln((nu + 1) / 2) - ops.gammaln(nu / 2) - ops.log(nu * np.pi) / 2
+        return height - ops.log(sigma) - (nu + 1) / 2 * ops.log1p(((y - eta) / sigma) ** 2 / nu)
+
+    def variance(self, mean: Floats, given: Parameters) -> Floats:
+        nu = 1 + given["tail"]
+        return np.asarray(np.where(nu > 2, given["sigma"] ** 2 * nu / (nu - 2), np.inf))
+
+    def score_and_weight(
+        self, link: Link, eta: Floats, y: Floats, given: Parameters
+    ) -> tuple[Floats, Floats]:
+        nu = 1 + given["tail"]
+        weight = (nu + 1) / (nu * given["sigma"] ** 2 + (y - eta) ** 2)
+        return (y - eta) * weight, weight
+
+    def pymc(self, mean: Tensor, given: Parameters) -> tuple[str, dict[str, Tensor]]:
+        return "StudentT", {"nu": 1 + given["tail"], "mu": mean, "sigma": given["sigma"]}
+
+    def scipy(self, stats: Any, mean: Floats, given: Parameters) -> Any:
+        return stats.t(1 + given["tail"], mean, given["sigma"])
+
+
+FAMILY = StudentT()

@@ -1,0 +1,1 @@
+"""The built-in hierarchical regression, and the two engines that fit it."""

@@ -1,0 +1,113 @@
+"""Everything about a model but its outcome rows: what a fit keeps and a stored file holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.stored import stored
+from bayestransport.evidence.reference import Reference
+from bayestransport.outcomes import find_family
+from bayestransport.outcomes.base import Family
+from bayestransport.outcomes.links import LINKS, Link
+from bayestransport.regression.diagram.domains import Domain
+from bayestransport.regression.diagram.mediation import Mediation
+from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.priors.defaults import Yardstick
+from bayestransport.regression.structure.predictor import Parameter, Predictor
+from bayestransport.tables.labels import Label
+
+if TYPE_CHECKING:
+    from bayestransport.graph.diagram import SelectionDiagram
+
+
+@stored("description")
+@dataclass(frozen=True, eq=False)
+class Description:
+    """A model, frozen.
+
+    Attributes
+    ----------
+    arguments
+        The keyword arguments that build the same `Model` from the same evidence.
+    reference
+        The trial's patterns in the model's columns.
+    study_counts
+        People by study and pattern, as a sparse matrix.
+    exposure
+        Total exposure by pattern, for outcomes that have one.
+    donors
+        The trial's patterns in those columns and the diagram's other covariates, for fill-ins.
+    measured
+        The covariates that every source has.
+    dropped
+        People left out for blanks, by arm.
+    roles
+        The leading source's column for each of its arguments.
+    only_scale
+        For published effects alone, which say nothing of the arms' own means: their scale.
+    noise_terms
+        The terms with which a Gaussian outcome's residual SD was found to vary.
+    domains, donor_counts
+        Where studies have selection nodes of their own: each one's verdict, and its people by
+        pattern of `donors`, as a sparse matrix.
+    """
+
+    name: str
+    outcome: str
+    treatment: str | None
+    better: str | None
+    family_name: str
+    yardstick: Yardstick
+    predictor: Predictor
+    nuisances: tuple[Parameter, ...]
+    arguments: dict[str, Any]
+    reference: Reference
+    study_counts: Any
+    exposure: Floats | None
+    donors: Reference | None
+    measured: tuple[str, ...]
+    dropped: dict[str, int]
+    warnings: tuple[str, ...]
+    digest: str
+    roles: dict[str, str]
+    timeline: Timeline | None
+    only_scale: str | None
+    mediation: Mediation | None
+    domains: tuple[Domain, ...]
+    donor_counts: Any
+    noise_terms: tuple[str, ...]
+    observational: bool
+
+    @property
+    def family(self) -> Family:
+        return find_family(self.family_name)
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.yardstick.link]
+
+    @property
+    def arms(self) -> tuple[Label, ...]:
+        return self.predictor.arms
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The positive unknowns: the blocks' scales, then the family's own."""
+        return (*self.predictor.scales, *self.nuisances)
+
+    @property
+    def has_diagram(self) -> bool:
+        return self.arguments["diagram"] is not None
+
+    @cached_property
+    def diagram(self) -> "SelectionDiagram":
+        """The user's diagram, or the one that the terms imply."""
+        from bayestransport.graph.diagram import SelectionDiagram
+        from bayestransport.graph.rules import implied_diagram
+
+        if self.has_diagram:
+            return SelectionDiagram.from_dict(self.arguments["diagram"])
+        return implied_diagram(
+            self.reference.columns, treatment=self.treatment, outcome=self.outcome
+        )

@@ -1,0 +1,1 @@
+"""What a selection diagram decides about the model."""

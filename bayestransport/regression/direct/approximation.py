@@ -1,0 +1,324 @@
+"""The posterior with the likelihood replaced by a quadratic in the coefficients.
+
+The direct engine proposes from it, and NUTS takes its geometry from it. It is exact for a Gaussian
+outcome. The positive unknowns are handled on an unbounded scale, as one vector per setting.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, sub
+from typing import Any
+
+import numpy as np
+
+from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
+from bayestransport.core.threads import in_threads
+from bayestransport.regression.direct.elimination import Arrow, Solution, independent_groups
+from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, Rows
+from bayestransport.regression.model import Model
+from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.predictor import Parameter
+
+
+def unconstrained(values: Floats, prior: Prior) -> Floats:
+    """Values on the unbounded scale that PyMC also uses for this prior."""
+    gaps = [np.log(np.abs(values - bound)) for bound in prior.support if np.isfinite(bound)]
+    return np.asarray(reduce(sub, gaps) if gaps else values)
+
+
+def constrained(free: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """The inverse of `unconstrained`, and its log Jacobian up to a constant."""
+    lower, upper = prior.support
+    if np.isfinite(upper - lower):
+        return lower + (upper - lower) * NUMPY.sigmoid(free), free - 2 * NUMPY.softplus(free)
+    if np.isfinite(lower) or np.isfinite(upper):
+        return (lower + np.exp(free) if np.isfinite(lower) else upper - np.exp(free)), free
+    return free, np.zeros_like(free)
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """Positive parameters laid along one unbounded vector."""
+
+    parameters: tuple[Parameter, ...]
+    arms: int
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        ends = np.cumsum([0] + [self.arms if p.by_arm else 1 for p in self.parameters]).tolist()
+        return {p.name: slice(ends[i], ends[i + 1]) for i, p in enumerate(self.parameters)}
+
+    def start(self) -> Floats:
+        values = []
+        for parameter in self.parameters:
+            # A vague prior's own middle can be hundreds of orders of magnitude from the data.
+            middle, (lower, upper) = parameter.prior.typical()[0], parameter.prior.support
+            near = np.clip(middle, parameter.typical / 10, parameter.typical * 10)
+            free = unconstrained(
+                np.array(near if lower < near < upper else middle), parameter.prior
+            )
+            values += [free] * (self.arms if parameter.by_arm else 1)
+        return np.array(values)
+
+    def constrain(self, settings: Floats) -> tuple[dict[str, Floats], Floats]:
+        """The parameters' values, and the log prior density of the settings."""
+        values, log_prior = {}, np.zeros(len(settings))
+        for parameter, span in zip(self.parameters, self.spans.values(), strict=True):
+            values[parameter.name], jacobian = constrained(settings[:, span], parameter.prior)
+            log_prior += (parameter.prior.log_kernel(values[parameter.name]) + jacobian).sum(axis=1)
+        return values, log_prior
+
+
+class Approximation:
+    """Finds the mode, and then gives the scales' density and the coefficients' draws.
+
+    Attributes
+    ----------
+    centre
+        The coefficients around which the likelihood is expanded.
+    setting
+        The mode of the unknowns, and `curvature` the negative Hessian there.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.description = description = model.description
+        self.predictor = predictor = description.predictor
+        self.prior_mean: Floats = predictor.per_coefficient(
+            [block.mean for block in predictor.blocks]
+        )
+        # Gaussian rows are exactly quadratic, but each arm's is scaled by its own unknown
+        # precision.
+        gaussian = [
+            p for p in model.likelihoods if isinstance(p, Rows) and p.family.name == "gaussian"
+        ]
+        self.by_arm = [
+            rows.take(rows.arm == arm) for rows in gaussian for arm in np.unique(rows.arm)
+        ]
+        self.others = [part for part in model.likelihoods if part not in gaussian]
+        arms = len(description.arms)
+        self.unknowns = Unknowns(description.parameters if gaussian else predictor.scales, arms)
+        self.plugged = Unknowns(() if gaussian else description.nuisances, arms)
+        self.plugged_setting = self.plugged.start()
+        self.setting = self.unknowns.start()
+        self.curvature = np.eye(len(self.setting))
+        self._seen: Any = None
+        self._groups: list[Integers] = []
+        self.expand(self.prior_mean[None])
+        self._find_mode()
+
+    @property
+    def inexact(self) -> list[Likelihood]:
+        """The parts of the likelihood that the quadratic only approximates."""
+        return [part for part in self.others if not part.is_quadratic]
+
+    def _given(self, setting: Floats) -> dict[str, Floats]:
+        values, _ = self.plugged.constrain(setting)
+        shape = len(setting), len(self.description.arms)
+        return {name: np.broadcast_to(value, shape) for name, value in values.items()}
+
+    def expand(self, draws: Floats) -> None:
+        """Expand the likelihood at the mean of a few draws, averaging its curvature over them."""
+        self.centre = centre = draws.mean(axis=0)
+        unit = {"sigma": np.ones(len(self.description.arms))}
+        self.pieces = [rows.quadratic(centre[None], unit) for rows in self.by_arm]
+        self.squares = np.array([-2 * rows.kernel(NUMPY, centre, unit) for rows in self.by_arm])
+        given = self._given(self.plugged_setting[None])
+        fixed = [part.quadratic(draws, given) for part in self.others]
+        self.approximated = [
+            q for q, part in zip(fixed, self.others, strict=True) if not part.is_quadratic
+        ]
+        self.pieces += [reduce(add, fixed)] if fixed else []
+        matrices = [piece.information for piece in self.pieces]
+        if self.predictor.size > self.predictor.width:
+            # An entry can cancel to zero at one point, so every entry ever seen counts.
+            seen: Any = sum(abs(matrix) for matrix in (*matrices, self._seen) if matrix is not None)
+            if self._seen is None or seen.nnz > self._seen.nnz:
+                self._groups = independent_groups(self.predictor, seen)
+            self._seen = seen
+        self.arrow = Arrow(matrices, self._groups)
+
+    def prior_sd(self, values: dict[str, Floats], settings: int) -> Floats:
+        """Each coefficient's prior SD, by setting."""
+        ones = np.ones((settings, 1))
+        sds = np.hstack(
+            [b.sd * (ones if b.scale is None else values[b.scale]) for b in self.predictor.blocks]
+        )
+        return np.repeat(sds, [block.size for block in self.predictor.blocks], axis=1)
+
+    def sd_at(self, settings: Floats) -> Floats:
+        return self.prior_sd(self.unknowns.constrain(settings)[0], len(settings))
+
+    def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
+        columns = [values["sigma"][:, rows.arm[0]] ** -2.0 for rows in self.by_arm]
+        return np.column_stack(columns + [np.ones(settings)] * bool(self.others))
+
+    def quadratic(self) -> Quadratic:
+        """The whole likelihood's expansion at the mode of the unknowns."""
+        weights = self._weights(self.unknowns.constrain(self.setting[None])[0], 1)[0]
+        scaled = zip(weights, self.pieces, strict=True)
+        return reduce(add, (Quadratic(w * q.gradient, w * q.information) for w, q in scaled))
+
+    def _solve(self, settings: Floats, noise: Floats | None) -> Solution:
+        values, log_density = self.unknowns.constrain(settings)
+        weights, sd = self._weights(values, len(settings)), self.prior_sd(values, len(settings))
+        # Solving for the distance from the prior mean of pooled blocks, not from the centre, keeps
+        # the sums accurate when a scale is near zero.
+        origin = np.where(self._is_pooled, 0.0, self.centre)
+        step, gap = origin - self.centre, (self.prior_mean - origin) / sd
+        slopes = np.array([q.gradient - q.information @ step for q in self.pieces])
+        heights = np.array(
+            [(q.gradient + slope) @ step / 2 for q, slope in zip(self.pieces, slopes, strict=True)]
+        )
+        solution = self.arrow.solve(weights, sd**-2.0, weights @ slopes + gap / sd, noise)
+        log_density += (
+            solution.log_integral + weights @ heights - (gap**2 / 2 + np.log(sd)).sum(axis=1)
+        )
+        for column, (rows, squares) in enumerate(zip(self.by_arm, self.squares, strict=True)):
+            log_density += (
+                rows.weight.sum() * np.log(weights[:, column]) - weights[:, column] * squares
+            ) / 2
+        return Solution(log_density, solution.coefficients + origin[:, None])
+
+    @property
+    def _is_pooled(self) -> np.ndarray:
+        return np.asarray(
+            self.predictor.per_coefficient([b.scale is not None for b in self.predictor.blocks])
+        )
+
+    def _chunks(self, settings: int, columns: int = 1) -> list[slice]:
+        return list(
+            slices(settings, 4 * CHUNK // (self.arrow.footprint + 4 * columns * self.arrow.size))
+        )
+
+    def log_density(self, settings: Floats) -> Floats:
+        """The unknowns' log posterior, up to a constant, with the coefficients integrated out."""
+        parts = in_threads(
+            lambda s: self._solve(settings[s], None).log_integral, self._chunks(len(settings))
+        )
+        return np.asarray(np.concatenate(parts))
+
+    def draw(self, settings: Floats, each: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """`log_density`, and `each` draws of the coefficients per setting, in adjacent rows."""
+        chunks = self._chunks(len(settings), each)
+        coefficients = np.empty((len(settings), each, self.arrow.size))
+
+        def fill(task: tuple[slice, np.random.Generator]) -> Floats:
+            chunk, stream = task
+            noise = stream.standard_normal((len(settings[chunk]), self.arrow.size, each))
+            solution = self._solve(settings[chunk], noise)
+            coefficients[chunk] = solution.coefficients.mT
+            return solution.log_integral
+
+        densities = in_threads(fill, list(zip(chunks, rng.spawn(len(chunks)), strict=True)))
+        return np.concatenate(densities), coefficients.reshape(-1, self.arrow.size)
+
+    def mean(self, noise: Floats | None = None) -> Floats:
+        """At the unknowns' mode: the coefficients' mean, or a draw per column of `noise`."""
+        noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
+        solution = self._solve(self.setting[None], noise[None])
+        return np.asarray(solution.coefficients[0].T)
+
+    def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
+        """Each draw's approximate log density, up to a term in its setting."""
+        values, _ = self.unknowns.constrain(settings)
+        steps, weights = coefficients - self.centre, self._weights(values, len(settings))
+        total = (
+            -(((coefficients - self.prior_mean) / self.prior_sd(values, len(settings))) ** 2).sum(
+                axis=1
+            )
+            / 2
+        )
+        for weight, piece in zip(weights.T, self.pieces, strict=True):
+            total += weight * piece.at(steps)
+        return np.asarray(total)
+
+    def covariance_times(self, vectors: Floats) -> Floats:
+        """Rows multiplied by the coefficients' covariance at the mode of the unknowns."""
+        values, _ = self.unknowns.constrain(np.tile(self.setting, (len(vectors), 1)))
+        weights, sd = self._weights(values, len(vectors)), self.prior_sd(values, len(vectors))
+        parts = [
+            self.arrow.solve(weights[s], sd[s] ** -2.0, vectors[s], 0 * vectors[s, :, None])
+            for s in self._chunks(len(vectors))
+        ]
+        return np.concatenate([part.coefficients[:, :, 0] for part in parts])
+
+    def _find_mode(self) -> None:
+        for _ in range(8):
+            self._climb_coefficients()
+            before = np.concatenate([self.setting, self.plugged_setting])
+            if len(self.plugged_setting):
+                self.plugged_setting, _ = maximize(self._plugged_density, self.plugged_setting)
+                self._climb_coefficients()
+            if len(self.setting):
+                self.setting, self.curvature = maximize(self.log_density, self.setting)
+            moved = np.abs(np.concatenate([self.setting, self.plugged_setting]) - before).max(
+                initial=0
+            )
+            if not self.inexact or moved < 0.05:
+                break
+        if len(before):
+            self._climb_coefficients()
+
+    def _plugged_density(self, settings: Floats) -> Floats:
+        total = self.plugged.constrain(settings)[1]
+        for row, setting in enumerate(settings):
+            given = {name: value[0] for name, value in self._given(setting[None]).items()}
+            total[row] += sum(part.kernel(NUMPY, self.centre, given) for part in self.others)
+        return total
+
+    def _climb_coefficients(self) -> None:
+        """Newton's method on the coefficients, halving a step that overshoots."""
+        if not self.inexact:
+            return self.expand(self.mean())
+        sd = self.sd_at(self.setting[None])[0]
+        given = {name: value[0] for name, value in self._given(self.plugged_setting[None]).items()}
+
+        def height(point: Floats) -> float:
+            with np.errstate(all="ignore"):
+                fit = sum(part.evaluate(point[None], given)[0] for part in self.others)
+            return float(fit - (((point - self.prior_mean) / sd) ** 2).sum() / 2)
+
+        current = height(self.centre)
+        for _ in range(100):
+            step = self.mean()[0] - self.centre
+            for _ in range(40):
+                if (reached := height(self.centre + step)) >= current:
+                    break
+                step /= 2
+            else:
+                break
+            self.expand((self.centre + step)[None])
+            gain, current = reached - current, reached
+            if gain < 0.01:
+                break
+        return None
+
+
+def maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
+    """A smooth function's peak and curvature there, by Newton steps evaluated in batches."""
+    size, point, width = len(start), start, 0.03
+    rows, columns = np.triu_indices(size)
+    unit = np.eye(size) * width
+    stencil = np.vstack(
+        [np.zeros(size), unit, -unit, unit[rows] + unit[columns], -unit[rows] - unit[columns]]
+    )
+    lengths = 2.0 ** -np.arange(-1, 7)[:, None]
+    for _ in range(60):
+        here, up, down, both_up, both_down = np.split(
+            density(point + stencil), np.cumsum([1, size, size, len(rows)])
+        )
+        bends = up + down - 2 * here
+        curvature = np.zeros((size, size))
+        mixed = both_up + both_down - 2 * here - bends[rows] - bends[columns]
+        curvature[rows, columns] = curvature[columns, rows] = -mixed / (2 * width**2)
+        strengths, directions = np.linalg.eigh(curvature)
+        curvature = (directions * np.maximum(np.abs(strengths), 0.05)) @ directions.T
+        step = np.linalg.solve(curvature, (up - down) / (2 * width))
+        candidates = point + lengths * step / max(1, np.abs(step).max() / 1.5)
+        heights = np.nan_to_num(density(candidates), nan=-np.inf)
+        if heights.max() > here[0]:
+            point = candidates[heights.argmax()]
+        if heights.max() < here[0] + 0.01:
+            break
+    return point, curvature

@@ -1,0 +1,139 @@
+"""What the quadratic misses: the weights to the exact likelihood, and the tails of sparse groups.
+
+A level with few events gives the posterior a long tail in one direction. Weights cannot reveal it,
+since with no draw there they look even. So such directions are searched for, and the draws are
+stretched along each to fit the exact posterior's profile.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.core.arrays import CHUNK, Floats, slices
+from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.direct.quantile_map import QuantileMap
+
+# Tails are looked for at this many SDs, and stretched if they are this many log units too high.
+_TAIL, _WORTH_STRETCHING = 3.5, 0.7
+_MOST_DIRECTIONS = 12
+# Weights move a mean by at most their own SD, in posterior SDs. If that is well under the Monte
+# Carlo error among the first draws, as with very many rows, the others are not weighed.
+_PILOT, _NEGLIGIBLE = 255, 0.01
+_GRID = 2 * np.sinh(np.linspace(-3, 3, 41))
+
+
+def exact_over_quadratic(approximation: Approximation, coefficients: Floats) -> Floats:
+    """The log of the exact likelihood over its approximation, up to a constant."""
+    with np.errstate(all="ignore"):
+        logs = np.sum([part.evaluate(coefficients, {}) for part in approximation.inexact], axis=0)
+    for quadratic in approximation.approximated:
+        for part in slices(len(coefficients), 8 * CHUNK // coefficients.shape[1]):
+            logs[part] -= quadratic.at(coefficients[part] - approximation.centre)
+    return np.where(np.isnan(logs), -np.inf, logs)
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Directions that are independent under the approximation, each with a map for its score.
+
+    A draw's scores are `rows @ (draw - mean)`, and one of `steps` moves one score by 1.
+    """
+
+    approximation: Approximation
+    mean: Floats
+    rows: Floats
+    steps: Floats
+    profiles: tuple[tuple[Floats, Floats], ...] = ()
+
+    @classmethod
+    def search(cls, approximation: Approximation, pilot: Floats) -> tuple["Stretch", float]:
+        """The stretch, and by how many log units the worst remaining tail is too high."""
+        mean = approximation.mean()[0]
+        stretch = cls(approximation, mean, *np.zeros((2, 0, len(mean))))
+        candidates = _loosest_rows(approximation, pilot - mean)
+        while True:
+            rows, steps = stretch._directions(np.vstack([candidates, -candidates]))
+            logs = exact_over_quadratic(approximation, np.vstack([mean, mean + _TAIL * steps]))
+            worst = int(np.argmax(excess := logs[1:] - logs[0]))
+            if excess[worst] < _WORTH_STRETCHING or len(stretch.rows) == _MOST_DIRECTIONS:
+                return stretch, float(excess[worst])
+            stretch = stretch._extended(*stretch._sharpened(rows[worst], steps[worst]))
+
+    def _directions(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The parts of `rows` that are independent of the directions so far, and their steps."""
+        steps = self.approximation.covariance_times(rows)
+        before = (rows * steps).sum(axis=1, keepdims=True)
+        shared = steps @ self.rows.T
+        rows, steps = rows - shared @ self.rows, steps - shared @ self.steps
+        variance = (rows * steps).sum(axis=1, keepdims=True)
+        sd = np.sqrt(np.where(variance > 1e-6 * before, variance, np.inf))
+        return rows / sd, steps / sd
+
+    def _sharpened(self, row: Floats, step: Floats) -> tuple[Floats, Floats]:
+        """Turn a direction towards the one in which the tail is highest."""
+        approximation = self.approximation
+        for _ in range(2):
+            point = self.mean + _TAIL * step
+            slope = sum(
+                part.quadratic(point[None], {}).gradient
+                - q.gradient
+                + q.information @ (point - approximation.centre)
+                for part, q in zip(approximation.inexact, approximation.approximated, strict=True)
+            )
+            rows, steps = self._directions(np.atleast_2d(slope))
+            logs = exact_over_quadratic(approximation, self.mean + _TAIL * np.vstack([step, steps]))
+            if logs[1] > logs[0]:
+                row, step = rows[0], steps[0]
+        return row, step
+
+    def _extended(self, row: Floats, step: Floats) -> "Stretch":
+        logs = (
+            exact_over_quadratic(self.approximation, self.mean + np.outer(_GRID, step))
+            - _GRID**2 / 2
+        )
+        rows, steps = np.vstack([self.rows, row]), np.vstack([self.steps, step])
+        return Stretch(self.approximation, self.mean, rows, steps, (*self.profiles, (_GRID, logs)))
+
+    def weigh(self, coefficients: Floats, settings: Floats) -> tuple[Floats, Floats]:
+        """Stretched draws, and their log weights to the exact posterior given the scales."""
+        approximation = self.approximation
+        if not self.profiles:
+            first = exact_over_quadratic(approximation, coefficients[:_PILOT])
+            if first.std() < _NEGLIGIBLE:
+                return coefficients, np.zeros(len(coefficients))
+            return coefficients, np.append(
+                first, exact_over_quadratic(approximation, coefficients[_PILOT:])
+            )
+        parts = [
+            self._moved(coefficients[s], settings[s])
+            for s in slices(len(settings), 8 * CHUNK // len(self.mean))
+        ]
+        moved, logs = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return moved, logs + exact_over_quadratic(approximation, moved)
+
+    def _moved(self, coefficients: Floats, settings: Floats) -> tuple[Floats, Floats]:
+        """Stretched draws, and their log weights to the approximation."""
+        approximation, count = self.approximation, len(self.rows)
+        scores = (coefficients - self.mean) @ self.rows.T
+        values, slopes = QuantileMap.of(self.profiles)(scores)
+        # Where a scale is small its coefficients have little room, and are moved that much less.
+        at_mode = approximation.sd_at(approximation.setting[None])
+        room = np.minimum(approximation.sd_at(settings) / at_mode, 1) ** 2
+        moved = coefficients + (values - scores) @ self.steps * room
+        response = room @ (self.rows[:, None] * self.steps).reshape(count**2, -1).T
+        jacobian = np.eye(count) + response.reshape(-1, count, count) * (slopes[:, None] - 1)
+        after, before = (approximation.log_conditional(x, settings) for x in (moved, coefficients))
+        return moved, after - before + np.linalg.slogdet(jacobian)[1]
+
+
+def _loosest_rows(approximation: Approximation, deviations: Floats) -> Floats:
+    """The design's rows whose predictions are least determined, and some others."""
+    found = []
+    for design in (design for part in approximation.inexact for design in part.watched()):
+        order = np.argsort(sum(design.predict(some) ** 2 for some in deviations[:24]))
+        chosen = np.unique(order[-np.geomspace(1, len(order), 40).astype(int)])
+        found += [
+            design.take([row]).transposed_times(np.ones(1), approximation.arrow.size)
+            for row in chosen
+        ]
+    return np.vstack(found)

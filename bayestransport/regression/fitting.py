@@ -1,0 +1,220 @@
+"""`fit`, and the `Fit` that it returns."""
+
+import gc
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayestransport.core.errors import BayesTransportError, require_choice, warn
+from bayestransport.core.files import PathLike
+from bayestransport.core.stored import stored
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.evidence.reference import Reference
+from bayestransport.regression.description import Description
+from bayestransport.regression.direct import sampler as direct
+from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.direct.proposal import Unsuitable
+from bayestransport.regression.model import Model
+from bayestransport.regression.posterior.diagnostics import Diagnostics
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.posterior.misfit import misfits
+from bayestransport.regression.printing import describe_html, overview, paragraphs
+from bayestransport.regression.sources.combining import Evidence
+from bayestransport.tables.labels import Label, find_label
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Draws times coefficients: 8 GB.
+MAX_NUMBERS = 1_000_000_000
+
+
+@stored("fit")
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model's posterior. It can be transported to any number of targets.
+
+    Attributes
+    ----------
+    diagnostics
+        The convergence checks; `diagnostics.ok` says whether all passed.
+    seed
+        The seed given, or the one chosen when none was.
+    model
+        None once loaded from a file, which holds no outcome rows.
+    """
+
+    description: Description
+    draws: Draws
+    diagnostics: Diagnostics
+    seed: int
+    model: Model | None = field(default=None, metadata={"stored": False})
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> str:
+        """The engine that ran: "direct" or "nuts"."""
+        return self.diagnostics.engine
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every warning raised on the way here."""
+        return (*self.description.warnings, *self.diagnostics.problems, *self.cautions)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The draws for ArviZ. Groups with a value per person are computed when first read."""
+        from bayestransport.regression.posterior.datatree import fit_tree
+
+        return fit_tree(self.description, self.draws, self.model, self.seed)
+
+    def save(self, path: PathLike) -> None:
+        """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
+        from bayestransport.regression.posterior.datatree import fit_tree
+        from bayestransport.storage.netcdf import write
+
+        write(self, fit_tree(self.description, self.draws, None, self.seed), path)
+
+    def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
+        """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""
+        if evidence is None and self.model is None:
+            raise BayesTransportError(
+                f"{purpose} needs the trial's rows, which a stored file does not hold. "
+                "Pass evidence= with the same data as in the fit."
+            )
+        model = self.model if evidence is None else Model.rebuild(self.description, evidence)
+        if model is None or model.description.digest != self.description.digest:
+            raise BayesTransportError(
+                "evidence= is not the data that this fit was made from. "
+                "Pass the same rows, or fit again."
+            )
+        return model
+
+    def study_population(self, study: Label) -> tuple[Label, Reference]:
+        """A study's label, and the covariate patterns of its own participants."""
+        description = self.description
+        reference, studies = description.reference, description.predictor.studies
+        position = find_label(study, studies, argument="study")
+        if description.study_counts is None:
+            return studies[position], reference
+        people = description.study_counts[[position]].toarray()[0]
+        own = people > 0
+        counts = reference.counts[own] * (people[own] / reference.counts[own].sum(axis=1))[:, None]
+        patterns = reference.patterns[own].reset_index(drop=True)
+        return studies[position], replace(
+            reference, patterns=patterns, counts=counts, published=None
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([*overview(self.description)[:2], repr(self.diagnostics)])
+
+    def _repr_html_(self) -> str:
+        return describe_html(self.description) + paragraphs([repr(self.diagnostics)])
+
+
+@one_blas_thread()
+def fit(
+    model: Model,
+    *,
+    seed: int | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    engine: str = "auto",
+    progress: bool = True,
+) -> Fit:
+    """Draw from a model's posterior.
+
+    Parameters
+    ----------
+    seed
+        One seed gives one answer.
+    draws, chains
+        Draws kept per chain, and the number of chains.
+    engine
+        "nuts" samples the PyMC model. "direct" needs no compiling, and refuses a model on which it
+        cannot be trusted. "auto" takes "direct" where it can and "nuts" otherwise.
+    progress
+        Show NUTS's progress.
+
+    Warns
+    -----
+    BayesTransportWarning
+        When a convergence check fails. The warning stays on the fit and its results.
+    """
+    if not isinstance(model, Model):
+        raise BayesTransportError(
+            f"model must be a Model, not {type(model).__name__}. Call fit(Model(trial, ...))."
+        )
+    require_choice("engine", engine, ("auto", "direct", "nuts"))
+    require_whole("draws", draws, 10)
+    require_whole("chains", chains, 1)
+    if draws * chains * model.description.predictor.size > MAX_NUMBERS:
+        raise BayesTransportError(
+            f"draws={draws:,} in {chains} chains of {model.description.predictor.size:,} "
+            f"coefficients is past the limit of {MAX_NUMBERS:,} numbers. Ask for fewer draws."
+        )
+    seed = settle_seed(seed)
+    posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
+    for problem in diagnostics.problems:
+        warn(problem)
+    cautions = tuple(map(warn, misfits(model, posterior)))
+    return Fit(model.description, posterior, diagnostics, seed, model, cautions)
+
+
+def _sample(
+    model: Model, engine: str, draws: int, chains: int, seed: int, progress: bool
+) -> tuple[Draws, Diagnostics]:
+    approximation, choice = None, ""
+    try:
+        if engine != "nuts":
+            direct.require_suitable(model)
+            approximation = Approximation(model)
+            posterior, diagnostics = direct.sample(
+                approximation, draws, chains, np.random.default_rng(seed)
+            )
+            return posterior, diagnostics.with_draw_count_checked()
+    except Unsuitable as reason:
+        if engine == "direct":
+            raise BayesTransportError(
+                f"engine='direct' cannot fit this model, because {reason}. "
+                "Use engine='auto' or 'nuts'."
+            ) from None
+        choice = f"The direct engine was not used, because {reason}."
+    approximation, rng = approximation or Approximation(model), np.random.default_rng(seed)
+    with _collector_paused():
+        from bayestransport.regression.nuts import sampler as nuts
+
+        posterior, diagnostics = nuts.sample(model, approximation, draws, chains, rng, progress)
+    return posterior, replace(diagnostics, choice=choice)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing PyMC and compiling make so many objects that collecting takes a
+    fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def require_whole(argument: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise BayesTransportError(f"{argument}={value!r} must be a whole number, {least} or more.")
+
+
+def settle_seed(seed: int | None) -> int:
+    """The user's seed, or a new one that can be recorded."""
+    if seed is None:
+        return secrets.randbits(31)
+    require_whole("seed", seed, 0)
+    return int(seed)

@@ -1,0 +1,243 @@
+"""Likelihoods of published figures: the individual model, averaged over each arm's covariates."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.outcomes import find_family
+from bayestransport.outcomes.base import Family, Parameters
+from bayestransport.outcomes.links import LINKS, Link
+from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic
+from bayestransport.regression.structure.predictor import Design, Predictor
+
+_IDENTITY = LINKS["identity"]
+
+
+def padded_points(
+    points: Participants, predictor: Predictor
+) -> tuple[Design, Floats, Participants]:
+    """A design with equally many points per record, the points' shares, and the records."""
+    record, first = distinct(points.record)
+    sizes = np.bincount(record)
+    slots = np.arange(sizes.max())
+    rows = np.argsort(record, kind="stable")[
+        (np.cumsum(sizes) - sizes)[:, None] + np.minimum(slots, sizes[:, None] - 1)
+    ]
+    people = points.count[rows] * (slots < sizes[:, None])
+    design = predictor.design(predictor.features(points.covariates), points.arm, points.study)
+    records = points.take(first)
+    records.count[:] = people.sum(axis=1)
+    return design.take(rows.ravel()), people / records.count[:, None], records
+
+
+def by_record(values: Tensor, shares: Tensor) -> Tensor:
+    """Split a last axis of points into records by points."""
+    return values.reshape(
+        (*(values.shape[axis] for axis in range(values.ndim - 1)), shares.shape[0], shares.shape[1])
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged(Likelihood):
+    """A likelihood of the records' means."""
+
+    link: Link
+    design: Design
+    shares: Floats
+
+    def means(self, ops: Ops, coefficients: Tensor) -> Tensor:
+        at_points = self.link.inverse(ops, self.design.predict(coefficients))
+        return (by_record(at_points, self.shares) * self.shares).sum(axis=-1)
+
+    @abstractmethod
+    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
+        """The slope in the means, and the expected curvature as a sparse matrix."""
+
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        from scipy import sparse
+
+        matrix = self.design.matrix(coefficients.shape[1])
+        layout = (
+            np.arange(self.shares.size),
+            np.arange(0, self.shares.size + 1, self.shares.shape[1]),
+        )
+        total = None
+        for draw in coefficients:
+            eta = self.design.predict(draw)
+            slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * self.shares.ravel()
+            jacobian = sparse.csr_array((slopes, *layout)) @ matrix
+            score, information = self.score_and_information(self.means(NUMPY, draw))
+            part = Quadratic(
+                score @ jacobian / len(coefficients),
+                (jacobian.T @ information @ jacobian / len(coefficients)).tocsr(),
+            )
+            total = part if total is None else total + part
+        assert total is not None
+        return total
+
+    def watched(self) -> tuple[Design, ...]:
+        return (self.design,)
+
+
+@dataclass(frozen=True, eq=False)
+class ArmTotals(Averaged):
+    """Each arm's observed mean `y`. Its `weight` is its people, exposure or precision."""
+
+    family: Family
+    y: Floats
+    weight: Floats
+
+    @property
+    def is_quadratic(self) -> bool:  # type: ignore[override]
+        return self.family.name == "gaussian" and self.link.name == "identity"
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        means = self.means(ops, coefficients)
+        eta = ops.log(means) if self.family.name == "poisson" else means
+        return (self.family.kernel(ops, _IDENTITY, eta, self.y, {"sigma": 1.0}) * self.weight).sum(
+            axis=-1
+        )
+
+    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
+        from scipy import sparse
+
+        precision = self.weight / np.maximum(self.family.variance(means, {"sigma": 1.0}), 1e-300)
+        return (self.y - means) * precision, sparse.diags_array(precision)
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts(Averaged):
+    """Normal estimates of differences between records on the link `scale`.
+
+    `whitening` (estimates by records) takes them to independent errors with SD 1, as it did `y`.
+    """
+
+    scale: Link
+    whitening: Floats
+    y: Floats
+
+    @property
+    def is_quadratic(self) -> bool:  # type: ignore[override]
+        return self.link.name == self.scale.name == "identity"
+
+    def _residuals(self, ops: Ops, means: Tensor) -> Tensor:
+        if self.scale.name != "identity":
+            means = ops.log(means) - (ops.log1p(-means) if self.scale.name == "logit" else 0)
+        return self.y - means @ self.whitening.T
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        return -(self._residuals(ops, self.means(ops, coefficients)) ** 2).sum(axis=-1) / 2
+
+    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
+        from scipy import sparse
+
+        slopes = sparse.csr_array(
+            self.whitening / self.scale.slope(self.scale.forward(means), means)
+        )
+        return self._residuals(NUMPY, means) @ slopes, slopes.T @ slopes
+
+
+def arm_totals(
+    points: Participants, family: str | None, predictor: Predictor, link: Link
+) -> ArmTotals:
+    design, shares, records = padded_points(points, predictor)
+    weight = records.se**-2.0 if family is None else records.count * records.exposure
+    return ArmTotals(
+        link,
+        design,
+        shares,
+        find_family(family or "gaussian"),
+        records.outcome / records.exposure,
+        weight,
+    )
+
+
+def contrasts(
+    points: Participants, source: PublishedEffects, predictor: Predictor, link: Link
+) -> Contrasts:
+    design, shares, records = padded_points(points, predictor)
+    rows = records.record[: len(records) // 2]
+    variance, group = source.errors[rows] ** 2, source.groups[rows]
+    # Arms of one study share their comparator, whose variance is taken as half the least.
+    shared = np.full(group.max() + 1, np.inf)
+    np.minimum.at(shared, group, variance / 2)
+    covariance = (group[:, None] == group) * shared[group] + np.diag(variance - shared[group])
+    inverse = np.linalg.inv(np.linalg.cholesky(covariance))
+    scale = LINKS[source.link]
+    if scale is link and (shares.shape[1] == 1 or not source.marginal):
+        link = scale = _IDENTITY  # a difference in the linear predictor itself
+    return Contrasts(
+        link,
+        design,
+        shares,
+        scale,
+        np.hstack([inverse, -inverse]),
+        inverse @ source.estimates[rows],
+    )
+
+
+def require_informed(
+    people: Participants, is_effect: np.ndarray, predictor: Predictor, classes: Sequence[int]
+) -> None:
+    """Refuse an arm's interaction that published figures cannot tell from its main effect.
+
+    People's own rows always say something of it. Averages do only if they differ enough between
+    studies.
+    """
+    with_rows = {classes[arm] for arm in np.unique(people.arm[people.record < 0])}
+    # A numbered column is there both as a slope and as levels, which only their sum can inform.
+    twice = [
+        b
+        for b in predictor.of_kind("modifier")
+        if b.source[:2] == "C(" and b.source[2:-1].strip("`") in predictor.terms
+    ]
+    blocks = [block for block in predictor.of_kind("modifier") if block not in twice]
+    if not blocks or with_rows == set(classes):
+        return
+    features = predictor.features(people.covariates)
+    dense = (
+        predictor.design(features, people.arm).dense
+        * predictor.per_coefficient([b.sd * (b not in twice) for b in predictor.blocks])[
+            : predictor.width
+        ]
+    )
+    unit, first = distinct(
+        people.study, people.record, np.where(people.record < 0, np.arange(len(people)), 0)
+    )
+    means = _group_means(dense, unit, people.count)
+    # A published effect compares its two sides alone; anything else, all of its study.
+    within, _ = distinct(people.study[first], np.where(is_effect[first], people.row[first], -1))
+    means -= _group_means(means, within, np.ones(len(means)))[within]
+    strengths, directions = np.linalg.eigh(means.T @ means)
+    unseen = directions[:, strengths < 1e-10 * strengths.max()]
+    for block in blocks:
+        columns = features[block.source]
+        varied = (columns.T * people.count) @ columns / (people.count @ columns**2).sum()
+        loose = unseen[predictor.spans[block.name]]
+        arms = [
+            label
+            for label, own, coding in zip(
+                predictor.arms, classes, block.coding - block.coding[0], strict=True
+            )
+            if (own not in with_rows or 0 not in with_rows)
+            and np.abs(np.kron(varied, coding) @ loose).max(initial=0) > 1e-3
+        ]
+        if arms:
+            raise BayesTransportError(
+                f"Only its prior would inform how {block.source!r} modifies the effect of "
+                f"{listing(arms)}: there are no rows for that, and too few published results that "
+                "differ in it. Share it with like arms through same_modifiers=, add studies, or "
+                "make the term prognostic."
+            )
+
+
+def _group_means(values: Floats, group: np.ndarray, weights: Floats) -> Floats:
+    sizes = np.bincount(group, weights)
+    return np.column_stack([np.bincount(group, column * weights) / sizes for column in values.T])

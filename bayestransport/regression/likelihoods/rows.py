@@ -1,0 +1,258 @@
+"""Likelihoods, on rows collapsed as far as the family allows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import pairwise, starmap
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+
+from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
+from bayestransport.core.threads import in_threads
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.outcomes.base import Family, Parameters
+from bayestransport.outcomes.links import Link
+from bayestransport.regression.structure.predictor import Design, Predictor
+
+# Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
+# still have a proper posterior.
+_LEAST_RESIDUAL = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The log likelihood near a point, as gradient @ step - step @ information @ step / 2."""
+
+    gradient: Floats
+    information: Any  # sparse, or plain if the model has no groups
+
+    def at(self, steps: Floats) -> Floats:
+        """Its value at each row of `steps`."""
+        return np.asarray(
+            steps @ self.gradient - np.einsum("ij,ji->i", steps, self.information @ steps.T) / 2
+        )
+
+    def __add__(self, other: "Quadratic") -> "Quadratic":
+        return Quadratic(self.gradient + other.gradient, self.information + other.information)
+
+
+class Likelihood(ABC):
+    """One part of the evidence. Subclasses are frozen dataclasses.
+
+    Their arrays, and those of their `Design` fields, become the data of the compiled PyMC model;
+    their other fields are its structure.
+    """
+
+    # Whether the log likelihood is exactly quadratic, with no parameter but the coefficients.
+    is_quadratic = False
+
+    @abstractmethod
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        """The log likelihood up to a constant, for NumPy or PyTensor.
+
+        Coefficients lie on the last axis. The family's parameters are `given` by arm.
+        """
+
+    @abstractmethod
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        """The gradient and expected information, averaged over a few draws (draws by size)."""
+
+    @abstractmethod
+    def watched(self) -> tuple[Design, ...]:
+        """Linear combinations of the coefficients on which the likelihood depends."""
+
+    @property
+    def footprint(self) -> int:
+        """Numbers worked through for one draw."""
+        return len(self.watched()[0].dense)
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        """`kernel` for many draws, in bounded memory."""
+        parts = list(slices(len(coefficients), CHUNK // self.footprint))
+        return np.concatenate(
+            in_threads(lambda s: self.kernel(NUMPY, coefficients[s], _of_draws(given, s)), parts)
+        )
+
+
+def _of_draws(given: Parameters, draws: slice) -> Parameters:
+    return {name: value[draws] if value.ndim > 1 else value for name, value in given.items()}
+
+
+class RowByRow(Likelihood):
+    """A likelihood that is a sum over the rows of its design."""
+
+    @abstractmethod
+    def take(self, rows: Any) -> Self:
+        """The likelihood of some rows."""
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        # Square tiles read each row and each coefficient from memory the fewest times.
+        draws = min(len(coefficients), 128)
+
+        def tile(rows: slice) -> Floats:
+            part = self.take(rows)
+            some = slices(len(coefficients), draws)
+            return np.concatenate(
+                [part.kernel(NUMPY, coefficients[s], _of_draws(given, s)) for s in some]
+            )
+
+        return np.asarray(sum(in_threads(tile, list(slices(self.footprint, CHUNK // 2 // draws)))))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(RowByRow):
+    """Rows that each add `weight` times the family's kernel."""
+
+    family: Family
+    link: Link
+    design: Design
+    y: Floats
+    weight: Floats
+    arm: Integers
+    offset: Floats | None = None
+    spread: Floats | None = None
+
+    def take(self, rows: Any) -> Self:
+        own: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.by_row_fields}
+        return replace(self, design=self.design.take(rows), **own)
+
+    @property
+    def by_row_fields(self) -> list[str]:
+        names = ("y", "weight", "arm", "offset", "spread")
+        return [name for name in names if getattr(self, name) is not None]
+
+    def eta(self, coefficients: Tensor) -> Tensor:
+        eta = self.design.predict(coefficients)
+        return eta if self.offset is None else eta + self.offset
+
+    def by_row(self, given: Parameters) -> dict[str, Tensor]:
+        own = {name: value[..., self.arm] for name, value in given.items()}
+        return own if self.spread is None else own | {"sigma": own["sigma"] * self.spread}
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        each = self.family.kernel(
+            ops, self.link, self.eta(coefficients), self.y, self.by_row(given)
+        )
+        return each @ self.weight if ops is NUMPY else (each * self.weight).sum(axis=-1)
+
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        size = coefficients.shape[1]
+
+        def own(rows: slice) -> Quadratic:
+            block = self.take(rows)
+            score, curvature = np.empty((2, len(block.y)))
+            for some in slices(len(block.y), CHUNK // len(coefficients)):
+                part = block.take(some)
+                both = self.family.score_and_weight(
+                    self.link, part.eta(coefficients), part.y, part.by_row(given)
+                )
+                score[some], curvature[some] = (
+                    values.mean(axis=0) * part.weight for values in both
+                )
+            return Quadratic(
+                block.design.transposed_times(score, size), block.design.gram(curvature, size)
+            )
+
+        return reduce(add, in_threads(own, list(slices(len(self.y), CHUNK // 4))))
+
+    def watched(self) -> tuple[Design, ...]:
+        return (self.design,)
+
+
+def individual_rows(people: Participants, predictor: Predictor, family: Family, link: Link) -> Rows:
+    """One row for each row of the data."""
+    features = predictor.features(people.covariates)
+    design = predictor.design(features, people.arm, people.study, people.cluster)
+    offset = np.log(people.exposure) if (people.exposure != 1).any() else None
+    return Rows(
+        family, link, design, people.outcome, people.count, people.arm, offset, people.spread
+    )
+
+
+def collapsed_rows(
+    people: Participants,
+    pattern: Integers,
+    predictor: Predictor,
+    family: Family,
+    link: Link,
+    sd: float,
+) -> Rows:
+    """The fewest rows with the same likelihood, in an order that the data's order does not change.
+
+    `pattern` numbers the distinct covariates, and `sd` is the outcome's.
+    """
+    keys: list[Any] = [people.arm, people.study, people.cluster, pattern]
+    if not family.pools_rows:
+        keys += [people.outcome, people.exposure]
+    group, first = distinct(*keys)
+    if family.pools_rows:
+        weight = np.bincount(group, people.count * people.exposure)
+        y = np.bincount(group, people.count * people.outcome) / weight
+    else:
+        weight, y = np.bincount(group, people.count), people.outcome[first]
+    # A part at a time, so that a million rows are never spread into columns twice over.
+    edges = np.union1d(
+        np.searchsorted(people.arm[first], range(len(predictor.arms) + 1)),
+        range(0, len(first), CHUNK),
+    )
+    parts = []
+    for own in starmap(slice, pairwise(edges)):
+        rows = individual_rows(people.take(first[own]), predictor, family, link)
+        offset = (
+            None
+            if family.pools_rows or not family.takes_exposure
+            else np.log(people.exposure[first[own]])
+        )
+        rows = replace(rows, y=y[own], weight=weight[own], offset=offset)
+        parts.append(_factorized(rows, sd) if family.name == "gaussian" else rows)
+    return _concatenate(parts)
+
+
+def _factorized(rows: Rows, sd: float) -> Rows:
+    """One Gaussian arm as its groups' means and a QR factor of what varies within them."""
+    design, total = rows.design, rows.weight.sum()
+    if rows.spread is not None:
+        rows = replace(rows, weight=rows.weight / rows.spread**2, spread=None)
+    group, first = distinct(rows.arm, *design.index, *(design.value != 0))
+    sizes = np.bincount(group, rows.weight)
+    table = np.column_stack([design.dense, rows.y])
+    means = np.column_stack(
+        [np.bincount(group, column * rows.weight) / sizes for column in table.T]
+    )
+    factor = np.zeros((1, table.shape[1]))
+    factor[0, -1] = _LEAST_RESIDUAL * sd * np.sqrt(total)
+    for part in slices(len(table), max(4096, 4 * table.shape[1])):
+        within = (table[part] - means[group[part]]) * np.sqrt(rows.weight[part, None])
+        factor = np.linalg.qr(np.vstack([factor, within]), mode="r")
+    # Rescaled to equal weights that add up to the arm's size, each row is an ordinary observation.
+    count = len(means) + len(factor)
+    root, each = np.sqrt(sizes), total / count
+    table = np.vstack([means * root[:, None], factor]) / np.sqrt(each)
+    pad = ((0, 0), (0, len(factor)))
+    index = np.pad(design.index[:, first], pad, mode="edge")
+    value = np.pad(design.value[:, first] * root / np.sqrt(each), pad)
+    design = design._replace(dense=table[:, :-1], index=index, value=value)
+    return replace(
+        rows,
+        design=design,
+        y=table[:, -1],
+        weight=np.full(count, each),
+        arm=np.full(count, rows.arm[0]),
+    )
+
+
+def _concatenate(parts: list[Rows]) -> Rows:
+    designs = [part.design for part in parts]
+    design = designs[0]._replace(
+        dense=np.vstack([d.dense for d in designs]),
+        index=np.hstack([d.index for d in designs]),
+        value=np.hstack([d.value for d in designs]),
+    )
+    columns: Mapping[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in parts[0].by_row_fields
+    }
+    return replace(parts[0], design=design, **columns)

@@ -1,0 +1,243 @@
+"""Likelihoods of censored times. Neither spreads people over intervals for each draw."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.outcomes.base import Parameters
+from bayestransport.regression.likelihoods.event_times import untied
+from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.likelihoods.published import by_record, padded_points
+from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, RowByRow
+from bayestransport.regression.structure.predictor import Design, Predictor
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """Groups of `weight` people whose times end in one interval of one stratum (a study's arm).
+
+    Attributes
+    ----------
+    shape
+        The log baseline hazard by stratum and interval; `position` is each group's row in it.
+    earlier
+        Intervals by intervals: the time spent in one before another starts.
+    events, partial
+        The group's share with an event, and its mean time in its last interval.
+    """
+
+    shape: Design
+    earlier: Floats
+    position: Integers
+    weight: Floats
+    events: Floats
+    partial: Floats
+
+    @classmethod
+    def of(
+        cls,
+        people: Participants,
+        group: Integers,
+        first: Integers,
+        predictor: Predictor,
+        timeline: Timeline,
+    ) -> "Times":
+        stratum, one = distinct(people.study[first], people.arm[first])
+        shape = timeline.design(predictor, people.arm[first][one], people.study[first][one])
+        interval, weight = timeline.interval(people.outcome), np.bincount(group, people.count)
+        events, partial = (
+            np.bincount(group, people.count * v) / weight
+            for v in (people.event, people.outcome - timeline.starts[interval])
+        )
+        position = stratum * len(timeline.starts) + interval[first]
+        return cls(shape, timeline.spent(timeline.starts).T, position, weight, events, partial)
+
+    def take(self, rows: Any) -> "Times":
+        return replace(
+            self, **{n: getattr(self, n)[rows] for n in ("position", "weight", "events", "partial")}
+        )
+
+    def baseline(self, ops: Ops, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """Each group's log baseline hazard at its end, and its cumulative baseline hazard."""
+        logs = self.shape.predict(coefficients)
+        hazard = ops.exp(logs)
+        before = (hazard.reshape((-1, self.earlier.shape[0])) @ self.earlier).reshape(hazard.shape)
+        return logs[..., self.position], before[..., self.position] + hazard[
+            ..., self.position
+        ] * self.partial
+
+    def by_interval(self, relative: Floats, coefficients: Floats) -> Any:
+        """Expected events per person, as a sparse matrix of groups by rows of `shape`.
+
+        `relative` is the groups' relative hazards by draw, over which this is averaged.
+        """
+        from scipy import sparse
+
+        intervals = len(self.earlier)
+        stratum, last = np.divmod(self.position, intervals)
+        hazard = np.exp(self.shape.predict(coefficients)).reshape(len(coefficients), -1, intervals)
+        expected = self.earlier.T[last]
+        expected[np.arange(len(last)), last] = self.partial
+        for number in np.unique(stratum):
+            rows = stratum == number
+            expected[rows] *= relative[:, rows].T @ hazard[:, number] / len(coefficients)
+        columns = stratum[:, None] * intervals + np.arange(intervals)
+        layout = columns.ravel(), np.arange(0, expected.size + 1, intervals)
+        return sparse.csr_array(
+            (expected.ravel(), *layout), shape=(len(last), len(self.shape.dense))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalRows(RowByRow):
+    """People whose covariates are known."""
+
+    design: Design
+    times: Times
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, design=self.design.take(rows), times=self.times.take(rows))
+
+    def each(self, ops: Ops, coefficients: Tensor) -> Tensor:
+        """The log likelihood per person."""
+        eta, (last, cumulative) = (
+            self.design.predict(coefficients),
+            self.times.baseline(ops, coefficients),
+        )
+        return self.times.events * (eta + last) - ops.exp(eta) * cumulative
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        return (self.each(ops, coefficients) * self.times.weight).sum(axis=-1)
+
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        size = coefficients.shape[1]
+        shape, total = self.times.shape, []
+        for rows in slices(len(self.design.dense), CHUNK // 2):
+            design, times = self.design.take(rows), self.times.take(rows)
+            expected = times.by_interval(
+                np.exp(design.predict(coefficients)) * times.weight, coefficients
+            )
+            by_row, by_interval, events = (
+                expected.sum(axis=1),
+                expected.sum(axis=0),
+                times.weight * times.events,
+            )
+            residuals = np.bincount(times.position, events, len(by_interval)) - by_interval
+            gradient = design.transposed_times(events - by_row, size) + shape.transposed_times(
+                residuals, size
+            )
+            cross = (design.matrix(size).T @ expected) @ shape.matrix(size)
+            total.append(
+                Quadratic(
+                    gradient,
+                    design.gram(by_row, size) + shape.gram(by_interval, size) + cross + cross.T,
+                )
+            )
+        return sum(total[1:], total[0])
+
+    def watched(self) -> tuple[Design, ...]:
+        return self.design, self.times.shape
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalMixture(Likelihood):
+    """Reconstructed patients, each averaged over the points of their `record`."""
+
+    design: Design
+    shares: Floats
+    record: Integers
+    times: Times
+
+    def _terms(self, ops: Ops, coefficients: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        eta = by_record(self.design.predict(coefficients), self.shares)
+        last, cumulative = self.times.baseline(ops, coefficients)
+        relative = ops.exp(eta)[..., self.record, :]
+        events = self.times.events[:, None]
+        joint = (
+            self.shares[self.record]
+            * (1 + events * (relative - 1))
+            * ops.exp(-relative * cumulative[..., None])
+        )
+        return joint, relative, last, cumulative
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        joint, _, last, _ = self._terms(ops, coefficients)
+        return ((ops.log(joint.sum(axis=-1)) + self.times.events * last) * self.times.weight).sum(
+            axis=-1
+        )
+
+    @property
+    def footprint(self) -> int:
+        return len(self.record) * int(self.shares.shape[1])
+
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        from scipy import sparse
+
+        times, size, points = self.times, coefficients.shape[1], self.shares.shape[1]
+        design, shape = self.design.matrix(size), times.shape.matrix(size)
+        layout = (
+            (self.record[:, None] * points + np.arange(points)).ravel(),
+            np.arange(0, self.footprint + 1, points),
+        )
+        gradient, information = np.zeros(size), np.zeros((size, size))
+        for draw in coefficients:
+            joint, relative, _, cumulative = self._terms(NUMPY, draw)
+            joint /= np.maximum(joint.sum(axis=1, keepdims=True), 1e-300)
+            residuals = joint * (times.events[:, None] - relative * cumulative[:, None])
+            scores = (
+                sparse.csr_array((residuals.ravel(), *layout), shape=(len(joint), self.shares.size))
+                @ design.toarray()
+            )
+            scores += shape[times.position].toarray() * times.events[:, None]
+            scores -= (
+                times.by_interval((joint * relative).sum(axis=1)[None], draw[None])
+                @ shape.toarray()
+            )
+            # The scores' own spread estimates the information, and unlike the Hessian is never
+            # negative.
+            gradient += times.weight @ scores
+            information += (scores.T * times.weight) @ scores
+        return Quadratic(
+            gradient / len(coefficients), sparse.csr_array(information / len(coefficients))
+        )
+
+    def watched(self) -> tuple[Design, ...]:
+        return self.design, self.times.shape
+
+
+def survival_rows(
+    people: Participants, pattern: Integers, predictor: Predictor, timeline: Timeline
+) -> SurvivalRows:
+    """A row for each `pattern` in each interval, arm, study and cluster."""
+    people = untied(people)
+    group, first = distinct(
+        pattern, people.arm, people.study, people.cluster, timeline.interval(people.outcome)
+    )
+    one = people.take(first)
+    design = predictor.design(predictor.features(one.covariates), one.arm, one.study, one.cluster)
+    return SurvivalRows(design, Times.of(people, group, first, predictor, timeline))
+
+
+def reconstructed(points: Participants, times: Participants) -> Participants:
+    """The patients of the records in `points`, under the model's own arms and studies."""
+    times = times.take(np.isin(times.record, points.record))
+    _, first = distinct(points.record)
+    record = np.searchsorted(points.record[first], times.record)
+    return replace(
+        times, arm=points.arm[first][record], study=points.study[first][record], record=record
+    )
+
+
+def survival_mixture(
+    points: Participants, times: Participants, predictor: Predictor, timeline: Timeline
+) -> Likelihood:
+    design, shares, _ = padded_points(points, predictor)
+    people = untied(reconstructed(points, times))
+    group, first = distinct(people.record, people.outcome, people.event)
+    grouped = Times.of(people, group, first, predictor, timeline)
+    if shares.shape[1] == 1:
+        return SurvivalRows(design.take(people.record[first]), grouped)
+    return SurvivalMixture(design, shares, people.record[first], grouped)

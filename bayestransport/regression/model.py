@@ -1,0 +1,263 @@
+"""The model: evidence, terms and priors, put together and checked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes import find_family
+from bayestransport.regression.description import Description
+from bayestransport.regression.diagram.domains import judge_domains, sharing_sources
+from bayestransport.regression.diagram.mediation import set_apart
+from bayestransport.regression.diagram.selection import (
+    Question,
+    choose_formula,
+    fill_in_donors,
+    pool_for,
+)
+from bayestransport.regression.diagram.sharing import sharing_rows, sharing_table
+from bayestransport.regression.likelihoods import parts
+from bayestransport.regression.likelihoods.noise import with_spread
+from bayestransport.regression.likelihoods.published import require_informed
+from bayestransport.regression.likelihoods.rows import Likelihood
+from bayestransport.regression.printing import describe, describe_html, prior_table
+from bayestransport.regression.priors.stated import Priors
+from bayestransport.regression.sources.combining import (
+    Evidence,
+    arm_classes,
+    arm_groups,
+    arm_sizes,
+    as_sources,
+    choose_family,
+    leading,
+    published_scale,
+    require_connected,
+)
+from bayestransport.regression.sources.observed import observed_arms
+from bayestransport.regression.structure.assembly import build_predictor
+from bayestransport.regression.structure.blocks import BlockBuilder
+from bayestransport.regression.structure.formula import as_names
+from bayestransport.tables.columns import find_column
+from bayestransport.tables.labels import Label
+
+if TYPE_CHECKING:
+    from bayestransport.graph.diagram import SelectionDiagram
+
+
+class Model:
+    """A hierarchical outcome model. Building one checks everything and samples nothing.
+
+    Parameters
+    ----------
+    evidence
+        A `Trial`, `PublishedArms` or `PublishedEffects`, or a list of them. The first control
+        named is the model's.
+    diagram
+        A `SelectionDiagram`, or anything that builds one. It chooses the terms if none are named,
+        and checks them otherwise.
+    modifiers
+        Terms on which the effect may depend: columns, or formula terms such as "age:sex",
+        "bs(age, df=4)" and "I(w**2)". A modifier is also prognostic.
+    prognostic
+        Terms that only shift the baseline.
+    subgroups
+        Columns whose crossed cells get partially pooled effects.
+    same_modifiers
+        Groups of arms, such as drugs of one class, whose effects vary with covariates alike.
+    link
+        By default the family's first: identity, logit or log.
+    priors
+        A `Priors`. Print the model to see every prior as resolved.
+    proportional
+        For a time to an event: False gives each arm's hazard a shape of its own, and True never
+        does. By default it does if the event times speak against one hazard ratio.
+    mediators
+        Columns measured after treatment, such as attendance, whose distribution by arm the target
+        will give as `Adherence`. The diagram must license that.
+    domains
+        Each source's or study's own selection nodes. The outcomes of one that does not share
+        their mechanism with the target are left out.
+
+    Attributes
+    ----------
+    participants
+        The trials' complete rows, with their covariates conformed.
+    """
+
+    @one_blas_thread()
+    def __init__(
+        self,
+        evidence: Evidence,
+        *,
+        diagram: Any = None,
+        modifiers: str | Iterable[str] = (),
+        prognostic: str | Iterable[str] = (),
+        subgroups: str | Iterable[str] = (),
+        same_modifiers: Any = (),
+        link: str | None = None,
+        priors: Priors | None = None,
+        proportional: bool | None = None,
+        mediators: str | Iterable[str] = (),
+        domains: Mapping[Label, Iterable[str]] | None = None,
+    ) -> None:
+        self.evidence = as_sources(evidence)
+        if not isinstance(priors, Priors | None):
+            raise BayesTransportError(
+                f"priors={priors!r} is not a Priors. Give Priors(effect=..., ...)."
+            )
+        named = {"modifiers": modifiers, "prognostic": prognostic, "subgroups": subgroups}
+        terms = {argument: as_names(value, argument) for argument, value in named.items()}
+        question = Question.of(self.evidence, diagram)
+        mediators = [
+            find_column(question.measured, name, argument="mediators")
+            for name in as_names(mediators, "mediators")
+        ]
+
+        # What the diagram decides: the terms, and whose outcomes may inform them.
+        formula, chosen = choose_formula(self.evidence, question, terms, mediators)
+        verdicts = judge_domains(self.evidence, question, formula.columns, domains)
+        sources, left_out = sharing_sources(self.evidence, verdicts)
+        family, link_name = choose_family(sources, link)
+        formula, pooled = pool_for(sources, formula, chosen, mediators)
+        baseline, mediation = set_apart(pooled, mediators, question)
+        donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
+        _require_coherent(pooled.people, family, link_name, proportional)
+
+        # The blocks and their priors.
+        arms, only_scale = pooled.people.arms, published_scale(sources)
+        classes = arm_classes(same_modifiers, arms)
+        yardstick = parts.measure_yardstick(pooled, family, link_name)
+        timeline, one_shape = (
+            parts.learn_timeline(pooled, proportional) if family == "survival" else (None, True)
+        )
+        builder = BlockBuilder(priors or Priors(), yardstick, arms, classes, only_scale is None)
+        predictor = build_predictor(builder, formula, pooled, timeline, one_shape)
+        require_informed(pooled.people, pooled.is_effect, predictor, classes)
+        nuisances = find_family(family).nuisances(yardstick.within_sd)
+
+        self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
+        if family == "gaussian" and len(pooled.participants):
+            self.participants, noisy = with_spread(
+                pooled.participants, pooled.own_pattern, predictor
+            )
+        self.description = Description(
+            name=" and ".join(source.name for source in sources),
+            outcome=question.outcome,
+            treatment=question.treatment,
+            better=next((source.better for source in sources if source.better), None),
+            family_name=family,
+            yardstick=yardstick,
+            predictor=predictor,
+            nuisances=tuple(map(builder.resolve, nuisances)) if len(pooled.participants) else (),
+            arguments={
+                **terms,
+                "diagram": None if question.diagram is None else question.diagram.to_dict(),
+                "same_modifiers": arm_groups(classes, arms),
+                "link": link,
+                "priors": builder.priors,
+                "proportional": proportional,
+                "mediators": mediators,
+                "domains": {domain.study: domain.selection for domain in verdicts},
+            },
+            reference=baseline.reference,
+            study_counts=baseline.study_counts(),
+            exposure=baseline.exposure(),
+            donors=donors,
+            donor_counts=donor_counts,
+            mediation=mediation,
+            domains=verdicts,
+            measured=question.measured,
+            dropped=pooled.dropped,
+            warnings=(*left_out, *pooled.warnings, *_warn_of_idle(builder.idle_priors())),
+            digest=parts.digest_rows(pooled),
+            roles=leading(sources).roles,
+            timeline=timeline,
+            only_scale=only_scale,
+            noise_terms=noisy,
+            observational=any(source.observational for source in sources),
+        )
+
+    @classmethod
+    def rebuild(cls, description: Description, evidence: Evidence, **changes: Any) -> "Model":
+        """The described model on `evidence`, with some arguments changed."""
+        diagram = description.diagram if description.has_diagram else None
+        arguments: dict[str, Any] = description.arguments | {"diagram": diagram} | changes
+        studies = {study for source in as_sources(evidence) for study in source.studies}
+        domains = {s: nodes for s, nodes in arguments.pop("domains").items() if s in studies}
+        return cls(evidence, domains=domains, **arguments)
+
+    @cached_property
+    def likelihoods(self) -> tuple[Likelihood, ...]:
+        """The parts of the likelihood, collapsed."""
+        return tuple(parts.likelihood_parts(self.participants, self._pooled, self.description))
+
+    @property
+    def rarer_outcomes(self) -> Floats:
+        """By arm, the fewer of its events and non-events."""
+        return parts.rarer_outcomes(self._pooled, self.description.family)
+
+    def observed_arms(self) -> pd.DataFrame:
+        """Each study's arms as observed: `n`, `mean` and `se`. Published effects have none."""
+        return observed_arms(self._pooled.measured, self.description.family)
+
+    @property
+    def diagram(self) -> "SelectionDiagram":
+        """The diagram given, or the one that the terms imply."""
+        return self.description.diagram
+
+    @property
+    def sharing(self) -> pd.DataFrame:
+        """Each part of the model: shared or specific, learned from what, and why."""
+        return sharing_table(sharing_rows(self.description))
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """Every prior as resolved, in the user's units."""
+        return prior_table(self.description)
+
+    def __repr__(self) -> str:
+        return describe(self.description)
+
+    def _repr_html_(self) -> str:
+        return describe_html(self.description)
+
+
+def _require_coherent(
+    people: Participants, family: str, link: str, proportional: bool | None
+) -> None:
+    require_connected(arm_sizes(people), people.arms)
+    require_choice("proportional", proportional, (True, False, None))
+    if proportional is False and (family != "survival" or len(people.arms) == 1):
+        raise BayesTransportError(
+            "proportional=False is about the hazards of two or more arms. "
+            "Give the evidence event=, or leave it out."
+        )
+    units = people.cluster * len(people.arms) + people.arm
+    if (
+        people.clusters
+        and len(people.arms) > 1
+        and len(np.unique(units)) == len(np.unique(people.cluster)) <= len(people.arms)
+    ):
+        raise BayesTransportError(
+            "cluster= has one cluster in each arm, so the effect cannot be told from the "
+            "difference between the clusters. An effect needs more clusters than arms."
+        )
+    if people.clusters and (people.record >= 0).any() and link != "identity":
+        raise BayesTransportError(
+            f"Published figures average over clusters, so under a {link} link they cannot be "
+            "joined with a Trial that has cluster=. Leave out one or the other."
+        )
+
+
+def _warn_of_idle(names: Sequence[str]) -> tuple[str, ...]:
+    message = (
+        f"Nothing in this model takes the prior for {listing(names)}. "
+        "Print the model to see its priors."
+    )
+    return (warn(message),) if names else ()

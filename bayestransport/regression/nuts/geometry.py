@@ -1,0 +1,98 @@
+"""Coordinates in which NUTS sees something close to a standard normal.
+
+Neither centring nor non-centring suits every group: one needs strong data and the other weak.
+Here each block is rotated to the axes of its information in the data, and each axis is then
+centred just as far as that information calls for at the current scale. It changes no density.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Integers, Tensor
+from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.structure.predictor import Predictor
+
+# A wider block is not rotated: that would cost more than it saves.
+_WIDEST_ROTATED = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Coefficients with one prior SD (`scale`, or 1) once their fixed mean and SD are taken out.
+
+    Along its axes the data pull with `pull - coupling @ earlier stages` and inform with
+    `information`.
+    """
+
+    name: str
+    scale: str | None
+    information: Floats
+    pull: Floats
+    axes: Floats | None = None
+    coupling: Floats | None = None
+
+    def conditional(self, scale: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """The approximate posterior mean and SD along the axes."""
+        variance = 1 / (self.information + scale**-2)
+        pull = self.pull if self.coupling is None else self.pull - earlier @ self.coupling.T
+        return variance * pull, variance**0.5
+
+    def rotate(self, along_axes: Tensor) -> Tensor:
+        return along_axes if self.axes is None else along_axes @ self.axes.T
+
+
+def _positions(predictor: Predictor, names: Sequence[str]) -> Integers:
+    everything = np.arange(predictor.size)
+    return np.concatenate([everything[:0], *(everything[predictor.spans[name]] for name in names)])
+
+
+def plan_stages(approximation: Approximation) -> tuple[list[Stage], Integers]:
+    """The stages, and the coefficients in their order: first those with a prior that is not Normal.
+
+    Each stage is conditional on those before it, with those after it integrated out.
+    """
+    from scipy import sparse
+
+    predictor = approximation.predictor
+    special = [block.name for block in predictor.blocks if not block.is_normal]
+    groups: list[tuple[str, str | None, Integers]] = [
+        (block.name, block.scale, _positions(predictor, [block.name]))
+        for block in sorted(predictor.blocks, key=lambda block: -block.size)
+        if block.is_normal and (block.scale or block.indexed)
+    ]
+    fixed = [b.name for b in predictor.blocks if b.is_normal and not (b.scale or b.indexed)]
+    groups += [("fixed", None, _positions(predictor, fixed))] * bool(fixed)
+    order = np.concatenate(
+        [_positions(predictor, special), *(positions for *_, positions in groups)]
+    )
+
+    unit = predictor.per_coefficient([block.sd for block in predictor.blocks])[order]
+    precision = (unit / approximation.sd_at(approximation.setting[None])[0, order]) ** 2
+    mode = (approximation.centre - approximation.prior_mean)[order] / unit
+    rescale = sparse.diags_array(unit)
+    information = sparse.csr_array(approximation.quadratic().information)
+    information = (rescale @ information[order][:, order] @ rescale).tocsr()
+
+    stages, start = [], len(_positions(predictor, special))
+    for name, scale, positions in groups:
+        own = slice(start, start + len(positions))
+        start = own.stop
+        if len(positions) > _WIDEST_ROTATED and name != "fixed":
+            diagonal = information.diagonal()[own]
+            stages.append(Stage(name, scale, diagonal, (diagonal + precision[own]) * mode[own]))
+            continue
+        rows = information[own][:, : own.stop].toarray()
+        if own.stop < len(order):
+            later = information[own.stop :][:, own.stop :].toarray()
+            later[np.diag_indices_from(later)] = (
+                np.diag(later) * (1 + 1e-12) + precision[own.stop :]
+            )
+            between = information[own.stop :][:, : own.stop].toarray()
+            rows -= np.linalg.solve(later, between[:, own]).T @ between
+        strengths, axes = np.linalg.eigh(rows[:, own])
+        strengths, coupling = np.maximum(strengths, 0), axes.T @ rows[:, : own.start]
+        pull = (strengths + precision[own]) * (axes.T @ mode[own]) + coupling @ mode[: own.start]
+        stages.append(Stage(name, scale, strengths, pull, axes, coupling if own.start else None))
+    return stages, order

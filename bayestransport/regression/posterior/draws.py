@@ -1,0 +1,51 @@
+"""Posterior draws as plain arrays, whichever engine made them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.stored import stored
+from bayestransport.regression.description import Description
+
+
+@stored("draws")
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Draws on the first axis, chain after chain.
+
+    Attributes
+    ----------
+    parameters
+        Scales and the family's parameters: one column each, or one per arm.
+    statistics
+        What the sampler recorded for each draw.
+    """
+
+    chains: int
+    coefficients: Floats
+    parameters: dict[str, Floats]
+    statistics: dict[str, Floats] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.coefficients)
+
+    def take(self, rows: Integers | slice) -> "Draws":
+        """The chosen draws, as after resampling."""
+        return replace(
+            self,
+            coefficients=self.coefficients[rows],
+            parameters={name: values[rows] for name, values in self.parameters.items()},
+            statistics={name: values[rows] for name, values in self.statistics.items()},
+        )
+
+    def by_chain(self, values: Floats) -> Floats:
+        """Split an array's first axis into chain and draw."""
+        return values.reshape(self.chains, len(values) // self.chains, *values.shape[1:])
+
+    def nuisances(self, description: Description) -> dict[str, Floats]:
+        """The family's parameters, as draws by arms."""
+        shape = len(self), len(description.arms)
+        return {
+            p.name: np.broadcast_to(self.parameters[p.name], shape) for p in description.nuisances
+        }

@@ -1,0 +1,76 @@
+"""The coefficient vector as named variables with dims, the same for every engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayestransport.core.arrays import Ops, Tensor
+from bayestransport.regression.structure.predictor import Block, Predictor
+
+_DIMS = {
+    "prognostic": "prognostic_term",
+    "modifier": "modifier_term",
+    "cell": "baseline_cell",
+    "cell_effect": "effect_cell",
+    "study_intercept": "study",
+    "study_effect": "effect_study",
+    "cluster_effect": "cluster",
+    "allocation": "arm",
+}
+_BY_ARM = ("treatment_effect", "modifier", "cell_effect", "study_effect", "arm_hazard_shape")
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    values: dict[str, Tensor]
+    dims: dict[str, tuple[str, ...]]
+    coords: dict[str, list[Any]]
+
+
+def coordinate(labels: Any) -> list[Any]:
+    """Labels of one type, as an index and a netCDF file need."""
+    labels = list(labels)
+    kinds = {type(label) for label in labels}
+    return labels if len(kinds) == 1 or kinds <= {int, float} else [str(label) for label in labels]
+
+
+def name_coefficients(ops: Ops, predictor: Predictor, coefficients: Tensor) -> Named:
+    """Variables in the user's units. Effects are each arm's against control, along `contrast`."""
+    arms = coordinate(predictor.arms)
+    named = Named({}, {}, {"arm": arms} | ({"contrast": arms[1:]} if len(arms) > 1 else {}))
+    for kind in dict.fromkeys(block.kind for block in predictor.blocks):
+        blocks = list(predictor.of_kind(kind))
+        parts = [
+            _readable(predictor, block, coefficients[..., predictor.spans[block.name]])
+            for block in blocks
+        ]
+        values = ops.concatenate(parts, axis=-2)
+        dims = ["contrast"] if kind in _BY_ARM else []
+        if blocks[0].labels == ("",):
+            values = values[..., 0, :]
+        else:
+            dims.insert(0, dim := _DIMS.get(kind, f"{kind}_part"))
+            named.coords[dim] = coordinate(label for block in blocks for label in block.labels)
+        if len(dims) == 2:
+            # ArviZ's summary mislabels a variable whose dims are not in the dataset's order. With
+            # `contrast` first, and the other dim its own, they are in any selection of variables.
+            values, dims = values.swapaxes(-1, -2), dims[::-1]
+        named.values[kind] = values if kind in _BY_ARM else values[..., 0]
+        named.dims[kind] = tuple(dims)
+    return named
+
+
+def _readable(predictor: Predictor, block: Block, own: Tensor) -> Tensor:
+    """A block as labels by contrasts."""
+    leading = [own.shape[axis] for axis in range(own.ndim - 1)]
+    values = own.reshape((*leading, len(block.labels), block.coding.shape[1]))
+    if block.kind in _BY_ARM:
+        values = values @ (block.coding[1:] - block.coding[0]).T
+    term = predictor.terms[block.source] if block.kind in ("prognostic", "modifier") else None
+    if term is not None and len(term.levels or ()) > 2:
+        # Only differences between levels are identified: show each against the trial's average.
+        values = values - (values * np.asarray(term.factors[0].centre)[:, None]).sum(
+            axis=-2, keepdims=True
+        )
+    return values

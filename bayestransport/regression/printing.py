@@ -1,0 +1,126 @@
+"""A model in words: its equation, terms and resolved priors."""
+
+import html
+
+import pandas as pd
+
+from bayestransport.regression.description import Description
+from bayestransport.regression.structure.predictor import Block
+
+_BASELINE = {
+    "intercept": "intercept",
+    "hazard_shape": "shape(t)",
+    "study_hazard_shape": "study shape(t)",
+    "study_intercept": "study",
+    "cluster_effect": "cluster",
+    "prognostic": "prognostic(x)",
+    "cell": "cell(x)",
+}
+_EFFECT = {
+    "treatment_effect": "effect",
+    "study_effect": "study effect",
+    "modifier": "modifiers(x)",
+    "cell_effect": "cell effect(x)",
+    "arm_hazard_shape": "arm shape(t)",
+}
+_MEANINGS = {
+    "treatment_effect": "against control, at the trial's average covariates",
+    "allocation": "keeps differences between studies out of the effect",
+    "allocation_slope": "keeps differences between studies out of the modifier",
+    "study_intercept": "each study's own baseline",
+    "study_effect": "each study's own effect",
+    "cluster_effect": "each cluster's own baseline",
+    "cell": "each cell's own baseline",
+    "cell_effect": "each cell's own effect",
+    "hazard_shape": "a random walk in the log hazard",
+    "study_hazard_shape": "each study's departure from it",
+    "arm_hazard_shape": "each arm's departure from it",
+}
+
+
+def equation(description: Description) -> str:
+    kinds = {block.kind for block in description.predictor.blocks}
+    baseline = " + ".join(text for kind, text in _BASELINE.items() if kind in kinds)
+    effect = " + ".join(text for kind, text in _EFFECT.items() if kind in kinds)
+    mean = f"{'mean' if description.timeline is None else 'hazard'}({description.outcome})"
+    left = mean if description.link.name == "identity" else f"{description.link.name}({mean})"
+    return f"{left} = {baseline}" + (f" + {description.treatment} * ({effect})" if effect else "")
+
+
+def _meaning(block: Block, description: Description) -> str:
+    if block.kind == "intercept":
+        return (
+            f"{'average' if block.is_default else 'control'} arm, at the trial's average covariates"
+        )
+    if block.kind not in ("prognostic", "modifier"):
+        return _MEANINGS.get(block.kind, "")
+    change = "baseline" if block.kind == "prognostic" else "effect"
+    if description.predictor.terms[block.source].levels:
+        return f"difference in {change} between levels"
+    return f"change in {change} per unit"
+
+
+def prior_table(description: Description) -> pd.DataFrame:
+    """A row per block and parameter: its prior, whether that is the default, and what it means."""
+    rows = {}
+    for block in description.predictor.blocks:
+        prior = block.prior or f"pooled: Normal(mu=0, sigma={block.scale})"
+        rows[block.name] = (str(prior), block.is_default, _meaning(block, description))
+    for parameter in description.parameters:
+        meaning = parameter.meaning + ", by arm" * (parameter.by_arm and len(description.arms) > 1)
+        rows[parameter.name] = (str(parameter.prior), parameter.is_default, meaning)
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["prior", "source", "meaning"])
+    return table.assign(source=table["source"].map({True: "default", False: "stated"}))
+
+
+def overview(description: Description) -> list[str]:
+    """The lines above the table of priors."""
+    predictor, sizes = description.predictor, description.reference.counts.sum(axis=0)
+    people = f"{sizes.sum():,.0f} people"
+    is_counted = description.only_scale is None or "n" in description.roles
+    people = people if is_counted else "published effects"
+    if len(predictor.studies) > 1:
+        people += f" in {len(predictor.studies):,} studies"
+    if description.treatment is not None and is_counted:
+        arms = [f"{arm}: {size:,.0f}" for arm, size in zip(predictor.arms, sizes, strict=True)]
+        people += f" (control {'; '.join(arms)})"
+    modifiers = [block.source for block in predictor.of_kind("modifier", "cell_effect")]
+    others = [
+        b.source for b in predictor.of_kind("prognostic", "cell") if b.source not in modifiers
+    ]
+    listed = {
+        "Modifiers": modifiers,
+        "Subgroups": description.reference.cells,
+        "Prognostic only": others,
+        "Residual SD varies with": description.noise_terms,
+    }
+    units = description.link.units.replace("outcome units", f"the units of {description.outcome}")
+    return [
+        f"{description.family_name.replace('_', ' ').capitalize()} model of {description.outcome}: "
+        f"{people}",
+        equation(description),
+        *(f"{title}: {', '.join(names)}" for title, names in listed.items() if names),
+        f"Priors, in {units}:",
+    ]
+
+
+def text_table(table: pd.DataFrame) -> str:
+    """A table of words, aligned to the left."""
+    cells = [
+        [str(index), *map(str, row)]
+        for index, row in zip(table.index, table.to_numpy(), strict=True)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+def paragraphs(lines: list[str]) -> str:
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+
+
+def describe(description: Description) -> str:
+    return "\n".join([*overview(description), text_table(prior_table(description))])
+
+
+def describe_html(description: Description) -> str:
+    return paragraphs(overview(description)) + str(prior_table(description).to_html())

@@ -1,0 +1,1 @@
+"""Priors as the user states them, and the defaults."""

@@ -1,0 +1,85 @@
+"""The default priors and the default delta. The manual gives the evidence for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.stored import stored
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.outcomes.links import LINKS
+
+# Under the identity link, in outcome SDs; under the others, in log odds or log ratios.
+_WIDTHS = {
+    "intercept": (2.5, 2.5),
+    "effect": (5.0, 2.5),
+    "allocation": (10.0, 10.0),
+    "allocation_slope": (5.0, 5.0),
+    "prognostic": (2.0, 1.5),
+    "modifier": (0.5, 1.0),
+    "level_sd": (0.5, 1.0),
+    "cell_sd": (0.5, 1.0),
+    "cell_effect_sd": (0.5, 1.0),
+    "study_sd": (0.25, 0.5),
+    "baseline_sd": (0.75, 0.75),
+    "cluster_sd": (0.5, 1.0),
+    "hazard_sd": (0.0, 2.0),
+    "study_hazard_sd": (0.0, 1.0),
+    "arm_hazard_sd": (0.0, 2.0),
+    "sceptical_effect": (0.25, 0.5),
+    "delta_effect": (0.1, 0.2),
+    "delta_baseline": (0.4, 0.7),
+    "delta_unsupported": (0.5, 1.0),
+}
+# These must reach differences between arms and studies, which the within-arm SD leaves out.
+_ON_TOTAL_SD = ("intercept", "effect", "allocation", "baseline_sd")
+
+# The SD of the part of the default delta that is proportional to the effect.
+PROPORTIONAL_DELTA = 0.35
+# A factor with this many levels has partially pooled effects.
+POOLED_LEVELS = 4
+# Past this many levels its baselines are pooled too, and it is indexed like a study.
+DENSE_LEVELS = 16
+
+
+@stored("yardstick")
+@dataclass(frozen=True)
+class Yardstick:
+    """The outcome's centre on the link scale and its SDs, in which defaults are measured."""
+
+    link: str
+    centre: float
+    within_sd: float
+    total_sd: float
+
+    @classmethod
+    def measure(cls, rows: Participants, link: str, *, is_survival: bool) -> "Yardstick":
+        y, count = rows.outcome, rows.count
+        # A published mean hides its people's spread, which its standard error gives back.
+        record, _ = distinct(rows.study, rows.record)
+        hidden = count @ (rows.se**2 * np.bincount(record, count)[record]) / count.sum()
+        groupings = (distinct(rows.study, rows.arm)[0], rows.arm, np.zeros_like(rows.arm))
+        sds = [float(np.sqrt(_pooled_sd(y, count, group) ** 2 + hidden)) for group in groupings]
+        within = next((sd for sd in sds if sd > 1e-9 * sds[-1]), 1.0)
+        total, base = (
+            (count @ rows.event, count @ y) if is_survival else (count @ y, count @ rows.exposure)
+        )
+        if link != "identity":  # half an event keeps the centre finite
+            total = np.minimum(total or 0.5, np.inf if link == "log" else base - 0.5)
+        return cls(
+            link, float(LINKS[link].forward(np.asarray(total / base))), within, sds[-1] or 1.0
+        )
+
+    def width(self, what: str) -> float:
+        """The scale of a default, on the link scale."""
+        sds, logits = _WIDTHS[what]
+        if self.link != "identity":
+            return logits * LINKS[self.link].logit_equivalent
+        return sds * (self.total_sd if what in _ON_TOTAL_SD else self.within_sd)
+
+
+def _pooled_sd(y: Floats, count: Floats, group: Integers) -> float:
+    sizes = np.bincount(group, count)
+    residual = y - (np.bincount(group, count * y) / np.maximum(sizes, 1e-300))[group]
+    freedom = count.sum() - np.count_nonzero(sizes)
+    return float(np.sqrt(count @ residual**2 / freedom)) if freedom > 0 else 0.0

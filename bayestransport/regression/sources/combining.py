@@ -1,0 +1,256 @@
+"""Several sources of evidence under common labels, and what they can compare."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.evidence.source import Source
+from bayestransport.evidence.trial import Trial
+from bayestransport.outcomes import find_family
+from bayestransport.tables.labels import UNSEEN, Label, find_label, label_key, match_label
+
+type Evidence = Source | Sequence[Source]
+
+_ARRAYS = (
+    "row",
+    "arm",
+    "study",
+    "cluster",
+    "outcome",
+    "count",
+    "exposure",
+    "event",
+    "se",
+    "record",
+)
+
+
+def as_sources(evidence: Evidence) -> tuple[Source, ...]:
+    """The sources, which must describe one kind of outcome, with no two studies under one label."""
+    sources: Any = tuple(evidence) if isinstance(evidence, list | tuple) else (evidence,)
+    if not sources or not all(isinstance(source, Source) for source in sources):
+        raise BayesTransportError(
+            "evidence must be a Trial, PublishedArms, PublishedEffects or a list of them, not "
+            f"{type(evidence).__name__}. Wrap a table as Trial(data, outcome=..., treatment=...)."
+        )
+    for what in ("family", "better"):
+        if len(values := {getattr(source, what) for source in sources} - {None}) > 1:
+            raise BayesTransportError(
+                f"The sources disagree on {what}: {listing(sorted(values))}. "
+                "Give them all the same."
+            )
+    if len({source.treatment is None for source in sources}) > 1:
+        raise BayesTransportError("Only some sources have a treatment. Give one to all or to none.")
+    if len(set(map(id, sources))) < len(sources):
+        raise BayesTransportError(
+            "evidence lists one source twice, which would count its people twice. Remove one."
+        )
+    _require_separate_studies(sources)
+    taken: set[str] = set()
+    result = []
+    for position, source in enumerate(sources):
+        studies = tuple(
+            f"{s} ({position + 1})" if label_key(s) in taken else s for s in source.studies
+        )
+        taken |= set(map(label_key, studies))
+        arms = _completed_arms(source, sources)
+        rows = replace(source.participants, studies=studies, arms=arms)
+        is_same = (studies, arms) == (source.studies, source.arms)
+        result.append(source if is_same else source.with_rows(rows))
+    return tuple(result)
+
+
+def _require_separate_studies(sources: Sequence[Source]) -> None:
+    """Refuse a named study that is in a published source and in another."""
+    owners: dict[str, Source] = {}
+    for source in sources:
+        for study in source.studies if "study" in source.roles or source.is_named else ():
+            other = owners.setdefault(label_key(study), source)
+            if other is not source and not (isinstance(source, Trial) and isinstance(other, Trial)):
+                raise BayesTransportError(
+                    f"Study {study!r} is in two sources. A trial's tables, or its rows and its "
+                    "paper, describe the same people and are not independent evidence. Keep one, "
+                    "or if the studies differ, give them different labels."
+                )
+
+
+def _completed_arms(source: Source, sources: Sequence[Source]) -> tuple[Label, ...]:
+    """A source's arms. Those that published effects leave unnamed are the other sources'."""
+    if not isinstance(source, PublishedEffects) or (source.names_control and source.names_arm):
+        return source.arms
+    labelled = [
+        s for s in sources if s.names_control or not isinstance(s, PublishedEffects) or s.names_arm
+    ]
+    if not (others := [other for other in labelled if other is not source]):
+        return source.arms
+    lender = next((other for other in others if other.names_control), None)
+    if (
+        lender is None
+        and all(isinstance(other, PublishedEffects) for other in others)
+        and source.names_arm
+    ):
+        return source.arms
+    if lender is None or not (source.names_arm or len(lender.arms) == 2):
+        raise BayesTransportError(
+            f"{source.name!r} does not say which arms its effects compare, and the other sources "
+            "leave that open. Give it arm= and versus=."
+        )
+    control = source.arms[0] if source.names_control else lender.arms[0]
+    arms = (control, *(source.arms if source.names_arm else lender.arms)[1:])
+    if len(set(map(label_key, arms))) < len(arms):
+        raise BayesTransportError(
+            f"{source.name!r} would compare {control!r} with itself. Give it arm= and versus=."
+        )
+    return arms
+
+
+def leading(sources: Sequence[Source]) -> Source:
+    """The source whose names the model takes: the first with people's own rows, if there is one."""
+    return next((source for source in sources if isinstance(source, Trial)), sources[0])
+
+
+def published_scale(sources: Sequence[Source]) -> str | None:
+    """The scale of the evidence if it is all published effects, which have no baseline."""
+    scales = [source.scale for source in sources if isinstance(source, PublishedEffects)]
+    return scales[0].removeprefix("log_") if len(scales) == len(sources) else None
+
+
+def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str]:
+    """The model's family and link."""
+    effects = [source for source in sources if isinstance(source, PublishedEffects)]
+    if len(effects) == len(sources):
+        kinds = {(source.link, source.implied_family) for source in effects}
+        if len(kinds) > 1 or link not in (None, effects[0].link):
+            raise BayesTransportError(
+                "Effects alone cannot be converted from their scales "
+                f"({listing(source.scale for source in effects)}). "
+                "Give them all on one scale and leave link= out, or add arms or rows."
+            )
+        return effects[0].implied_family, effects[0].link
+    name = next((source.family for source in sources if source.family), "gaussian")
+    family = find_family(name)
+    if link is not None and link not in family.links:
+        raise BayesTransportError(
+            f"link={link!r} does not suit family={name!r}. Choose from: {listing(family.links)}."
+        )
+    link = link or family.links[0]
+    for source in sources:
+        if isinstance(source, PublishedEffects):
+            _require_convertible(source, name, link)
+        elif source.family is None and name in ("binomial", "survival"):
+            raise BayesTransportError(
+                f"{source.name!r} gives means, which do not suit family={name!r}. "
+                "Give events= and n=, or time= and event=."
+            )
+    return name, link
+
+
+def _require_convertible(source: PublishedEffects, family: str, link: str) -> None:
+    is_hazard = "hazard" in source.scale
+    marginal_hazard = family == "survival" and (source.marginal or not is_hazard)
+    suits = {"identity": True, "log": link != "identity", "logit": family == "binomial"}[
+        source.link
+    ]
+    if (
+        marginal_hazard
+        or not suits
+        or (not source.marginal and source.link != link)
+        or (is_hazard and link != "log")
+    ):
+        raise BayesTransportError(
+            f"{source.name!r} has effects on scale={source.scale!r}, which cannot inform a "
+            f"{family} model with a {link} link. Give its arms to PublishedArms, or adjusted "
+            "effects on the link's own scale with marginal=False."
+        )
+
+
+def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Participants:
+    """The sources' rows as one table. The control is that of the first source to name one."""
+    named = [source for source in sources if source.names_control]
+    named = named or [source for source in sources if isinstance(source, PublishedEffects)]
+    if not named:
+        raise BayesTransportError(
+            f"control= is needed, because the arms are {listing(sources[0].arms)}. "
+            "Name the comparator's label."
+        )
+    arms: list[Label] = []
+    for label in (label for source in (named[0], *sources) for label in source.arms):
+        arms += [label] * (match_label(label, arms) == UNSEEN)
+    studies: list[Label] = []
+    clusters: list[Label] = []
+    relabelled = []
+    for position, part in enumerate(parts):
+        arm = np.array([match_label(label, arms) for label in part.arms])[part.arm]
+        cluster = part.cluster + len(clusters) if part.clusters else np.full(len(part), -1)
+        relabelled.append(replace(part, arm=arm, study=part.study + len(studies), cluster=cluster))
+        studies += part.studies
+        clusters += (
+            part.clusters if len(parts) == 1 else [f"{position + 1}: {c}" for c in part.clusters]
+        )
+    arrays: dict[str, Any] = {
+        n: reduce(np.append, [getattr(part, n) for part in relabelled]) for n in _ARRAYS
+    }
+    arrays["study"], first = distinct(study := arrays["study"])
+    frame = pd.concat([part.covariates for part in parts], ignore_index=True)
+    used = tuple(studies[code] for code in study[first])
+    return Participants(frame, **arrays, arms=tuple(arms), studies=used, clusters=tuple(clusters))
+
+
+def arm_sizes(people: Participants) -> Floats:
+    """People by study and arm."""
+    shape = len(people.studies), len(people.arms)
+    return np.bincount(people.study * shape[1] + people.arm, people.count, np.prod(shape)).reshape(
+        shape
+    )
+
+
+def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
+    """Refuse arms that no chain of within-study comparisons links to the control."""
+    present = sizes > 0
+    reached = np.arange(len(arms)) == 0
+    for _ in arms:
+        reached |= present[present[:, reached].any(axis=1)].any(axis=0)
+    if not reached.all():
+        apart = [arm for arm, linked in zip(arms, reached, strict=True) if not linked]
+        raise BayesTransportError(
+            "The evidence is disconnected: no study, or chain of studies, compares "
+            f"{listing(apart)} with {arms[0]!r}. Add a study that links them, check the arms' "
+            "spelling and blanks, or, if whole sites were randomized, name the site in cluster= "
+            "and not in study=."
+        )
+
+
+def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:
+    """Number the classes of arms that share modifiers, with the control's first."""
+    groups = groups.values() if isinstance(groups, Mapping) else () if groups is None else groups
+    groups = (
+        [groups] if isinstance(groups, str) or not isinstance(groups, Iterable) else list(groups)
+    )
+    if not all(isinstance(group, Iterable) and not isinstance(group, str) for group in groups):
+        groups = [groups]
+    leader, seen = list(range(len(arms))), set[int]()
+    for group in groups:
+        members = {find_label(arm, arms, argument="same_modifiers") for arm in group}
+        if members & seen:
+            twice = listing(arms[member] for member in sorted(members & seen))
+            raise BayesTransportError(
+                f"same_modifiers= puts {twice} in two groups. Give each arm one."
+            )
+        seen |= members
+        for member in members:
+            leader[member] = min(members)
+    return [sorted(set(leader)).index(first) for first in leader]
+
+
+def arm_groups(classes: Sequence[int], arms: Sequence[Label]) -> list[list[Label]]:
+    """The inverse of `arm_classes`."""
+    groups = ([a for a, c in zip(arms, classes, strict=True) if c == k] for k in sorted({*classes}))
+    return [group for group in groups if len(group) > 1]

@@ -1,0 +1,274 @@
+"""All the evidence as one table of conformed covariates.
+
+A published record becomes a few weighted points, made by the same code as a summarised target's.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.published import Published
+from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.evidence.reference import Reference
+from bayestransport.evidence.source import Source, place_of
+from bayestransport.evidence.trial import Trial, drop_blanks
+from bayestransport.regression.sources.combining import stacked
+from bayestransport.tables.columns import (
+    Covariate,
+    conform,
+    describe_covariate,
+    find_column,
+    match_column,
+)
+
+# Points per published arm, and per arm of reconstructed times, whose every patient sums over them.
+_POINTS, _SURVIVAL_POINTS = 128, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """Complete rows and published points, with each one's source and covariate pattern."""
+
+    sources: Sequence[Source]
+    people: Participants
+    source: Integers
+    reference: Reference
+    pattern: Integers
+    dropped: dict[str, int]
+    warnings: tuple[str, ...]
+
+    def published[T: Published](self, kind: type[T]) -> Iterator[tuple[T, Participants]]:
+        """Each published source of one kind, with its points."""
+        for position, source in enumerate(self.sources):
+            if isinstance(source, kind):
+                yield source, self.people.take(self.source == position)
+
+    @cached_property
+    def is_effect(self) -> NDArray[np.bool_]:
+        """Which rows are one side of a published effect."""
+        kinds = np.array([isinstance(source, PublishedEffects) for source in self.sources])
+        return np.asarray(kinds[self.source])
+
+    @cached_property
+    def measured(self) -> Participants:
+        """The rows and points that have outcomes of their own."""
+        return self.people.take(~self.is_effect) if self.is_effect.any() else self.people
+
+    @cached_property
+    def participants(self) -> Participants:
+        """The trials' own rows."""
+        is_own = self.people.record < 0
+        return self.people if is_own.all() else self.people.take(is_own)
+
+    @property
+    def own_pattern(self) -> Integers:
+        """The pattern of each of `participants`."""
+        return self.pattern[self.people.record < 0]
+
+    def study_counts(self) -> Any:
+        """People by study and pattern, as a sparse matrix, if there are several studies."""
+        if len(self.people.studies) == 1:
+            return None
+        from scipy import sparse
+
+        return sparse.csr_array((self.people.count, (self.people.study, self.pattern)))
+
+    def exposure(self) -> Any:
+        """Total exposure by pattern, if the outcome has one."""
+        if not any("exposure" in source.roles for source in self.sources):
+            return None
+        return np.bincount(self.pattern, self.people.count * self.people.exposure)
+
+
+def pool(
+    sources: Sequence[Source],
+    columns: Sequence[str],
+    categorical: Collection[str],
+    *,
+    quiet: bool = False,
+) -> Pooled:
+    """Join the sources on `columns`.
+
+    Rows with blanks are dropped: if `quiet`, without a warning.
+    """
+    trials = [source for source in sources if isinstance(source, Trial)]
+    parts, dropped = dict[Source, Participants](), dict[str, int]()
+    warnings = [warning for source in sources for warning in source.warnings]
+    frames = [_columns_of(trial, columns) for trial in trials]
+    for trial, frame in zip(trials, _conformed(frames, None, categorical), strict=True):
+        rows = replace(trial.participants, covariates=frame)
+        if quiet:
+            parts[trial] = rows.take(frame.notna().all(axis=1).to_numpy())
+            continue
+        blanks = {column: frame[column].isna().to_numpy() for column in columns}
+        parts[trial], lost, raised = drop_blanks(rows, blanks, trial.missing, trial.name)
+        for arm, number in (*trial.dropped.items(), *lost.items()):
+            dropped[arm] = dropped.get(arm, 0) + number
+        warnings += raised
+    if published := [source for source in sources if isinstance(source, Published)]:
+        known = (
+            summarize(stacked(trials, [parts[trial] for trial in trials]))[0] if trials else None
+        )
+        points = [_points(source, columns, known) for source in published]
+        frames = _conformed(
+            [p.covariates for p in points], known.covariates if known else None, categorical
+        )
+        levels = {c: frames[0][c].dtype for c in columns if frames[0][c].dtype == "category"}
+        parts = {
+            trial: replace(rows, covariates=rows.covariates.astype(levels))
+            for trial, rows in parts.items()
+        }
+        parts |= {
+            s: replace(p, covariates=f) for s, p, f in zip(published, points, frames, strict=True)
+        }
+    people = stacked(sources, [parts[source] for source in sources])
+    used = {
+        c: people.covariates[c].cat.remove_unused_categories()
+        for c in people.covariates.select_dtypes("category")
+    }
+    people = replace(people, covariates=people.covariates.assign(**used))
+    position = np.repeat(np.arange(len(sources)), [len(parts[source]) for source in sources])
+    return Pooled(sources, people, position, *summarize(people), dropped, tuple(warnings))
+
+
+def _columns_of(trial: Trial, columns: Sequence[str]) -> pd.DataFrame:
+    found = [
+        find_column(trial.columns, c, argument=f"In {trial.name!r}, the term") for c in columns
+    ]
+    return trial.data[found].set_axis(list(columns), axis=1)
+
+
+def _conformed(
+    frames: Sequence[pd.DataFrame],
+    covariates: Sequence[Covariate] | None,
+    categorical: Collection[str],
+) -> list[pd.DataFrame]:
+    """The frames with the same types and levels: those of `covariates`, or else their own."""
+    if not frames:
+        return []
+    joined = pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+    covariates = covariates or [
+        describe_covariate(joined[c], categorical=c in categorical) for c in joined
+    ]
+    joined = conform(joined, covariates, argument="data")
+    ends = np.cumsum([len(frame) for frame in frames])
+    return [
+        joined.iloc[end - len(frame) : end].reset_index(drop=True)
+        for frame, end in zip(frames, ends, strict=True)
+    ]
+
+
+def summarize(people: Participants) -> tuple[Reference, Integers]:
+    """The distinct covariate patterns with their counts by arm, and each row's pattern."""
+    frame, arms = people.covariates, len(people.arms)
+    levels = {c: tuple(frame[c].cat.categories.tolist()) for c in frame.select_dtypes("category")}
+    keys = [(frame[c].cat.codes if c in levels else frame[c]).to_numpy() for c in frame]
+    pattern, first = distinct(np.zeros(len(people), dtype=int), *keys)
+    counts = np.bincount(pattern * arms + people.arm, people.count, len(first) * arms).reshape(
+        -1, arms
+    )
+    covariates = tuple(Covariate(column, levels.get(column)) for column in frame)
+    published = np.bincount(pattern, people.record < 0) == 0
+    patterns = frame.iloc[first].reset_index(drop=True)
+    reference = Reference(covariates, patterns, counts, people.arms)
+    if published.any():
+        alike = frame.groupby([people.study, people.record]).nunique().max() == 1
+        study_level = tuple(c for c in frame if alike[c] and c not in levels and published.all())
+        reference = replace(reference, published=published, study_level=study_level)
+    return reference, pattern
+
+
+def _points(source: Published, columns: Sequence[str], trial: Reference | None) -> Participants:
+    """Each record repeated over its points, with its people shared between them."""
+    records = source.participants
+    summaries = _with_study_level(source, trial)
+    size = _SURVIVAL_POINTS if source.family == "survival" else _POINTS
+    own = {
+        column: name
+        for column in columns
+        if (name := match_column(records.covariates.columns, column))
+    }
+    made: dict[str, tuple[pd.DataFrame, Floats]] = {}
+    frames, weights = [], []
+    for position, record in enumerate(records.record):
+        values = {c: records.covariates[name].iloc[position] for c, name in own.items()}
+        fixed = {column: value for column, value in values.items() if pd.notna(value)}
+        wanted = [column for column in columns if column not in fixed]
+        if (key := repr((summaries[record], wanted))) not in made:
+            where = f"In {place_of(records, position)}, summaries"
+            made[key] = _integration_points(summaries[record], wanted, trial, size, where)
+        frames.append(made[key][0].assign(**fixed)[list(columns)])
+        weights.append(made[key][1])
+    rows = records.take(np.repeat(np.arange(len(records)), [len(frame) for frame in frames]))
+    return replace(
+        rows,
+        covariates=pd.concat(frames, ignore_index=True),
+        count=rows.count * np.concatenate(weights),
+    )
+
+
+def _with_study_level(source: Published, trial: Reference | None) -> list[dict[str, Any]]:
+    """With no trial to lend a spread, read a lone measurement as everyone's value."""
+    summaries, records = source.summaries, source.participants
+    result = [
+        {key: value for key, value in summary.items() if value is not None} for summary in summaries
+    ]
+    for key in summaries[0] if trial is None else ():
+        stated = [summary for summary in result if key in summary]
+        figures = [result[record].get(key) for record in records.record]
+        bare = [(row, value) for row, value in enumerate(figures) if isinstance(value, int | float)]
+        large = [(row, value) for row, value in bare if not 0 <= value <= 1]
+        is_measurement = bool(large)
+        if large and any(0 < value < 1 for _, value in bare):
+            raise BayesTransportError(
+                f"In {place_of(records, large[0][0])}, summaries[{key!r}] is {large[0][1]:g}, and "
+                "elsewhere it is a proportion. "
+                "Give proportions throughout, or for a measurement write {'mean': column, 'sd': 0}."
+            )
+        for summary in stated:
+            value = (
+                {"mean": summary[key]}
+                if is_measurement and not isinstance(summary[key], Mapping)
+                else summary[key]
+            )
+            summary[key] = (
+                {"sd": 0, **value}
+                if isinstance(value, Mapping) and set(value) == {"mean"}
+                else value
+            )
+    return result
+
+
+def _integration_points(
+    summaries: Mapping[str, Any],
+    columns: Sequence[str],
+    trial: Reference | None,
+    size: int,
+    where: str,
+) -> tuple[pd.DataFrame, Floats]:
+    from bayestransport.populations.summaries.points import (
+        Summaries,
+        summarised_columns,
+        summary_points,
+    )
+
+    if not columns:
+        return pd.DataFrame(index=range(1)), np.ones(1)
+    parsed = Summaries.parse(summaries, argument=where) if summaries else None
+    covered = () if parsed is None else summarised_columns(parsed, columns)
+    if parsed is None or len(covered) < len(columns):
+        raise BayesTransportError(
+            f"{where} omit {listing(column for column in columns if column not in covered)}, which "
+            "the model uses. Add its mean and SD or its shares, or leave it out of the model."
+        )
+    points = summary_points(parsed, trial, columns=columns, size=size)
+    kept = points.weights > 0
+    return points.points[kept], points.weights[kept]

@@ -1,0 +1,1 @@
+"""From terms to the blocks of the linear predictor."""

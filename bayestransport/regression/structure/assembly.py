@@ -1,0 +1,111 @@
+"""From a formula and the evidence to the linear predictor."""
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
+from bayestransport.regression.sources.combining import arm_sizes
+from bayestransport.regression.sources.pooling import Pooled
+from bayestransport.regression.structure.blocks import BlockBuilder
+from bayestransport.regression.structure.chance import chi_squared_tail
+from bayestransport.regression.structure.formula import Formula
+from bayestransport.regression.structure.predictor import Predictor
+from bayestransport.regression.structure.terms import (
+    MAX_COLUMNS,
+    MAX_GROUPS,
+    Grouping,
+    learn_terms,
+    too_many_columns,
+)
+
+# Distinct rows times dense coefficients: 8 GB of design.
+MAX_DESIGN = 1_000_000_000
+
+
+def build_predictor(
+    builder: BlockBuilder,
+    formula: Formula,
+    pooled: Pooled,
+    timeline: Timeline | None,
+    proportional: bool,
+) -> Predictor:
+    people, reference, patterns = pooled.people, pooled.reference, pooled.reference.patterns
+    for what, labels in (("study", people.studies), ("cluster", people.clusters)):
+        if len(labels) > MAX_GROUPS:
+            raise BayesTransportError(
+                f"{what}= has {len(labels):,} values, past the limit of {MAX_GROUPS:,}. "
+                "Check that it names groups of people and not an identifier."
+            )
+    levels = {c.name: len(c.levels or ()) for c in reference.covariates}
+    wide = [
+        term for term in formula.terms if len(term) == 1 and levels.get(term[0], 0) > DENSE_LEVELS
+    ]
+    narrow = [term for term in formula.terms if term not in wide]
+    _require_size(len(narrow), len(patterns))
+    terms = learn_terms(narrow, patterns, reference.counts.sum(axis=1))
+    crossed = tuple(column for column in formula.subgroups if levels[column] > 1)
+    grouped = [*wide, crossed] if len(crossed) > 1 else wide
+    groupings = {columns: Grouping.learn(columns, patterns) for columns in grouped}
+    own_sizes = arm_sizes(pooled.participants)
+    allocation, row_allocation = map(_allocation, (arm_sizes(people), own_sizes))
+
+    builder.add_arms()
+    for written, term in terms.items():
+        is_pooled = bool(term.levels) and (
+            len(term.levels or ()) >= POOLED_LEVELS or written == crossed
+        )
+        builder.add_term(term, modifies=written in formula.modifiers, pooled=is_pooled)
+    for columns, grouping in groupings.items():
+        builder.add_grouping(grouping, modifies=len(columns) > 1 or columns in formula.modifiers)
+    if len(people.studies) > 1:
+        builder.add_studies(people.studies, bool(np.abs(allocation).max() > 1e-9))
+    if _varies_by_design(own_sizes):
+        for written in filter(formula.modifiers.__contains__, terms):
+            builder.add_allocation_slopes(terms[written])
+    if people.clusters:
+        builder.add_clusters(people.clusters)
+    if timeline is not None:
+        builder.add_hazard(timeline.basis.shape[1], people.studies, by_arm=not proportional)
+    predictor = Predictor(
+        people.arms,
+        people.studies,
+        {term.name: term for term in terms.values()},
+        {grouping.name: grouping for grouping in groupings.values()},
+        tuple(sorted(builder.blocks, key=lambda block: block.indexed)),
+        tuple(builder.scales),
+        allocation,
+        row_allocation,
+    )
+    _require_size(predictor.width, len(patterns))
+    return predictor
+
+
+def _allocation(sizes: Floats) -> Floats:
+    """Each arm's share of each study less its average over studies, or zero for an empty study."""
+    totals = sizes.sum(axis=1, keepdims=True)
+    shares = sizes / np.maximum(totals, 1e-300)
+    return np.asarray(
+        (shares - shares.sum(axis=0) / np.maximum(1, np.count_nonzero(totals))) * (totals > 0)
+    )
+
+
+def _varies_by_design(sizes: Floats) -> bool:
+    """Whether allocation differs between studies by more than randomization explains."""
+    sizes = sizes[sizes.any(axis=1)][:, sizes.any(axis=0)]
+    if min(sizes.shape) < 2:
+        return False
+    expected = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / sizes.sum()
+    freedom = (sizes.shape[0] - 1) * (sizes.shape[1] - 1)
+    return chi_squared_tail(((sizes - expected) ** 2 / expected).sum(), freedom) < 0.01
+
+
+def _require_size(width: int, patterns: int) -> None:
+    if width > MAX_COLUMNS:
+        raise too_many_columns("The model", width)
+    if width * patterns > MAX_DESIGN:
+        raise BayesTransportError(
+            f"The model has {width:,} coefficients on {patterns:,} distinct rows. The limit for "
+            f"their product is {MAX_DESIGN:,}: use fewer terms, or round continuous covariates."
+        )

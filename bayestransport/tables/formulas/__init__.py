@@ -1,0 +1,1 @@
+"""Formula terms and row conditions, computed without running code."""

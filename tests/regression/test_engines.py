@@ -1,0 +1,342 @@
+"""Speed never buys a wrong answer: the direct engine against the PyMC model."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy import integrate, special, stats
+
+import bayestransport as bt
+from bayestransport.core.arrays import NUMPY
+from bayestransport.regression.direct.approximation import Approximation, constrained
+from bayestransport.regression.nuts import compiling
+from bayestransport.regression.nuts.pymc_model import Blueprint, stated_priors
+from bayestransport.regression.posterior.reweighting import Weights
+from tests import simulate
+from tests.checks import assert_mean, assert_same_distribution, assert_sd, fitted
+from tests.harbor import DIAGRAM, harbor_rows, harbor_trial, ridge
+
+TERMS = {"modifiers": ["x", "group"]}
+
+
+def ordinary(family, link=None, sites=1):
+    trial = simulate.trial(family, simulate.trial_rows(family, sites=sites), study="site")
+    return bt.Model(trial, link=link, **TERMS)
+
+
+def many_terms():
+    rng = np.random.default_rng(0)
+    rows = simulate.trial_rows("gaussian", 30)
+    rows = rows.join(pd.DataFrame(rng.normal(size=(30, 20))).add_prefix("z"))
+    return bt.Model(simulate.trial("gaussian", rows), modifiers=["x", *rows.filter(like="z")])
+
+
+def collinear():
+    rows = simulate.trial_rows("binomial").eval("twice = 2 * x").eval("also = 1 - x")
+    return bt.Model(simulate.trial("binomial", rows), modifiers=["x", "twice", "also"])
+
+
+def separated():
+    rows = simulate.trial_rows("binomial")
+    rows.loc[(rows["group"] == "c") & (rows["arm"] == 1), "y"] = 1
+    return bt.Model(simulate.trial("binomial", rows), **TERMS)
+
+
+def scale_near_zero():
+    rows = simulate.trial_rows("gaussian", 3000).assign(site=np.arange(3000) % 6)
+    return bt.Model(simulate.trial("gaussian", rows, study="site"), **TERMS)
+
+
+MODELS = {
+    "gaussian": lambda: ordinary("gaussian", sites=6),
+    "logit": lambda: ordinary("binomial"),
+    "probit": lambda: ordinary("binomial", "probit"),
+    "cloglog": lambda: ordinary("binomial", "cloglog"),
+    "poisson, two studies": lambda: ordinary("poisson", sites=2),
+    "survival": lambda: ordinary("survival"),
+    "collinear": collinear,
+    "separation": separated,
+    "scale near zero": scale_near_zero,
+}
+
+
+@pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
+@pytest.mark.parametrize("name", MODELS)
+def test_both_engines_give_one_posterior(name):
+    model = MODELS[name]()
+    auto, nuts = (
+        bt.fit(model, seed=2, engine=engine, progress=False) for engine in ("auto", "nuts")
+    )
+    assert (auto.engine, nuts.engine) == ("direct", "nuts")
+    assert nuts.diagnostics.divergences == 0
+    assert {n: v.dims for n, v in auto.idata.posterior.items()} == {
+        n: v.dims for n, v in nuts.idata.posterior.items()
+    }
+    people = model.participants.covariates
+    target = bt.Target.from_rows(people[people["x"] > 0])
+    results = [simulate.carried(fit, target, unmeasured=None) for fit in (auto, nuts)]
+    assert_same_distribution(*(result.effect() for result in results))
+    for parameter in model.description.parameters:
+        assert_same_distribution(
+            *(fit.draws.parameters[parameter.name][:, 0].reshape(4, -1) for fit in (auto, nuts))
+        )
+    for position in range(min(model.description.predictor.width, 8)):
+        assert_same_distribution(
+            *(fit.draws.coefficients[:, position].reshape(4, -1) for fit in (auto, nuts))
+        )
+
+
+@pytest.mark.parametrize("name", list(MODELS)[:6])
+def test_log_densities_agree_at_random_points(name):
+    model = MODELS[name]()
+    approximation = Approximation(model)
+    blueprint, description = Blueprint.of(model, approximation), model.description
+    density = compiling.log_density(blueprint)
+    points = np.random.default_rng(0).normal(0, 0.5, (6, sum(density.sizes.values())))
+    values, ours = density.split(points), np.zeros(len(points))
+    for key, prior in stated_priors(model).items():
+        values[key], jacobian = constrained(values[key], prior)
+        ours += (prior.log_kernel(values[key]) + jacobian).sum(axis=1)
+    coefficients = blueprint.recover(values)
+    ours += stats.norm.logpdf(
+        coefficients, approximation.prior_mean, approximation.prior_sd(values, len(points))
+    ).sum(axis=1)
+    for stage in blueprint.stages:  # the Jacobian of the whitening
+        ours -= (
+            np.log(stage.information + (values[stage.scale] ** -2 if stage.scale else 1)).sum(
+                axis=-1
+            )
+            / 2
+        )
+    given = {parameter.name: values[parameter.name] for parameter in description.nuisances}
+    ours += sum(part.kernel(NUMPY, coefficients, given) for part in model.likelihoods)
+    assert np.ptp(ours - [density(point)[0] for point in points]) < 1e-6
+
+
+def test_more_terms_than_rows_match_quadrature():
+    """NUTS is no reference here: each arm's residual SD can fall to zero, which is a funnel."""
+    model = many_terms()
+    description, people = model.description, model.participants
+    predictor = description.predictor
+    design = predictor.design(predictor.features(people.covariates), people.arm).dense
+    mean, sd = (
+        predictor.per_coefficient([getattr(b, n) for b in predictor.blocks]) for n in ("mean", "sd")
+    )
+    residual, moments = people.outcome - design @ mean, []
+    for sigmas in itertools.product(np.linspace(0.02, 4, 50), repeat=2):
+        covariance = design * sd**2 @ design.T + np.diag(np.array(sigmas)[people.arm] ** 2)
+        weight = stats.multivariate_normal.pdf(residual, cov=covariance)
+        weight *= np.exp(description.nuisances[0].prior.log_kernel(np.array(sigmas)).sum())
+        gain = np.linalg.solve(covariance, design[:, 1] * sd[1] ** 2)
+        centre, variance = gain @ residual, sd[1] ** 2 * (1 - gain @ design[:, 1])
+        moments.append(weight * np.array([1, centre, variance + centre**2]))
+    _, first, second = np.sum(moments, axis=0) / np.sum(moments, axis=0)[0]
+    effect = bt.fit(model, seed=1, engine="direct").idata.posterior["treatment_effect"].squeeze()
+    assert_mean(effect, first)
+    assert_sd(effect, np.sqrt(second - first**2))
+
+
+def test_arms_that_balance_exactly_do_not_hide_a_coupling():
+    """At the starting point a balanced site's intercept and effect cancel out of
+    each other's row."""
+    rows = simulate.trial_rows("binomial", 2000).assign(
+        site=np.arange(2000) // 50, arm=np.arange(2000) % 2
+    )
+    rows["y"] = np.random.default_rng(0).random(2000) < np.where(rows["arm"], 0.5, 0.1)
+    groups = Approximation(bt.Model(simulate.trial("binomial", rows, study="site"))).arrow.batches
+    assert [batch.members.shape for batch in groups] == [(2, 40)]
+
+
+def no_events_in_sixty():
+    rows = pd.DataFrame({"arm": [0, 0, 1], "y": [1, 0, 0], "n": [12, 48, 60]})
+    return bt.Model(bt.Trial(rows, outcome="y", treatment="arm", count="n"))
+
+
+def test_no_events_in_sixty_goes_to_nuts_and_matches_quadrature():
+    model = no_events_in_sixty()
+    fit = bt.fit(model, seed=1, progress=False)
+    assert fit.engine == "nuts"
+    assert "sparse" in fit.diagnostics.choice
+    middle, effect = np.meshgrid(np.linspace(-12, 2, 401), np.linspace(-16, 2, 401))
+    control, treated = special.expit(middle - effect / 2), special.expit(middle + effect / 2)
+    density = control**12 * (1 - control) ** 48 * (1 - treated) ** 60
+    density *= stats.norm.pdf(middle, special.logit(0.1), 2.5) * stats.norm.pdf(effect, 0, 2.5)
+    mean, square = (
+        integrate.trapezoid(density * effect**k).sum() / integrate.trapezoid(density).sum()
+        for k in (1, 2)
+    )
+    draws = fit.idata.posterior["treatment_effect"].squeeze()
+    assert_mean(draws, mean)
+    assert_sd(draws, np.sqrt(square - mean**2))
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (no_events_in_sixty, "sparse"),
+        (lambda: ordinary("gamma"), "gamma family"),
+        (
+            lambda: bt.Model(
+                harbor_trial(), priors=bt.Priors(effect=bt.Prior("Laplace", mu=0, b=1))
+            ),
+            "not Normal",
+        ),
+    ],
+)
+def test_the_direct_engine_refuses_what_it_cannot_do(model, reason):
+    with pytest.raises(bt.BayesTransportError, match=f"engine='direct' cannot.*{reason}"):
+        bt.fit(model(), engine="direct")
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma", "student_t"])
+def test_the_other_families_recover_a_known_effect(family):
+    fit = fitted(simulate.trial(family, simulate.trial_rows(family, 2000)), **TERMS)
+    assert fit.engine == "nuts"
+    assert fit.diagnostics.ok
+    inverse = (lambda eta: eta) if family == "student_t" else np.exp
+    treated, control = (
+        inverse(simulate.linear(simulate.target_rows(), arm)).mean() for arm in (1, 0)
+    )
+    effect = simulate.carried(fit, unmeasured=None).effect()
+    assert abs(effect.mean() - (treated - control)) < 4 * effect.std()
+
+
+def test_a_bounded_prior_is_kept_to():
+    prior = bt.Prior("TruncatedNormal", mu=0, sigma=50, upper=3.5)
+    rows = harbor_rows(noise=5)
+    fit = fitted(harbor_trial(rows), priors=bt.Priors(effect=prior))
+    se = np.sqrt((rows.groupby("arm")["score"].var() / 500).sum())
+    assert_mean(
+        fit.idata.posterior["treatment_effect"].squeeze(),
+        stats.truncnorm.mean(-np.inf, -0.1 / se, 3.6, se),
+        slack=0.005,
+    )
+
+
+def test_harbor_on_nuts_has_no_divergences_and_a_refit_does_not_compile(monkeypatch):
+    fit = fitted(harbor_trial(), diagram=DIAGRAM, engine="nuts")
+    assert fit.diagnostics.ok
+    assert_mean(bt.transport(fit, ridge(), unmeasured=None).effect(), 7.6, slack=0.01)
+    monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("compiled again"))
+    priors = bt.Priors(
+        subgroup_sd=bt.Prior("HalfNormal", sigma=20), effect=bt.Prior("Normal", sigma=30)
+    )
+    again = fitted(
+        harbor_trial(harbor_rows(3000, effects=(5, 5))),
+        diagram=DIAGRAM,
+        engine="nuts",
+        priors=priors,
+    )
+    assert_mean(bt.transport(again, ridge(), unmeasured=None).effect(), 5)
+    np.testing.assert_array_equal(
+        fit.draws.coefficients,
+        fitted(harbor_trial(), diagram=DIAGRAM, engine="nuts").draws.coefficients,
+    )
+
+
+@pytest.mark.parametrize("engine", ["direct", "nuts"])
+def test_a_failed_check_warns_and_stays_on_the_fit_and_its_results(engine):
+    with pytest.warns(bt.BayesTransportWarning, match="effective sample size|R-hat"):
+        fit = fitted(harbor_trial(), diagram=DIAGRAM, engine=engine, draws=20)
+    assert not fit.diagnostics.ok
+    assert set(fit.diagnostics.problems) <= set(bt.transport(fit, ridge()).warnings)
+
+
+def test_data_without_noise_land_on_the_exact_answer():
+    result = bt.transport(
+        fitted(harbor_trial(harbor_rows(noise=0), family="gaussian"), diagram=DIAGRAM), ridge()
+    )
+    assert float(result.effect(uncertainty="statistical").mean()) == pytest.approx(7.6, abs=1e-3)
+
+
+@pytest.mark.parametrize("shape", [0.1, 0.5, 0.9])
+def test_pareto_k_is_that_of_arviz(shape):
+    logs = np.log(stats.genpareto.rvs(shape, size=4000, random_state=0))
+    assert Weights.from_logs(logs).pareto_k == pytest.approx(array_stats.psislw(-logs)[1], abs=0.01)
+
+
+def test_importing_and_a_direct_fit_load_nothing_heavy():
+    script = (
+        "import sys, bayestransport as bt; from tests.harbor import *; bt.transport(harbor_fit(), "
+        "ridge()).summary();"
+        "print(sorted({'pymc', 'matplotlib', 'numba', 'arviz', 'scipy.stats'} & set(sys.modules)))"
+    )
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, check=True
+        ).stdout
+        == "[]\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"engine": "stan"}, "engine='stan'"),
+        ({"draws": 0}, "draws=0"),
+        ({"seed": 1.5}, "seed=1.5"),
+        ({"draws": 10**9}, "limit"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(bt.BayesTransportError, match=message):
+        bt.fit(bt.Model(harbor_trial()), **options)
+
+
+def test_counts_too_variable_for_a_poisson_are_flagged_and_others_are_not():
+    assert not fitted(simulate.trial("poisson"), **TERMS).warnings
+    with pytest.warns(bt.BayesTransportWarning, match="negative_binomial") as caught:
+        fit = fitted(simulate.trial("poisson", simulate.trial_rows("negative_binomial")), **TERMS)
+    assert caught[0].filename.endswith("checks.py")  # the caller, and not the package
+    assert "too narrow" in simulate.carried(fit).warnings[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("engine", "rows"), [("direct", 40_000), ("nuts", 20_000)])
+def test_ctrl_c_stops_a_fit_and_returns_no_draws(engine, rows):
+    """Each fit would take minutes, so the generous timeout fails only if the signal is ignored."""
+    script = f"""
+import os, signal, threading
+from tests.simulate import bt, trial, trial_rows
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rows = trial_rows("binomial", {rows})
+model = bt.Model(trial("binomial", rows), modifiers=["bs(x, df=9)", "group"])
+bt.fit(model, engine="{engine}", draws=100, chains=1, progress=False)
+threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+bt.fit(model, engine="{engine}", draws=1_000_000, progress=False)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert done.stderr.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_a_slash_in_a_columns_name_does_not_stop_nuts():
+    rows = harbor_rows().rename(columns={"prep": "race/ethnicity"})
+    assert (
+        "sd_race over ethnicity"
+        in fitted(harbor_trial(rows), subgroups="race/ethnicity", engine="nuts").idata.posterior
+    )
+
+
+@pytest.mark.parametrize("name", ["InverseGamma", "Gamma"])
+def test_a_very_vague_scale_prior_finds_the_data(name):
+    rows = (
+        simulate.trial_rows("gaussian", 1000)
+        .assign(site=np.arange(1000) % 5)
+        .eval("y = y + 2 * site * arm")
+    )
+    priors = bt.Priors(study_sd=bt.Prior(name, alpha=0.001, beta=0.001))
+    fit = fitted(simulate.trial("gaussian", rows, study="site"), priors=priors)
+    # Five effects with SD 3.2, under a prior that is flat in the log.
+    assert 3 < fit.idata.posterior["study_sd"].median() < 4
+
+
+def test_a_student_t_on_a_skewed_outcome_is_flagged():
+    rows = simulate.trial_rows("gaussian", 2000)
+    with pytest.warns(bt.BayesTransportWarning, match="is skewed"):
+        fitted(simulate.trial("student_t", rows.assign(y=np.exp(rows["y"]))), **TERMS)
