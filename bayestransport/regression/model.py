@@ -68,6 +68,8 @@ class Model:
         Terms that only shift the baseline.
     subgroups
         Columns whose crossed cells get partially pooled effects.
+    flexible
+        False gives straight lines, each with its own Normal prior, as a protocol may prespecify.
     same_modifiers
         Groups of arms, such as drugs of one class, whose effects vary with covariates alike.
     link
@@ -99,6 +101,7 @@ class Model:
         modifiers: str | Iterable[str] = (),
         prognostic: str | Iterable[str] = (),
         subgroups: str | Iterable[str] = (),
+        flexible: bool = True,
         same_modifiers: Any = (),
         link: str | None = None,
         priors: Priors | None = None,
@@ -111,6 +114,7 @@ class Model:
             raise BayesTransportError(
                 f"priors={priors!r} is not a Priors. Give Priors(effect=..., ...)."
             )
+        require_choice("flexible", flexible, (True, False))
         named = {"modifiers": modifiers, "prognostic": prognostic, "subgroups": subgroups}
         terms = {argument: as_names(value, argument) for argument, value in named.items()}
         question = Question.of(self.evidence, diagram)
@@ -157,6 +161,7 @@ class Model:
             nuisances=tuple(map(builder.resolve, nuisances)) if len(pooled.participants) else (),
             arguments={
                 **terms,
+                "flexible": flexible,
                 "diagram": None if question.diagram is None else question.diagram.to_dict(),
                 "same_modifiers": arm_groups(classes, arms),
                 "link": link,
@@ -187,7 +192,9 @@ class Model:
     def rebuild(cls, description: Description, evidence: Evidence, **changes: Any) -> "Model":
         """The described model on `evidence`, with some arguments changed."""
         diagram = description.diagram if description.has_diagram else None
-        arguments: dict[str, Any] = description.arguments | {"diagram": diagram} | changes
+        # A model that was stored without this argument had straight lines.
+        arguments: dict[str, Any] = {"flexible": False} | description.arguments
+        arguments |= {"diagram": diagram} | changes
         studies = {study for source in as_sources(evidence) for study in source.studies}
         domains = {s: nodes for s, nodes in arguments.pop("domains").items() if s in studies}
         return cls(evidence, domains=domains, **arguments)
