@@ -1,0 +1,36 @@
+"""Messages that code can recognize without reading their English."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+
+class Note(str):
+    """A sentence for the user. It is a string, and code tells it from others by its `code`.
+
+    `values` holds the figures and names in it, as JSON values.
+    """
+
+    code: str
+    values: dict[str, Any]
+
+    def __new__(cls, code: str, text: str, values: Mapping[str, Any] | None = None) -> Self:
+        note = super().__new__(cls, text)
+        note.code, note.values = code, dict(values or {})
+        return note
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Note, (self.code, self.text, self.values)
+
+    @property
+    def text(self) -> str:
+        return str(self)
+
+
+def code_of(message: str) -> str | None:
+    """A message that nothing needs to recognize may be a plain string, which has no code."""
+    return message.code if isinstance(message, Note) else None
+
+
+def as_warnings(warnings: Iterable[str]) -> list[Note]:
+    """Warnings as they are listed among the notes under a table."""
+    return [Note("warning", f"Warning: {text}", {"warning": text}) for text in warnings]
