@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from bayestransport.core.arrays import Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Posterior, Quantity
-from bayestransport.effects.updates.delta import Component
+from bayestransport.effects.updates.delta import Centring, Component
+from bayestransport.effects.updates.drift import drift, short_of_zero, slope_near_zero
 from bayestransport.outcomes.links import LINKS, Link
 
 # Each scale is a difference between arms on some link, exponentiated or not.
@@ -79,11 +80,13 @@ class Shift:
     mask: Tensor = None
 
     def at(self, arm: int) -> Tensor:
-        value = self.values[..., arm : arm + 1]
+        return self.where_it_applies(self.values[..., arm : arm + 1])
+
+    def where_it_applies(self, value: Tensor) -> Tensor:
         return value if self.mask is None else value * self.mask
 
 
-def shifted(etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
+def shifted(ops: Ops, etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
     """Each arm's linear predictor with delta.
 
     Factors scale the trial's effect before anything is added.
@@ -91,6 +94,8 @@ def shifted(etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
     result: list[Tensor] = []
     for arm, eta in enumerate(etas):
         own = [shift for shift in shifts if shift.component.changes[arm]]
+        centred = [(s, s.component.centring) for s in own if s.component.centring is not None]
+        own = [shift for shift in own if shift.component.centring is None]
         if factors := [1 + shift.at(arm) for shift in own if shift.component.scale == "factor"]:
             effect = eta - etas[0]
             for factor in factors:
@@ -98,11 +103,42 @@ def shifted(etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
             eta = etas[0] + effect
         if added := [shift.at(arm) for shift in own if shift.component.scale == "link"]:
             eta = eta + sum(added[1:], added[0])
+        if centred:
+            eta = _keeping_the_mean(ops, eta, etas, arm, centred)
         for shift in own:
             if shift.component.scale == "replace":
                 eta = eta + shift.mask * (result[0] - eta) + shift.at(arm)
         result.append(eta)
     return result
+
+
+def _keeping_the_mean(
+    ops: Ops, eta: Tensor, etas: Sequence[Tensor], arm: int, parts: Sequence[tuple[Shift, Centring]]
+) -> Tensor:
+    """`eta` with the centred components. `etas` are every arm's, before any delta."""
+    link, knee = parts[0][1].link, parts[0][1].knee
+    moved, variance = 0.0, 0.0
+    # Factors come last: they differ by point, and what comes before them seldom does.
+    for shift, centring in sorted(parts, key=lambda part: part[0].component.scale == "factor"):
+        size = 1.0
+        if shift.component.scale == "factor":
+            size = _effect(ops, etas, arm, shift.component, knee)
+        moved = moved + shift.at(arm) * size + shift.where_it_applies(centring.offset[arm])
+        variance = variance + shift.where_it_applies(centring.variance[arm]) * size**2
+    if knee is not None:
+        return short_of_zero(ops, eta, moved, variance, knee)
+    return eta + moved + drift(ops, link, eta, variance)
+
+
+def _effect(
+    ops: Ops, etas: Sequence[Tensor], arm: int, factor: Component, knee: float | None
+) -> Tensor:
+    """An arm's distance from the one that a factor leaves alone, or else from the average arm."""
+    still = [eta for eta, changes in zip(etas, factor.changes, strict=True) if not changes] or etas
+    pivot = sum(still) / len(still)
+    if knee is None:
+        return etas[arm] - pivot
+    return (etas[arm] - pivot) / slope_near_zero(ops, (abs(etas[arm]) + abs(pivot)) / 2, knee)
 
 
 def point_means(

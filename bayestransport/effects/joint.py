@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.stats import qmc
 
 from bayestransport.core.arrays import NUMPY, Tensor
 from bayestransport.core.errors import BayesTransportError, warn
@@ -17,9 +18,11 @@ from bayestransport.effects.linear_predictor import Linear, study_of
 from bayestransport.effects.preparation import Placement, make_probe, place
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.transport import cautions_of, with_delta
+from bayestransport.effects.standardize import Drawn, Scenario
+from bayestransport.effects.transport import cautions_of, included, with_delta
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import at_scores
+from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import Component
 from bayestransport.effects.updates.pilot.likelihood import Pilot
 from bayestransport.effects.updates.pilot.reading import read_pilot
@@ -41,6 +44,7 @@ from bayestransport.regression.priors.stated import Prior
 _MOST_OBSERVED = 20_000
 # NUTS needs a Dirichlet with few points, none of them nearly empty.
 _MOST_DIRICHLET, _LEAST_CONCENTRATION = 500, 0.5
+_EVEN_DRAWS = 4096
 _SCORES = np.linspace(-8, 8, 1601)
 _FORWARD: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda mean: mean,
@@ -148,7 +152,7 @@ def _prepare(
         cautions_of(description, placement, request),
         with_delta(fit, placement, request),
     )
-    components, pilot = [drawn.component for drawn in scenario.delta], None
+    added, pilot = [], None
     if request.pilot is not None:
         pilot = read_pilot(request.pilot, scenario)
         if len(pilot.arms) == 1:
@@ -156,11 +160,24 @@ def _prepare(
                 "pilot= has one arm, so it must move the baseline alone, and in one joint model it "
                 "would move every coefficient. Use transport, or add a likelihood on target_mean."
             )
-        components += baseline_components(scenario, pilot)
+        added = baseline_components(scenario, pilot)
         cautions += pilot.warnings
     for caution in cautions:
         warn(caution)
-    return placement, components, pilot
+    known_arm = None if pilot is None else pilot.arms[0]
+    scenario = centred(_evenly_drawn(scenario), included(placement, request), known_arm)
+    return placement, [drawn.component for drawn in scenario.delta] + added, pilot
+
+
+def _evenly_drawn(scenario: Scenario) -> Scenario:
+    """With quasi-random scores: the sampler draws its own, so the centring must not fit noise."""
+    if not scenario.delta:
+        return scenario
+    ends = np.cumsum([drawn.component.size for drawn in scenario.delta])
+    scores = qmc.MultivariateNormalQMC(np.zeros(ends[-1]), rng=0).random(_EVEN_DRAWS)
+    parts = zip(scenario.delta, np.split(scores, ends[:-1], axis=1), strict=True)
+    draws = scenario.draws.take(np.arange(_EVEN_DRAWS) * len(scenario.draws) // _EVEN_DRAWS)
+    return replace(scenario, draws=draws, delta=tuple(Drawn(d.component, own) for d, own in parts))
 
 
 def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
@@ -198,7 +215,7 @@ def _arm_means(
     posterior: Posterior, quantity: Quantity, etas: list[Tensor], shifts: list[Shift]
 ) -> Tensor:
     """Arms by points."""
-    moved = enumerate(shifted(etas, shifts))
+    moved = enumerate(shifted(PYTENSOR, etas, shifts))
     return pt.stack([point_means(posterior, quantity, eta, arm, shifts) for arm, eta in moved])
 
 

@@ -21,7 +21,7 @@ _MOST_CONDITIONS = 12
 @stored("request")
 @dataclass(frozen=True, eq=False)
 class Request:
-    """`unmeasured` is "default", None, or the user's components.
+    """`unmeasured` is "default", "wide", None, or the user's components.
 
     A pilot's rows are never stored.
     """
@@ -105,7 +105,7 @@ class Request:
     @property
     def speaks_for_the_gap(self) -> bool:
         """Whether the user has said something of what the diagram leaves open."""
-        return bool(self.stated) or self.observes_baseline
+        return self.unmeasured not in ("default", None) or self.observes_baseline
 
     @property
     def observes_baseline(self) -> bool:
@@ -144,7 +144,7 @@ def _require_no_means(description: Description, stated: Any, quantity: Quantity 
 
 
 def _statements(unmeasured: Delta, description: Description) -> str | tuple[Unmeasured, ...] | None:
-    if unmeasured is None or (isinstance(unmeasured, str) and unmeasured == "default"):
+    if unmeasured is None or (isinstance(unmeasured, str) and unmeasured in ("default", "wide")):
         return unmeasured
     if isinstance(unmeasured, Prior) or is_number(unmeasured):
         on = "baseline" if description.treatment is None else "effect"
@@ -156,8 +156,8 @@ def _statements(unmeasured: Delta, description: Description) -> str | tuple[Unme
         or not all(isinstance(s, Unmeasured) for s in statements)
     ):
         raise BayesTransportError(
-            f"unmeasured={unmeasured!r} is not known. Give 'default', None, a number, a Prior, or "
-            "one or more Unmeasured components."
+            f"unmeasured={unmeasured!r} is not known. Give 'default', 'wide', None, a number, "
+            "a Prior, or one or more Unmeasured components."
         )
     names = [statement.name for statement in statements]
     if repeated := {name for name in names if names.count(name) > 1}:

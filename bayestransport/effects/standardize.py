@@ -75,7 +75,10 @@ class Scenario:
 
     def with_components(self, components: Sequence[Component]) -> "Scenario":
         """This scenario with more components, freshly drawn."""
-        drawn = (Drawn(c, c.draw_scores(len(self.draws), self.seed)) for c in components)
+        drawn = (
+            Drawn(c, c.draw_scores(len(self.draws), self.seed, self.description))
+            for c in components
+        )
         return replace(self, delta=(*self.delta, *drawn))
 
     def posterior(self, rows: slice = slice(None)) -> Posterior:
@@ -176,11 +179,21 @@ class Chunk:
     shares: Floats
     shifts: Sequence[Shift] = ()
     correct: Corrector | None = None
+    before_delta: Sequence[Floats] = ()
 
     def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
         """The same draws with delta, before any baseline is matched."""
         shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
-        return replace(self, etas=shifted(self.etas, shifts), shifts=shifts, correct=correct)
+        etas = shifted(NUMPY, self.etas, shifts)
+        return replace(self, etas=etas, shifts=shifts, correct=correct, before_delta=self.etas)
+
+    def moved(self, arm: int, amount: Floats) -> Floats:
+        """An arm's linear predictor once every arm has moved by `amount`."""
+        if any(s.component.centring and s.component.changes[arm] for s in self.shifts):
+            # What a centred component does to a point depends on where the point lies.
+            etas = [eta + amount for eta in self.before_delta]
+            return np.asarray(shifted(NUMPY, etas, self.shifts)[arm])
+        return self.etas[arm] + amount
 
     def values(self, amount: Floats) -> list[Floats]:
         """Each arm's quantity at the points, moved by the amount that matches a baseline."""
@@ -218,7 +231,7 @@ class Chunk:
         anchor = self.scenario.anchor
         if anchor is not None and anchor.carried is not None:
             return in_outcome_units(anchor.move(self._unmoved[arm], amount), arm, self.shifts)
-        eta = self.etas[arm] if anchor is None else self.etas[arm] + amount
+        eta = self.etas[arm] if anchor is None else self.moved(arm, amount)
         return point_means(self.posterior, quantity, eta, arm, self.shifts)
 
     @cached_property

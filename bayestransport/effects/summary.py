@@ -10,7 +10,8 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.updates.delta import Component
+from bayestransport.effects.quantities.base import Mean
+from bayestransport.effects.updates.delta import ESTIMATED, Component
 from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
@@ -118,6 +119,9 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
         parts = "; ".join(f"{c.name}: {c.statement(result.description)}" for c in own)
         shown = "the factor that each part applies" if is_ratio else "what each part adds"
         notes.append(f"Delta rows show {shown}. {parts}.")
+    if any(component.centring for component in own):
+        notes.append("The assumed delta is centred, so it leaves each arm's expected mean alone.")
+    notes += _moved_by_the_spread(result, own)
     if (baseline := result.request.baseline) is not None:
         carried = (baseline.carry or f"effect in {result.description.link.units}").replace("_", " ")
         notes.append(
@@ -137,6 +141,28 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
         notes.append("Both intervals are updated by a pilot in the target: see result.pilot_check.")
     notes += [note for note in result.placement.population.notes if note not in result.warnings]
     return notes + [f"Warning: {warning}" for warning in result.warnings]
+
+
+def _moved_by_the_spread(result: "Result", own: list[Component]) -> list[str]:
+    """On a curved scale, the mean over new studies is not the mean in the average one."""
+    names = [component.name for component in own if component.origin == ESTIMATED]
+    is_straight = result.description.link.name == "identity" and result.request.quantity == Mean()
+    if not names or is_straight or not result.knows_means:
+        return []
+    plain = result.means["without delta"]
+    change = sum(result.means[f"with {name}"] - plain for name in names)
+    # A move within two Monte Carlo errors is not shown by these draws.
+    if (np.abs(np.mean(change, axis=0)) <= 2 * np.std(change, axis=0) / len(plain) ** 0.5).all():
+        return []
+    before, after = (result.means[key].mean(axis=0) for key in ("without delta", "total"))
+    moves = [f"from {one:.3g} to {two:.3g}" for one, two in zip(before, after, strict=True)]
+    if result.description.treatment is not None:
+        arms = result.description.arms
+        moves = [f"{move} in arm {arm!r}" for move, arm in zip(moves, arms, strict=True)]
+    return [
+        "The spread between studies moves the mean, since the mean over new studies is not that "
+        f"in the average study. With delta the {result.label} goes {', '.join(moves)}."
+    ]
 
 
 def sources(result: "Result", estimate: Estimate) -> tuple[dict[str, Floats], Floats]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
@@ -17,9 +18,12 @@ from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline
 from bayestransport.effects.updates.baseline import Anchor
+from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import (
     UNSUPPORTED,
     Component,
+    assumed_baseline,
+    assumed_effect,
     components,
     stated_component,
     unsupported_component,
@@ -56,8 +60,9 @@ def transport(
     ----------
     unmeasured
         Delta: how the target differs from the trial beyond its covariates. "default" assumes a
-        modest difference, or with several studies takes their spread. A number or a `Prior` (added
-        to the effect on the link scale), or `Unmeasured` components, replace the assumed part.
+        modest difference, or with several studies takes their spread. "wide" assumes twice that
+        difference, beside any spread. What is assumed keeps each arm's expected mean. A number or
+        a `Prior` (added to the effect on the link scale), or `Unmeasured` components, replace it.
         None makes the total interval equal the statistical one.
     unsupported
         What to do about people whom the trial does not cover: "restrict", "extrapolate", "raise",
@@ -178,6 +183,11 @@ def with_delta(fit: Fit, placement: Placement, request: Request) -> Scenario:
     return placed.with_components(delta_components(fit.description, placement, request))
 
 
+def included(placement: Placement, request: Request) -> NDArray[np.bool]:
+    """The points that the answer is about."""
+    return np.asarray(placement.supported | (request.unsupported != "restrict"))
+
+
 def _scenarios(
     fit: Fit, placement: Placement, request: Request
 ) -> tuple[dict[str, Scenario], Any, Sequence[str]]:
@@ -189,11 +199,13 @@ def _scenarios(
             total, anchor=Anchor.of(request.baseline, description, quantity, len(fit.draws), seed)
         )
     statistical = replace(total, delta=tuple(d for d in total.delta if d.component.statistical))
+    inside = included(placement, request)
     if request.pilot is None:
+        total = centred(total, inside, total.anchor.arm if total.anchor else None)
         return {"total": total, "statistical": statistical}, None, ()
     from bayestransport.effects.updates.pilot.updating import update
 
-    total, statistical, check, raised = update(total, statistical, request.pilot)
+    total, statistical, check, raised = update(total, statistical, request.pilot, inside)
     return {"total": total, "statistical": statistical}, check, raised
 
 
@@ -206,26 +218,34 @@ def _narrowed(whole: Scenario, interval: str, placement: Placement, request: Req
         for c in wanted
         if c.where == UNSUPPORTED and c.name not in have and (c.statistical or interval == "total")
     ]
-    return replace(
+    profile = replace(
         whole,
         population=placement.population,
         regions=placement.regions,
         weights=None,
         within=whole,
-    ).with_components(more)
+    )
+    known_arm = whole.anchor.arm if whole.anchor else 0 if request.has_pilot else None
+    profile = profile.with_components(more)
+    if more:
+        return centred(profile, included(placement, request), known_arm)
+    return profile
 
 
 def delta_components(
     description: Description, placement: Placement, request: Request
 ) -> list[Component]:
     found: list[Component] = []
+    known = request.observes_baseline or description.only_scale is not None
     if placement.study is not None:  # a study differs from itself only as the user says
         found = [stated_component(statement, description) for statement in request.stated]
     elif request.unmeasured is not None:
-        known = request.observes_baseline or description.only_scale is not None
-        found = components(
-            description, request.stated or None, sites=request.sites, baseline_is_known=known
-        )
+        stated = None if request.unmeasured == "default" else request.stated
+        found = components(description, stated, sites=request.sites, baseline_is_known=known)
+    if request.unmeasured == "wide":
+        found += assumed_effect(description, 2)
+        if not known:
+            found.append(assumed_baseline(description, 2))
     if not placement.supported.all() and request.unsupported != "restrict":
         effect = None if isinstance(request.unsupported, str) else request.unsupported
         if effect is not None or request.unmeasured is not None:
@@ -286,8 +306,7 @@ def _all_means(
     total: Scenario, statistical: Scenario, placement: Placement, request: Request
 ) -> dict[str, Floats]:
     """Arm means, as draws by arms, for both intervals and for each step from one to the other."""
-    supported = placement.supported
-    groups = np.array([supported | (request.unsupported != "restrict"), supported])
+    groups = np.array([included(placement, request), placement.supported])
     shifts = total.shifts
     shared = [shift for shift in shifts if shift.component.statistical]
     own = [shift for shift in shifts if not shift.component.statistical]

@@ -51,7 +51,7 @@ def test_the_default_delta_and_its_absence(harbor):
         slack=SHRINKAGE,
     )
     moved = result.mean_outcome() - result.mean_outcome(uncertainty="statistical")
-    assert_sd(moved.sel(arm="usual"), 0.4 * within)
+    assert_sd(moved.mean("arm"), 0.4 * within)
     without = bt.transport(harbor, ridge(), unmeasured=None)
     np.testing.assert_array_equal(without.effect(), without.effect(uncertainty="statistical"))
     np.testing.assert_array_equal(without.effect(), result.effect(uncertainty="statistical"))

@@ -12,7 +12,6 @@ from bayestransport.effects.request import Delta
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.assumptions import Unmeasured
 from bayestransport.regression.description import Description
-from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior, Priors, is_number
 
 AS_GIVEN = "as given"
@@ -109,7 +108,7 @@ def standard_priors(description: Description) -> dict[str, Priors]:
 
 def standard_deltas(result: Result) -> dict[str, Delta]:
     """No delta, the default, twice the default, and the user's own less each component."""
-    request, width = result.request, result.description.yardstick.width
+    request = result.request
     found: dict[str, Delta] = {}
     if (
         request.observes_baseline or not result.placement.open_path
@@ -117,16 +116,9 @@ def standard_deltas(result: Result) -> dict[str, Delta]:
         for name, value in (("no delta", None), ("default delta", "default")):
             if request.unmeasured != value:
                 found[name] = value
-    wide = []
-    if result.description.treatment is not None:
-        factor = Prior("Normal", mu=1, sigma=2 * PROPORTIONAL_DELTA)
-        wide.append(Unmeasured("effect, added", Prior("Normal", sigma=2 * width("delta_effect"))))
-        wide.append(Unmeasured("effect, in proportion", factor, scale="factor"))
-    if not request.observes_baseline and result.knows_means:
-        prior = Prior("Normal", sigma=2 * width("delta_baseline"))
-        wide.append(Unmeasured("baseline", prior, on="baseline"))
-    if wide:
-        found["wide delta"] = wide
+    has_baseline = not request.observes_baseline and result.knows_means
+    if request.unmeasured != "wide" and (result.description.treatment is not None or has_baseline):
+        found["wide delta"] = "wide"
     for left_out in request.stated if len(request.stated) > 1 else ():
         found[f"without {left_out.name}"] = [s for s in request.stated if s is not left_out]
     return found

@@ -24,6 +24,27 @@ STATED = "stated by the user"
 UNSUPPORTED = "<unsupported>"
 
 
+@stored("centring")
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """How a component is made to keep each arm's mean.
+
+    Attributes
+    ----------
+    link, variance
+        Each point drifts against the curvature of this link, by the variance in its arm.
+    knee
+        For an outcome that never crosses zero: the mean below which a shift is in proportion.
+    offset
+        Added in each arm, for what the drift leaves of the quantity's mean over the target.
+    """
+
+    link: str
+    knee: float | None
+    variance: Floats
+    offset: Floats
+
+
 @stored("component")
 @dataclass(frozen=True, eq=False)
 class Component:
@@ -39,6 +60,8 @@ class Component:
         Whether it belongs to the statistical interval as well.
     between
         The kind of block whose SD, over the root of `sites`, multiplies the scores.
+    centring
+        None if its values are simply added on its scale.
     """
 
     name: str
@@ -52,6 +75,7 @@ class Component:
     between: str | None = None
     sites: int = 1
     statistical: bool = False
+    centring: Centring | None = None
 
     @property
     def size(self) -> int:
@@ -79,9 +103,14 @@ class Component:
         values = quantile(self.prior, by_arm) * quantile(self.times, scores[..., -1:])
         return (values - float(self.scale == "factor")) * self.changes
 
-    def draw_scores(self, draws: int, seed: int) -> Floats:
-        """Scores of its own, which stay the same when other components come and go."""
-        rng = np.random.default_rng([seed, 2, zlib.crc32(self.name.encode())])
+    def draw_scores(self, draws: int, seed: int, description: Description) -> Floats:
+        """Scores of its own, which stay the same when other components come and go.
+
+        Other evidence gets other scores, so that the results of two fits can be combined by draw.
+        """
+        people, signature = description.reference.counts.sum(), description.yardstick.signature
+        key = f"{self.name} {description.family_name} {people:.6g} {signature}"
+        rng = np.random.default_rng([seed, 2, zlib.crc32(key.encode())])
         return rng.standard_normal((draws, self.size))
 
     def statement(self, description: Description) -> str:
@@ -153,7 +182,7 @@ def components(
     baseline_is_known: bool,
 ) -> list[Component]:
     """Delta for a new population. `stated` replaces the assumed components; None keeps them."""
-    arms, width = len(description.arms), description.yardstick.width
+    arms = len(description.arms)
     kinds = {block.kind for block in description.predictor.blocks}
     found = [stated_component(statement, description) for statement in stated or ()]
     every_arm = np.ones((arms, 1))
@@ -161,24 +190,8 @@ def components(
         coding = next(description.predictor.of_kind("study_effect")).coding
         effect = Component("effect of a new study", ESTIMATED, "effect", "link", 0.0, coding)
         found.append(replace(effect, between="study_effect", sites=sites))
-    elif stated is None and arms > 1:
-        added, factor = (
-            Prior("Normal", sigma=width("delta_effect")),
-            Prior("Normal", mu=1, sigma=PROPORTIONAL_DELTA),
-        )
-        found.append(
-            Component("effect, added", ASSUMED, "effect", "link", added, against_control(arms))
-        )
-        found.append(
-            Component(
-                "effect, in proportion",
-                ASSUMED,
-                "effect",
-                "factor",
-                factor,
-                1 - np.eye(arms)[:, :1],
-            )
-        )
+    elif stated is None:
+        found += assumed_effect(description)
     if baseline_is_known:
         return found
     if "study_intercept" in kinds:
@@ -187,9 +200,26 @@ def components(
         )
         found.append(replace(baseline, between="study_intercept", sites=sites))
     elif stated is None:
-        prior = Prior("Normal", sigma=width("delta_baseline"))
-        found.append(Component("baseline", ASSUMED, "baseline", "link", prior, every_arm))
+        found.append(assumed_baseline(description))
     return found
+
+
+def assumed_effect(description: Description, times: float = 1.0) -> list[Component]:
+    """The default delta on the effect, at `times` its usual width. A plain outcome has none."""
+    if (arms := len(description.arms)) == 1:
+        return []
+    added = Prior("Normal", sigma=times * description.yardstick.width("delta_effect"))
+    factor, treated = Prior("Normal", mu=1, sigma=times * PROPORTIONAL_DELTA), 1 - np.eye(arms, 1)
+    return [
+        Component("effect, added", ASSUMED, "effect", "link", added, against_control(arms)),
+        Component("effect, in proportion", ASSUMED, "effect", "factor", factor, treated),
+    ]
+
+
+def assumed_baseline(description: Description, times: float = 1.0) -> Component:
+    prior = Prior("Normal", sigma=times * description.yardstick.width("delta_baseline"))
+    every_arm = np.ones((len(description.arms), 1))
+    return Component("baseline", ASSUMED, "baseline", "link", prior, every_arm)
 
 
 def unsupported_component(description: Description, effect: Prior | float | None) -> Component:

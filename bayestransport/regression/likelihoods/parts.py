@@ -16,7 +16,7 @@ from bayestransport.regression.likelihoods import published, survival
 from bayestransport.regression.likelihoods.event_times import hazards_look_proportional
 from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.likelihoods.rows import Likelihood, collapsed_rows
-from bayestransport.regression.priors.defaults import Yardstick
+from bayestransport.regression.priors.defaults import Yardstick, signature_of
 from bayestransport.regression.sources.pooling import Pooled
 from bayestransport.tables.table import digest
 
@@ -26,7 +26,8 @@ def measure_yardstick(pooled: Pooled, family: str, link: str) -> Yardstick:
         return Yardstick.measure(pooled.measured, link, is_survival=family == "survival")
     sd = np.mean([source.outcome_sd for source, _ in pooled.published(PublishedEffects)])
     largest = np.abs(pooled.people.outcome).max()
-    return Yardstick(link, 0.0, float(sd), float(np.hypot(sd, largest)))
+    total = float(np.hypot(sd, largest))
+    return Yardstick(link, 0.0, float(sd), total, signature=signature_of(100 * largest / sd))
 
 
 def learn_timeline(pooled: Pooled, proportional: bool | None) -> tuple[Timeline, bool]:

@@ -1,5 +1,6 @@
 """The default priors and the default delta. The manual gives the evidence for each."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,8 @@ _WIDTHS = {
     "sceptical_effect": (0.25, 0.5),
     "delta_effect": (0.1, 0.2),
     "delta_baseline": (0.4, 0.7),
+    # Close to zero, this gives the identity link about the other links' delta, in proportion.
+    "delta_knee": (0.5, 0.0),
     "delta_unsupported": (0.5, 1.0),
 }
 # These must reach differences between arms and studies, which the within-arm SD leaves out.
@@ -45,12 +48,22 @@ DENSE_LEVELS = 16
 @stored("yardstick")
 @dataclass(frozen=True)
 class Yardstick:
-    """The outcome's centre on the link scale and its SDs, in which defaults are measured."""
+    """The outcome's centre on the link scale and its SDs, in which defaults are measured.
+
+    Attributes
+    ----------
+    side
+        1 if people's outcomes were seen and none is below zero, -1 if none is above, and else 0.
+    signature
+        Tells one set of outcomes from another, whatever their order, units and labels.
+    """
 
     link: str
     centre: float
     within_sd: float
     total_sd: float
+    side: int = 0
+    signature: int = 0
 
     @classmethod
     def measure(cls, rows: Participants, link: str, *, is_survival: bool) -> "Yardstick":
@@ -66,9 +79,17 @@ class Yardstick:
         )
         if link != "identity":  # half an event keeps the centre finite
             total = np.minimum(total or 0.5, np.inf if link == "log" else base - 0.5)
-        return cls(
-            link, float(LINKS[link].forward(np.asarray(total / base))), within, sds[-1] or 1.0
-        )
+        centre, spread = float(LINKS[link].forward(np.asarray(total / base))), sds[-1] or 1.0
+        # Means on one side of zero, such as of a change, do not show that every person is.
+        side = int(y.min() >= 0) - int(y.max() <= 0) if (rows.se == 0).any() else 0
+        z = (y - np.average(y, weights=count)) / spread
+        shape = [np.average(np.abs(z) ** power, weights=count) for power in (1, 3, 4)]
+        return cls(link, centre, within, spread, side, signature_of(*shape, within / spread))
+
+    @property
+    def knee(self) -> float | None:
+        """The mean near which the assumed delta must start to bend, so as not to cross zero."""
+        return self.side * self.width("delta_knee") or None
 
     def width(self, what: str) -> float:
         """The scale of a default, on the link scale."""
@@ -76,6 +97,11 @@ class Yardstick:
         if self.link != "identity":
             return logits * LINKS[self.link].logit_equivalent
         return sds * (self.total_sd if what in _ON_TOTAL_SD else self.within_sd)
+
+
+def signature_of(*numbers: float) -> int:
+    """A hash of numbers without units, rounded well short of any rounding error."""
+    return zlib.crc32(" ".join(f"{number:.4f}" for number in numbers).encode())
 
 
 def _pooled_sd(y: Floats, count: Floats, group: Integers) -> float:

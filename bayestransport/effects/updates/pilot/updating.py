@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import ASSUMED, UNSUPPORTED, Component, components
 from bayestransport.effects.updates.pilot.likelihood import Pilot
 from bayestransport.effects.updates.pilot.reading import AS_EVIDENCE, read_pilot
@@ -28,10 +30,11 @@ _FAR = 3.0
 
 
 def update(
-    total: Scenario, statistical: Scenario, source: Any
+    total: Scenario, statistical: Scenario, source: Any, inside: NDArray[np.bool]
 ) -> tuple[Scenario, Scenario, pd.DataFrame, list[str]]:
     """Both scenarios given the pilot, the pilot beside its prediction, and any warnings."""
     pilot = read_pilot(source, total)
+    total = centred(total, inside, pilot.arms[0])
     check = _check(total, pilot)
     warnings = [*pilot.warnings, *_conflicts(check)]
     added = baseline_components(total, pilot)

@@ -1,0 +1,99 @@
+"""Centring the assumed delta, so that admitting ignorance leaves each arm's expected mean alone."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats
+from bayestransport.effects.standardize import Drawn, Scenario
+from bayestransport.effects.updates.delta import ASSUMED, Centring
+from bayestransport.populations.shares import ExactShares
+
+# An arm's mean is kept to this part of the SD that delta gives it.
+_TOLERANCE = 1e-3
+# No offset goes past this many SDs of delta. Only a quantity that is not monotone can ask for more.
+_REACH = 2.0
+_STEPS = 8
+
+
+def centred(scenario: Scenario, inside: NDArray[np.bool], known_arm: int | None) -> Scenario:
+    """The scenario with its assumed components centred over the points `inside`.
+
+    `known_arm` is the arm whose mean the target itself gives, by a baseline or a pilot.
+    """
+    names = [
+        d.component.name
+        for d in scenario.delta
+        if d.component.origin == ASSUMED and d.component.centring is None
+    ]
+    # Published effects alone have no means to keep, and their delta is symmetric in the contrast.
+    if not names or (scenario.description.only_scale and known_arm is None):
+        return scenario
+    delta = [
+        _laid_out(d, scenario, known_arm) if d.component.name in names else d
+        for d in scenario.delta
+    ]
+    scenario = replace(scenario, delta=tuple(delta))
+    return _with_offsets(scenario, names, _solve(scenario, names, inside, known_arm))
+
+
+def _laid_out(drawn: Drawn, scenario: Scenario, known_arm: int | None) -> Drawn:
+    """Arms share a difference in the effect equally, except that a known arm takes none of it."""
+    component, yardstick = drawn.component, scenario.description.yardstick
+    loading = component.loading
+    if component.scale == "factor":
+        loading = 1.0 * (np.arange(len(loading)) != known_arm)[:, None]
+    elif component.on == "effect":
+        loading = loading - (loading.mean(axis=0) if known_arm is None else loading[known_arm])
+    component = replace(component, loading=loading)
+    variance = component.values(drawn.scores, scenario.posterior()).var(axis=0)
+    centring = Centring(yardstick.link, yardstick.knee, variance, np.zeros(len(loading)))
+    return Drawn(replace(component, centring=centring), drawn.scores)
+
+
+def _with_offsets(scenario: Scenario, names: list[str], amount: Floats) -> Scenario:
+    """Each arm's `amount`, in SDs of delta, shared among the added components by their variance."""
+    added = {
+        c.name: c.centring
+        for c in (drawn.component for drawn in scenario.delta)
+        if c.name in names and c.scale == "link" and c.centring is not None
+    }
+    sd = np.sqrt(sum(centring.variance for centring in added.values()))
+    each = np.divide(amount, sd, out=np.zeros_like(amount), where=sd > 0)
+
+    def offset(drawn: Drawn) -> Drawn:
+        if (centring := added.get(drawn.component.name)) is None:
+            return drawn
+        centring = replace(centring, offset=each * centring.variance)
+        return Drawn(replace(drawn.component, centring=centring), drawn.scores)
+
+    return replace(scenario, delta=tuple(map(offset, scenario.delta)))
+
+
+def _solve(
+    scenario: Scenario, names: list[str], inside: NDArray[np.bool], known_arm: int | None
+) -> Floats:
+    """The amounts at which each arm's posterior mean is what it is without these components."""
+    shares = ExactShares(scenario.population.shares.mean)
+    fixed = replace(scenario, population=replace(scenario.population, shares=shares), weights=None)
+    arms = len(scenario.description.arms)
+    near, far = np.zeros(arms), 0.1 * (np.arange(arms) != known_arm)
+    others = [shift for shift in scenario.shifts if shift.component.name not in names]
+    variants = [others, scenario.shifts, _with_offsets(scenario, names, far).shifts]
+    plain, *moved = fixed.standardize(variants, inside[None]).means[:, :, 0]
+    at_near, at_far = (np.mean(means - plain, axis=0) for means in moved)
+    tolerance = _TOLERANCE * np.std(moved[0] - plain, axis=0) + 1e-12 * np.abs(plain).mean(axis=0)
+    for _ in range(_STEPS):
+        # `near` is the best so far, so a quantity that no offset can keep is never made worse.
+        is_better = np.abs(at_far) < np.abs(at_near)
+        near, far = np.where(is_better, [far, near], [near, far])
+        at_near, at_far = np.where(is_better, [at_far, at_near], [at_near, at_far])
+        is_open = (np.abs(at_near) > tolerance) & (at_far != at_near) & (far != near)
+        if not is_open.any():
+            break
+        step = np.divide(at_near * (far - near), at_near - at_far, np.zeros(arms), where=is_open)
+        far = np.clip(near + step, -_REACH, _REACH)
+        shifts = _with_offsets(scenario, names, far).shifts
+        at_far = np.mean(fixed.standardize([shifts], inside[None]).means[0, :, 0] - plain, axis=0)
+    return near
