@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
+from bayestransport.core.design import Design
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior, Quantity
@@ -15,7 +16,6 @@ from bayestransport.effects.quantities.interpolation import Lattice
 from bayestransport.outcomes.links import normal_nodes
 from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import is_number
-from bayestransport.regression.structure.predictor import Design
 
 
 @dataclass(frozen=True, eq=False)

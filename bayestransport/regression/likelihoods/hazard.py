@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers, Tensor
+from bayestransport.core.design import Design
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
-from bayestransport.regression.structure.predictor import HAZARD_KINDS, Design, Predictor
+from bayestransport.regression.structure.predictor import Predictor
 
 _MOST_INTERVALS = 24
 _EVENTS_PER_INTERVAL = 25
@@ -61,26 +62,14 @@ class Timeline:
 
     def design(self, predictor: Predictor, arm: Integers, study: Integers | None) -> Design:
         """The log hazard's shape, with a row for each interval of each (arm, study) given."""
-        intervals = len(self.starts)
-        index, value = [], []
-        for block in predictor.of_kind(*HAZARD_KINDS):
-            if block.kind == "study_hazard_shape" and study is None:
-                continue
-            owner = np.repeat(study if block.kind == "study_hazard_shape" else 0 * arm, intervals)  # type: ignore[arg-type]
-            shapes = len(block.labels) // (
-                len(predictor.studies) if block.kind == "study_hazard_shape" else 1
-            )
-            for shape in range(shapes):
-                for k, coding in enumerate(block.coding.T):
-                    index.append(
-                        predictor.spans[block.name].start
-                        + (owner * shapes + shape) * block.coding.shape[1]
-                        + k
-                    )
-                    value.append(np.outer(coding[arm], self.basis[:, shape]).ravel())
-        layout = len(index), len(arm) * intervals
-        lookups = np.array(index, dtype=np.int64).reshape(layout), np.array(value).reshape(layout)
-        return Design(np.zeros((layout[1], 0)), *lookups, 0, len(index))
+        basis = np.tile(self.basis.T, len(arm))
+        shapes = np.broadcast_to(np.arange(len(basis))[:, None], basis.shape)
+        terms = {"hazard_shape": (shapes, basis), "arm_hazard_shape": (shapes, basis)}
+        if study is not None:
+            each = predictor.count("study_hazard_shape") // len(predictor.studies)
+            own = np.repeat(study, len(self.starts)) * each + shapes[:each]
+            terms["study_hazard_shape"] = own, basis[:each]
+        return predictor.own_design(np.repeat(arm, len(self.starts)), terms)
 
 
 def _starts(time: Floats, events: Floats) -> Floats:

@@ -11,11 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
+from bayestransport.core.design import Design
 from bayestransport.core.threads import in_threads
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Family, Parameters
 from bayestransport.outcomes.links import Link
-from bayestransport.regression.structure.predictor import Design, Predictor
+from bayestransport.regression.structure.predictor import Predictor
 
 # Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
 # still have a proper posterior.

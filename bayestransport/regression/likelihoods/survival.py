@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
+from bayestransport.core.design import Design
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Parameters
 from bayestransport.regression.likelihoods.event_times import untied
 from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.likelihoods.published import by_record, padded_points
 from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, RowByRow
-from bayestransport.regression.structure.predictor import Design, Predictor
+from bayestransport.regression.structure.predictor import Predictor
 
 
 @dataclass(frozen=True, eq=False)

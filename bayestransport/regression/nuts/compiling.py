@@ -14,8 +14,8 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile, join_nonshared_inputs, rewrite_pregrad
 
 from bayestransport.core.arrays import Floats
+from bayestransport.core.design import Design
 from bayestransport.regression.nuts.pymc_model import Blueprint
-from bayestransport.regression.structure.predictor import Design
 
 _MOST_KEPT = 32
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import Ops, Tensor
-from bayestransport.regression.structure.predictor import Block, Predictor
+from bayestransport.regression.structure.predictor import Block, Predictor, in_part
 
 _DIMS = {
     "prognostic": "prognostic_term",
@@ -18,7 +18,6 @@ _DIMS = {
     "cluster_effect": "cluster",
     "allocation": "arm",
 }
-_BY_ARM = ("treatment_effect", "modifier", "cell_effect", "study_effect", "arm_hazard_shape")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,33 +38,38 @@ def name_coefficients(ops: Ops, predictor: Predictor, coefficients: Tensor) -> N
     """Variables in the user's units. Effects are each arm's against control, along `contrast`."""
     arms = coordinate(predictor.arms)
     named = Named({}, {}, {"arm": arms} | ({"contrast": arms[1:]} if len(arms) > 1 else {}))
-    for kind in dict.fromkeys(block.kind for block in predictor.blocks):
-        blocks = list(predictor.of_kind(kind))
+    for name in dict.fromkeys(block.variable for block in predictor.blocks):
+        blocks = [block for block in predictor.blocks if block.variable == name]
+        kind, by_arm = blocks[0].kind, _is_by_arm(blocks[0])
         parts = [
             _readable(predictor, block, coefficients[..., predictor.spans[block.name]])
             for block in blocks
         ]
         values = ops.concatenate(parts, axis=-2)
-        dims = ["contrast"] if kind in _BY_ARM else []
+        dims = ["contrast"] if by_arm else []
         if blocks[0].labels == ("",):
             values = values[..., 0, :]
         else:
-            dims.insert(0, dim := _DIMS.get(kind, f"{kind}_part"))
+            dims.insert(0, dim := in_part(blocks[0].part, _DIMS.get(kind, f"{kind}_part")))
             named.coords[dim] = coordinate(label for block in blocks for label in block.labels)
         if len(dims) == 2:
             # ArviZ's summary mislabels a variable whose dims are not in the dataset's order. With
             # `contrast` first, and the other dim its own, they are in any selection of variables.
             values, dims = values.swapaxes(-1, -2), dims[::-1]
-        named.values[kind] = values if kind in _BY_ARM else values[..., 0]
-        named.dims[kind] = tuple(dims)
+        named.values[name] = values if by_arm else values[..., 0]
+        named.dims[name] = tuple(dims)
     return named
+
+
+def _is_by_arm(block: Block) -> bool:
+    return bool((block.coding != block.coding[0]).any())
 
 
 def _readable(predictor: Predictor, block: Block, own: Tensor) -> Tensor:
     """A block as labels by contrasts."""
     leading = [own.shape[axis] for axis in range(own.ndim - 1)]
     values = own.reshape((*leading, len(block.labels), block.coding.shape[1]))
-    if block.kind in _BY_ARM:
+    if _is_by_arm(block):
         values = values @ (block.coding[1:] - block.coding[0]).T
     term = predictor.terms[block.source] if block.kind in ("prognostic", "modifier") else None
     if term is not None and len(term.levels or ()) > 2:

@@ -1,22 +1,22 @@
 """The linear predictor: named blocks of coefficients, and their design for any rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats, Integers, Tensor
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.design import Design as Design
 from bayestransport.core.stored import stored
+from bayestransport.evidence.participants import Participants
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.terms import Grouping, Term
 from bayestransport.tables.labels import Label
 
 STUDY_KINDS = ("study_intercept", "study_effect")
-# These vary with time, not with covariates: see hazard.py.
-HAZARD_KINDS = ("hazard_shape", "study_hazard_shape", "arm_hazard_shape")
 
 
 @stored("parameter")
@@ -40,15 +40,18 @@ class Block:
     Attributes
     ----------
     kind
-        The block's variable in the posterior, such as "modifier".
+        What it is, such as "modifier".
     source
-        The term or grouping that it multiplies, if any.
+        The term or grouping that it multiplies, if any. A block that is `indexed` by neither one
+        of these nor study nor cluster is the outcome's own, such as a hazard's shape.
     coding
         Arms by contrasts. One column of ones where the block does not depend on the arm.
     mean, sd
         Each coefficient is Normal(mean, sd), with `sd` multiplied by the parameter named `scale`.
     prior
         The prior as the user would state it. One that is not Normal replaces the above.
+    part
+        Where the outcome has several linear predictors, the name of any but the first.
     """
 
     kind: str
@@ -61,10 +64,16 @@ class Block:
     prior: Prior | None = None
     is_default: bool = True
     indexed: bool = False
+    part: str = ""
+
+    @property
+    def variable(self) -> str:
+        """Its variable in the posterior."""
+        return in_part(self.part, self.kind)
 
     @property
     def name(self) -> str:
-        return f"{self.kind}[{plain_name(self.source)}]" if self.source else self.kind
+        return f"{self.variable}[{plain_name(self.source)}]" if self.source else self.variable
 
     @property
     def size(self) -> int:
@@ -73,66 +82,6 @@ class Block:
     @property
     def is_normal(self) -> bool:
         return self.prior is None or self.prior.name == "Normal"
-
-
-class Design(NamedTuple):
-    """A design matrix: dense columns for the first coefficients, and a few look-ups per row.
-
-    Row i adds `value[k, i]` times coefficient `index[k, i]` for each k.
-    """
-
-    dense: Tensor
-    index: Tensor
-    value: Tensor
-    width: int
-    lookups: int
-
-    def predict(self, coefficients: Tensor) -> Tensor:
-        """The linear predictor, with rows on the last axis. Serves NumPy and PyTensor."""
-        eta = coefficients[..., : self.width] @ self.dense.T
-        if self.lookups > 4:
-            return eta + (coefficients[..., self.index] * self.value).sum(axis=-2)
-        for k in range(self.lookups):
-            eta = eta + coefficients[..., self.index[k]] * self.value[k]
-        return eta
-
-    def take(self, rows: Any) -> "Design":
-        return self._replace(
-            dense=self.dense[rows], index=self.index[:, rows], value=self.value[:, rows]
-        )
-
-    def sparse(self, size: int) -> Any:
-        """The look-ups as a matrix over the coefficients past the dense ones."""
-        from scipy import sparse
-
-        rows = np.tile(np.arange(len(self.dense)), self.lookups)
-        entries = (self.value.ravel(), (rows, self.index.ravel() - self.width))
-        return sparse.csr_array(entries, shape=(len(self.dense), size - self.width))
-
-    def matrix(self, size: int) -> Any:
-        """All of it as a sparse matrix."""
-        from scipy import sparse
-
-        return sparse.hstack([sparse.csr_array(self.dense), self.sparse(size)], format="csr")
-
-    def transposed_times(self, vector: Floats, size: int) -> Floats:
-        """X'v."""
-        total = np.bincount(self.index.ravel(), (self.value * vector).ravel(), size).astype(float)
-        total[: self.width] = vector @ self.dense
-        return total
-
-    def gram(self, weights: Floats, size: int) -> Any:
-        """X'WX: a sparse matrix if there are look-ups, else a plain one, which needs no import."""
-        weighted = self.dense * weights[:, None]
-        corner = self.dense.T @ weighted
-        if size == self.width:
-            return corner
-        from scipy import sparse
-
-        lookups = self.sparse(size)
-        edge = sparse.csr_array(lookups.T @ weighted)
-        inner = lookups.T @ lookups.multiply(weights[:, None])
-        return sparse.block_array([[sparse.csr_array(corner), edge.T], [edge, inner]], format="csr")
 
 
 @stored("predictor")
@@ -168,6 +117,24 @@ class Predictor:
         """The number of dense coefficients."""
         return sum(block.size for block in self.blocks if not block.indexed)
 
+    @cached_property
+    def parts(self) -> tuple[str, ...]:
+        """The names of the linear predictors. The first has none."""
+        return tuple(dict.fromkeys(block.part for block in self.blocks))
+
+    def joined(self, part: str, other: "Predictor") -> "Predictor":
+        """With `other`, which is over the same terms, as one more linear predictor."""
+        blocks = (
+            replace(block, part=part, scale=block.scale and in_part(part, block.scale))
+            for block in other.blocks
+        )
+        scales = (replace(scale, name=in_part(part, scale.name)) for scale in other.scales)
+        return replace(
+            self,
+            blocks=tuple(sorted((*self.blocks, *blocks), key=lambda block: block.indexed)),
+            scales=(*self.scales, *scales),
+        )
+
     def of_kind(self, *kinds: str) -> Iterator[Block]:
         return (block for block in self.blocks if block.kind in kinds)
 
@@ -189,6 +156,7 @@ class Predictor:
         arm: Integers | int,
         study: Integers | int | None = None,
         cluster: Integers | None = None,
+        part: str = "",
     ) -> Design:
         """The design for rows in given arms. Without a study, that of the average study.
 
@@ -198,7 +166,7 @@ class Predictor:
         dense = np.zeros((rows, self.width), order="F")
         index, value = [], []
         for block in self.blocks:
-            source = self._source(block, features, study, cluster)
+            source = self._source(block, features, study, cluster) if block.part == part else None
             if source is None:
                 continue
             span, coding = self.spans[block.name], np.atleast_2d(block.coding[arm])
@@ -215,9 +183,32 @@ class Predictor:
         lookups = np.array(index, dtype=np.int64).reshape(shape), np.array(value).reshape(shape)
         return Design(dense, *lookups, self.width, len(index))
 
+    def design_for(self, people: Participants, part: str = "") -> Design:
+        """The design for people in their own arms, studies and clusters."""
+        features = self.features(people.covariates)
+        return self.design(features, people.arm, people.study, people.cluster, part)
+
+    def count(self, name: str) -> int:
+        """The number of labels in a block, or 0 if the model lacks it."""
+        return sum(len(block.labels) for block in self.blocks if block.name == name)
+
+    def own_design(self, arm: Integers, terms: Mapping[str, tuple[Integers, Floats]]) -> Design:
+        """A design on the outcome's own blocks, of which any that the model lacks is passed over.
+
+        `terms` gives, by block name, positions among its labels and what they are multiplied by,
+        each as look-ups by rows.
+        """
+        index, value = [np.zeros((0, len(arm)), dtype=np.int64)], [np.zeros((0, len(arm)))]
+        for block in (block for block in self.blocks if block.name in terms):
+            for label, factor in zip(*terms[block.name], strict=True):
+                contrasts = block.coding.shape[1]
+                first = self.spans[block.name].start + label * contrasts
+                index.append(first + np.arange(contrasts)[:, None])
+                value.append(factor * block.coding[arm].T)
+        lookups = np.vstack(index), np.vstack(value)
+        return Design(np.zeros((len(arm), 0)), *lookups, 0, len(lookups[0]))
+
     def _source(self, block: Block, features: Mapping[str, Any], study: Any, cluster: Any) -> Any:
-        if block.kind in HAZARD_KINDS:
-            return None
         if block.kind == "allocation":
             return None if study is None else np.atleast_2d(self.allocation[study])
         if block.kind == "allocation_slope":
@@ -232,7 +223,14 @@ class Predictor:
             return study
         if block.kind == "cluster_effect":
             return cluster
-        return features[cells_key(block.source) if block.indexed else block.source]
+        if not block.indexed:
+            return features[block.source]
+        return features[cells_key(block.source)] if block.source else None
+
+
+def in_part(part: str, name: str) -> str:
+    """A block's or scale's name in one of several linear predictors."""
+    return f"{part}_{name}" if part else name
 
 
 def plain_name(text: str) -> str:

@@ -1,0 +1,67 @@
+"""A design matrix that is mostly dense, with a few look-ups for groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Tensor
+
+
+class Design(NamedTuple):
+    """A design matrix: dense columns for the first coefficients, and a few look-ups per row.
+
+    Row i adds `value[k, i]` times coefficient `index[k, i]` for each k.
+    """
+
+    dense: Tensor
+    index: Tensor
+    value: Tensor
+    width: int
+    lookups: int
+
+    def predict(self, coefficients: Tensor) -> Tensor:
+        """The linear predictor, with rows on the last axis. Serves NumPy and PyTensor."""
+        eta = coefficients[..., : self.width] @ self.dense.T
+        if self.lookups > 4:
+            return eta + (coefficients[..., self.index] * self.value).sum(axis=-2)
+        for k in range(self.lookups):
+            eta = eta + coefficients[..., self.index[k]] * self.value[k]
+        return eta
+
+    def take(self, rows: Any) -> "Design":
+        return self._replace(
+            dense=self.dense[rows], index=self.index[:, rows], value=self.value[:, rows]
+        )
+
+    def sparse(self, size: int) -> Any:
+        """The look-ups as a matrix over the coefficients past the dense ones."""
+        from scipy import sparse
+
+        rows = np.tile(np.arange(len(self.dense)), self.lookups)
+        entries = (self.value.ravel(), (rows, self.index.ravel() - self.width))
+        return sparse.csr_array(entries, shape=(len(self.dense), size - self.width))
+
+    def matrix(self, size: int) -> Any:
+        """All of it as a sparse matrix."""
+        from scipy import sparse
+
+        return sparse.hstack([sparse.csr_array(self.dense), self.sparse(size)], format="csr")
+
+    def transposed_times(self, vector: Floats, size: int) -> Floats:
+        """X'v."""
+        total = np.bincount(self.index.ravel(), (self.value * vector).ravel(), size).astype(float)
+        total[: self.width] = vector @ self.dense
+        return total
+
+    def gram(self, weights: Floats, size: int) -> Any:
+        """X'WX: a sparse matrix if there are look-ups, else a plain one, which needs no import."""
+        weighted = self.dense * weights[:, None]
+        corner = self.dense.T @ weighted
+        if size == self.width:
+            return corner
+        from scipy import sparse
+
+        lookups = self.sparse(size)
+        edge = sparse.csr_array(lookups.T @ weighted)
+        inner = lookups.T @ lookups.multiply(weights[:, None])
+        return sparse.block_array([[sparse.csr_array(corner), edge.T], [edge, inner]], format="csr")
