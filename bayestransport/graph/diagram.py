@@ -90,6 +90,12 @@ class SelectionDiagram:
         else:
             chosen = reading.default_selection(parts)
         reading.require_nodes("selection", sorted(chosen), parts.nodes)
+        if conditioned := sorted(parts.conditioned - chosen):
+            raise BayesTransportError(
+                f"The diagram marks {conditioned[0]!r} as [selected], which in dagitty means that "
+                "the sample is conditioned on it. If it decides who is in the trial, remove the "
+                f"mark and draw S -> {conditioned[0]}. For a selection node, write [selection]."
+            )
         reading.check(parts, chosen)
         parts.selection = chosen
         for name in _FIELDS:

@@ -23,9 +23,10 @@ _TOKEN = re.compile(
 )
 _CUT_SHORT = re.compile(r"#|//| +#\d")
 _ARROWS = {"→": "->", "←": "<-", "↔": "<->"}
-_LATENT = ("latent", "unobserved")
-_SELECTION = ("selection", "selected")
-_FLAGS = (*_LATENT, *_SELECTION, "exposure", "outcome", "adjusted", "source", "target")
+_LATENT = ("latent", "l", "unobserved", "u")
+_SELECTED = ("selected", "s")  # dagitty's mark for a variable that the sample is conditioned on
+_MEANINGFUL = (*_LATENT, *_SELECTED, "selection")
+_FLAGS = (*_MEANINGFUL, "exposure", "e", "outcome", "o", "adjusted", "a", "source", "target")
 _QUOTE = "Put a name that really holds it in double quotes."
 _USE = "Write ->, <- or <-> between names."
 
@@ -39,6 +40,7 @@ class Parts:
     bidirected: set[Edge] = field(default_factory=set)
     latent: set[str] = field(default_factory=set)
     selection: set[str] | None = None  # None where the source does not say
+    conditioned: set[str] = field(default_factory=set)
     lines: dict[Edge, int] = field(default_factory=dict)
 
     def join(self, left: str, arrow: str, right: str) -> Edge:
@@ -160,6 +162,10 @@ class _Parser:
         if self.dagitty and self.next.kind == "word" and self.tokens[self.position + 1].kind == "=":
             self.attribute()  # of the whole graph, such as its bounding box
             return []
+        if self.dagitty and self.next.text == "graph":
+            self.position += 1
+            self.attributes([])
+            return []
         left = self.operand(depth, spaces)
         names, lone = list(left), True
         while token := self.take("arrow"):
@@ -221,6 +227,13 @@ class _Parser:
         if name[0] == name[-1] == "'":
             self.fail(f"{name} is in single quotes. Use double quotes or none.", first)
         if last is not first:
+            follows = self.text.endswith(("->", "<-"), 0, first.start)
+            if follows and self.text.startswith(("->", "<-"), first.start + len(name)):
+                self.fail(
+                    f"{name!r} could be one node, or the end of one chain and the start of the "
+                    "next. Put a ; between two nodes, or spaces around the arrows of one.",
+                    first,
+                )
             self.spaced.setdefault(name, first)
         return name
 
@@ -230,7 +243,7 @@ class _Parser:
         if not self.take("="):
             return key
         value = self.take("word", "quoted") or self.unexpected("a value after =")
-        if key.text not in (*_LATENT, *_SELECTION):
+        if key.text not in _MEANINGFUL:
             return None
         if value.text != '"1"':  # which is how dagitty writes back a flag that it does not know
             self.fail(f"{key.text} takes no value. Write [{key.text}], or leave it out.", key)
@@ -248,5 +261,7 @@ class _Parser:
                 self.fail(f"[{flag.text}] follows an arrow. Give the node its own statement.", flag)
             if flag.text in _LATENT:
                 self.parts.latent.update(names)
-            if flag.text in _SELECTION:
+            if flag.text in _SELECTED:
+                self.parts.conditioned.update(names)
+            if flag.text == "selection":
                 self.parts.selection = {*(self.parts.selection or ()), *names}

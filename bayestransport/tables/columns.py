@@ -11,10 +11,13 @@ from bayestransport.core.errors import BayesTransportError, listing, suggestion
 from bayestransport.core.stored import stored
 from bayestransport.tables.labels import (
     UNSEEN,
+    VALUE_LABELS,
     Label,
     encode,
     factorize,
     fold,
+    label_codes,
+    label_key,
     levels_of,
     plain_label,
 )
@@ -26,10 +29,13 @@ from bayestransport.tables.numerals import (
     readings,
 )
 
-# The key in a frame's attrs for 0/1 columns with value labels, such as 0 = Alive and 1 = Dead.
-INDICATORS = "bayestransport.indicators"
+# The key in a frame's attrs for a file's numeric columns that stay text, because they spell one
+# number in two ways. As labels, 1.1 and 1.10 differ.
+RESPELT = "bayestransport.respelt"
+# And for the columns named in missing_codes=, with their codes.
+EXPLAINED = "bayestransport.explained"
 
-# Text that is all whole numbers reads as codes up to this many; beyond, it may be a measurement.
+# Text that is all numerals reads as codes up to this many; beyond, it may be a measurement.
 _MOST_CODES = 20
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -83,14 +89,18 @@ def matching_columns(columns: Iterable[str], name: object) -> list[str]:
     return [column for column in columns if fold(str(column)).split(" (duplicate ")[0] == wanted]
 
 
-def numbers(series: pd.Series, *, argument: str) -> NDArray[np.float64]:
-    """A column as new floats: NaN for blanks, 0 and 1 for booleans. Text and infinities fail."""
+def numbers(series: pd.Series, *, argument: str, by_code: bool = False) -> NDArray[np.float64]:
+    """A column as new floats: NaN for blanks, 0 and 1 for booleans. Text and infinities fail.
+
+    `by_code` says that the user wrote the codes of a labelled factor, and so knows what they mean.
+    """
     _refuse_dates(series, f"{argument}: column")
+    codes = label_codes(series)
+    if not (codes and (by_code or set(codes.values()) <= {0, 1})):
+        _require_explained(series, argument)
     if series.dtype.kind in "biuf":
         values: NDArray[np.float64] = series.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-    elif (codes := series.attrs.get(INDICATORS, {}).get(series.name)) and (
-        series.dropna().isin(codes).all()
-    ):
+    elif codes:
         values = series.map(codes).to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     elif pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
         values = series.where(series.notna(), np.nan).to_numpy(dtype=np.float64, copy=True)
@@ -103,6 +113,28 @@ def numbers(series: pd.Series, *, argument: str) -> NDArray[np.float64]:
             "Correct the value, or empty the cell if it is unknown."
         )
     return values
+
+
+def labelled_values(series: pd.Series) -> dict[float, str]:
+    """The codes in a column whose value labels say more than the code does."""
+    labels = series.attrs.get(VALUE_LABELS, {}).get(series.name, {})
+    present = set(series.dropna().unique()) if labels else set()
+    return {
+        code: label
+        for code, label in labels.items()
+        if {code, label} & present and label_key(label) != label_key(code)
+    }
+
+
+def _require_explained(series: pd.Series, argument: str) -> None:
+    if series.name in series.attrs.get(EXPLAINED, {}) or not (labels := labelled_values(series)):
+        return
+    shown = ", ".join(f"{code:g} = {label!r}" for code, label in list(labels.items())[-6:])
+    raise BayesTransportError(
+        f"{argument}: column {series.name!r} is used as a number, but has labelled codes "
+        f"({shown}). List those that mean blank in missing_codes={{{series.name!r}: [...]}}, or "
+        "give an empty list if all are real values. Or pass a DataFrame of plain numbers."
+    )
 
 
 def describe_cell(series: pd.Series, position: int) -> str:
@@ -219,6 +251,12 @@ def _text_as_numbers(series: pd.Series, argument: str) -> NDArray[np.float64]:
             f"{argument}: {_first_stray(series, codes, reading)}, which is not a number. Correct "
             "the value, or empty the cell if it is unknown."
         )
+    if not point.valid.all():
+        raise BayesTransportError(
+            f"{argument}: {_first_stray(series, codes, point)}, which is not a number with a "
+            "decimal point. Write decimals with a point, or save the file with semicolons between "
+            "the columns."
+        )
     if not reading.complete:
         plain = np.append(~reading.percent & (reading.values != 0), False)[codes]
         raise BayesTransportError(
@@ -254,14 +292,18 @@ def _holds_numbers(series: pd.Series) -> bool:
                 f"number. Correct the value, or empty the cell if it is unknown. {as_factor}"
             )
         return False
-    if kind != "string" or not texts.str.fullmatch(r"-?[0-9]+").all():
+    if kind != "string" or texts.str.endswith("%").any():
         return True
-    if len(texts) > _MOST_CODES:
-        raise BayesTransportError(
-            f"Column {series.name!r} holds {len(texts):,} different numbers stored as text, such "
-            f"as {texts.iloc[0]!r}. Convert it with pandas.to_numeric. {as_factor}"
-        )
-    return False
+    if len(texts) <= _MOST_CODES and disagreement(*readings(texts)) is None:
+        return False
+    numbers(series, argument="covariate")  # A doubtful cell is the better thing to name.
+    if series.name in series.attrs.get(RESPELT, ()):
+        return True
+    raise BayesTransportError(
+        f"Column {series.name!r} holds {len(texts):,} different numbers stored as text, such as "
+        f"{texts.iloc[-1]!r}. Write them plainly, or convert them with pandas.to_numeric. "
+        f"{as_factor}"
+    )
 
 
 def _quoted(name: object) -> str:

@@ -16,8 +16,10 @@ type Label = str | int | float | bool
 
 BLANK = -1
 UNSEEN = -2
-# Follows a cell such as 1.234 that its file leaves in doubt. Only using its column is an error.
-DOUBTFUL = " (decimals or thousands?)"
+# Starts a cell that its file leaves in doubt, followed by why. Only using its column is an error.
+_DOUBT = "\ufffd?"
+# The key in a frame's attrs for the value labels of a Stata or SPSS file, by column and code.
+VALUE_LABELS = "bayestransport.value_labels"
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\u00ad"))
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
@@ -28,6 +30,21 @@ _PERHAPS_BLANK = {"NA", "N/A", "n/a", "NULL", "nan", "NaN", "<NA>"}
 _REGIONS = re.compile(
     r"eur?|emea|apac|latam|row|mena|asia.*|.*europe|.*africa|oceania|(latin|south) america"
 )
+
+
+def in_doubt(reason: str) -> str:
+    """What stands in for a cell that cannot be read. `reason` goes on from "The column holds"."""
+    return _DOUBT + reason
+
+
+def label_codes(series: pd.Series) -> dict[str, float]:
+    """The code behind each value label of a factor, unless codes share a label."""
+    labels = series.attrs.get(VALUE_LABELS, {}).get(series.name, {})
+    codes = {label: code for code, label in labels.items()}
+    is_factor = isinstance(series.dtype, pd.CategoricalDtype)
+    if is_factor and len(codes) == len(labels) and set(series.cat.categories) <= set(codes):
+        return codes
+    return {}
 
 
 def plain_label(value: object) -> Label | None:
@@ -42,7 +59,10 @@ def plain_label(value: object) -> Label | None:
         return None
     if isinstance(value, float | np.floating | Decimal):
         number = float(str(value))  # Through text, so that a 32-bit 0.1 is 0.1.
-        return int(number) if number.is_integer() else number
+        if number.is_integer():
+            return int(number)
+        narrow = np.float32(number)
+        return float(str(narrow)) if float(narrow) == number else number  # even once widened
     return str(value)
 
 
@@ -80,11 +100,9 @@ def factorize(series: pd.Series) -> tuple[NDArray[np.intp], list[object]]:
         raise BayesTransportError(
             f"Column {series.name!r} holds lists or other collections. Give one value per cell."
         ) from error
-    if values.dtype == "str" and len(doubtful := values[values.str.endswith(DOUBTFUL)]):
+    if values.dtype == "str" and len(doubtful := values[values.str.startswith(_DOUBT)]):
         raise BayesTransportError(
-            f"Column {series.name!r} holds {doubtful[0].removesuffix(DOUBTFUL)!r}, and nothing in "
-            "its file shows whether the point marks decimals or thousands. Save it without "
-            "thousands separators and with commas between the columns."
+            f"Column {series.name!r} holds {doubtful[0].removeprefix(_DOUBT)}"
         )
     return codes, list(values.to_numpy() if values.dtype == np.float32 else values)
 
@@ -117,6 +135,8 @@ def encode(series: pd.Series, levels: Sequence[Label]) -> NDArray[np.int64]:
     """Each row's position in `levels`, or `BLANK`, or `UNSEEN`."""
     codes, values = factorize(series)
     positions = _positions(values, levels, declared=isinstance(series.dtype, pd.CategoricalDtype))
+    if set(positions) == {UNSEEN} and (behind := label_codes(series)):
+        positions = _positions([behind[str(value)] for value in values], levels, declared=True)
     return np.array([*positions, BLANK], dtype=np.int64)[codes]
 
 
@@ -148,6 +168,11 @@ def _positions(values: Sequence[object], levels: Sequence[Label], *, declared: b
             known.get(identity(label), UNSEEN) if position == UNSEEN else position
             for label, position in zip(labels, positions, strict=True)
         ]
+        if identity is _as_number:  # Two texts are never compared as numbers: 1.1 is not 1.10.
+            found = [
+                old if new >= 0 and isinstance(label, str) and isinstance(levels[new], str) else new
+                for label, old, new in zip(labels, positions, found, strict=True)
+            ]
         claims = Counter(position for position, _ in set(zip(found, labels, strict=True)))
         positions = [
             new if may_merge or claims[new] == 1 else old

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.tables import sheets
-from bayestransport.tables.columns import INDICATORS
+from bayestransport.tables.labels import VALUE_LABELS
 from bayestransport.tables.workbooks import WORKBOOKS, read_workbook
 
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -34,16 +34,24 @@ def read_delimited(path: Path, origin: str) -> pd.DataFrame:
     body = "".join(text.split("\n", line)[line:])
     # R quotes every label and leaves its missing values bare, which settles what NA means.
     quoting = text.split("\n", line)[line - 1].startswith('"') and '"' in body[:_HEAD_CHARACTERS]
-    cells = _even_columns(body, separator, len(header), quoting)
-    if cells is None:
+    # R's write.table starts each row with a quoted name that has no heading.
+    row_names = int(quoting and _has_row_names(body, head[position:]))
+    cells = _even_columns(body, separator, len(header) + row_names, quoting)
+    if cells is not None:
+        cells = cells[row_names:]
+    else:
         header, cells = _uneven_columns(header, body, separator, line, origin)
         quoting = False
     # Two stray quotation marks would swallow the rows between them as one cell.
     if '"' in body and any(pc.any(pc.match_substring(cell, "\n")).as_py() for cell in cells):
         _require_closed_quotes(body, separator, line, origin)
-    return sheets.typed_frame(
-        header, cells, origin=origin, semicolons=separator == ";", literal_na=quoting
-    )
+    return sheets.typed_frame(header, cells, origin=origin, separator=separator, literal_na=quoting)
+
+
+def _has_row_names(body: str, head: list[tuple[int, list[str]]]) -> bool:
+    header, *rows = (row for _, row in head)
+    is_named = body.startswith('"') and len({row[0] for row in rows if row}) == len(rows)
+    return is_named and len(rows[0]) == len(header) + 1 and bool(rows[0][-1])
 
 
 def _text(path: Path, origin: str) -> str:
@@ -146,7 +154,7 @@ def _uneven_columns(
 
 
 def read_statistical(path: Path, origin: str) -> pd.DataFrame:
-    """Read a Stata, SAS or SPSS file, with value labels in place of their codes."""
+    """Read a Stata, SAS or SPSS file, with its value labels and their codes."""
     try:
         import pyreadstat
     except ImportError as error:
@@ -154,25 +162,24 @@ def read_statistical(path: Path, origin: str) -> pd.DataFrame:
             f"{origin} needs the reader for Stata, SAS and SPSS files. Install it with: "
             "pip install 'bayestransport[files]'"
         ) from error
-    frame, about = getattr(pyreadstat, _STATISTICAL[path.suffix.lower()])(str(path))
-    indicators = {}
+    suffix = path.suffix.lower()
+    # A transport file does not record its encoding, and this is SAS's own on Windows.
+    options = {"encoding": "windows-1252"} if suffix == ".xpt" else {}
+    frame, about = getattr(pyreadstat, _STATISTICAL[suffix])(str(path), **options)
+    used = {}
     for name, labels in about.variable_value_labels.items():
         column = frame[name]
-        codes = column.dropna().unique()
+        codes = sorted(column.dropna().unique().tolist())
+        if pd.api.types.is_numeric_dtype(column):
+            used[name] = {code: labels[code] for code in codes if code in labels}
         # A few labels on a measurement, such as 90 = "90 or older", do not make it a factor.
         if all(code in labels for code in codes):
-            order = dict.fromkeys(labels[code] for code in sorted(codes))
+            order = dict.fromkeys(labels[code] for code in codes)
             frame[name] = pd.Categorical(column.map(labels), categories=list(order))
-            if set(codes) <= {0, 1} and len(order) == len(codes):
-                indicators[name] = {labels[code]: float(code) for code in codes}
-        elif any(_MEANS_MISSING.search(labels.get(code, "")) for code in codes):
-            # As text, 99 = "Refused" is an error if the column is used, and never a value of 99.
-            frame[name] = column.astype(object).replace(labels)
-    frame.attrs[INDICATORS] = indicators
+    frame.attrs[VALUE_LABELS] = used
     return frame
 
 
-_MEANS_MISSING = re.compile(r"missing|refus|know|applicable|answer|n/a", re.IGNORECASE)
 _STATISTICAL = {
     ".dta": "read_dta",
     ".sas7bdat": "read_sas7bdat",

@@ -1,7 +1,6 @@
 """From the cells of a text file or a worksheet to typed columns."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayestransport.core.errors import BayesTransportError, warn
-from bayestransport.tables.columns import repeated_name
-from bayestransport.tables.labels import DOUBTFUL, names_a_region
+from bayestransport.tables.columns import RESPELT, repeated_name
+from bayestransport.tables.labels import in_doubt, label_key, names_a_region
 from bayestransport.tables.numerals import (
     MISSING_NUMBERS,
     Mark,
-    best_reading,
     disagreement,
     read_numerals,
     readings,
@@ -112,13 +110,13 @@ def typed_frame(
     cells: Sequence[pa.Array],
     *,
     origin: str,
-    semicolons: bool = False,
+    separator: str | None = None,
     literal_na: bool = False,
 ) -> pd.DataFrame:
     """Trim cells, drop blank rows and make numbers of the columns that hold nothing else.
 
-    `semicolons` says that 1.234 may be a whole number. `literal_na` says that the file's own
-    missing values are already null, so that any NA left among labels is a label.
+    `literal_na` says that the file's own missing values are already null, so that any NA left
+    among labels is a label.
     """
     names = [" ".join(name.split()) for name in header]
     columns = _data_rows(names, [_trimmed(column) for column in cells], origin)
@@ -128,17 +126,22 @@ def typed_frame(
             f"{origin} starts with numbers where the column names should be. Add a header row."
         )
     names, columns = [names[i] for i in kept], [columns[i] for i in kept]
-    continental = semicolons or any(map(_has_decimal_commas, columns))
-    mark = _decimal_mark(columns) if continental else None
-    typed = []
-    for column in columns:
-        series = (
-            _plain_numbers(column) if mark == "." or not _has_point(column, continental) else None
-        )
-        if series is None:
-            series = _from_text(column.to_pandas(), mark, continental, literal_na)
+    mark: Mark | None = "." if separator == "," else _decimal_mark(columns)
+    typed, respelt = [], []
+    for name, column in zip(names, columns, strict=True):
+        values = _plain_numbers(column, mark)
+        if values is None:
+            series = _from_text(column, mark, separator, literal_na)
+        else:
+            series = pd.Series(values)
+        if series.dtype.kind == "f":
+            series = _numeric(column, series.to_numpy())
+            if series.dtype == "str":
+                respelt.append(name)
         typed.append(series)
-    return pd.DataFrame(name_columns(names, typed), copy=False)
+    frame = pd.DataFrame(name_columns(names, typed), copy=False)
+    frame.attrs = {RESPELT: respelt} if respelt else {}
+    return frame
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
@@ -186,56 +189,58 @@ def _sums_up(column: pa.Array) -> bool:
     return False
 
 
-def _has_decimal_commas(column: pa.Array) -> bool:
-    pattern = r"^-?(0,[0-9]+|[0-9.]+,([0-9]{1,2}|[0-9]{4,}))( ?%)?$"
-    return bool(pc.any(pc.match_substring_regex(column[:_SAMPLE], pattern)).as_py())
-
-
-def _has_point(column: pa.Array, continental: bool) -> bool:
-    return continental and bool(pc.any(pc.match_substring(column, ".")).as_py())
-
-
 def _decimal_mark(columns: Sequence[pa.Array]) -> Mark | None:
-    """The decimal mark that a file's unambiguous numbers agree on, if they do."""
-    votes: Counter[Mark] = Counter()
+    """The decimal mark that the file's unambiguous numbers agree on, if they do."""
+    marks: set[Mark] = set()
     for column in columns:
         texts = pc.unique(column.drop_null()[:_SAMPLE]).to_pandas()
-        point, comma = read_numerals(texts, "."), read_numerals(texts, ",")
-        if point.valid.sum() != comma.valid.sum():
-            winner = best_reading(point, comma)
-            votes["." if winner is point else ","] += int(winner.valid.mean() > 0.5)
-    marks = list(+votes)
-    return marks[0] if len(marks) == 1 else None
+        point, comma = (read_numerals(texts, mark).valid.sum() for mark in (".", ","))
+        if point != comma and max(point, comma) > len(texts) / 2:
+            marks.add("." if point > comma else ",")
+    return marks.pop() if len(marks) == 1 else None
 
 
-def _plain_numbers(column: pa.Array) -> pd.Series | None:
+def _plain_numbers(column: pa.Array, mark: Mark | None) -> np.ndarray | None:
     """The quick way, for a column that holds only plainly written numbers."""
+    if mark != "." and pc.any(pc.match_substring(column, ".")).as_py():
+        return None
     try:
         # A failing cast is slow, so a few cells go first.
         pc.cast(column[:50], pa.float64())
-        values = np.asarray(pc.cast(column, pa.float64()))
+        return np.asarray(pc.cast(column, pa.float64()))
     except pa.ArrowInvalid:
         return None
-    return _numeric(column, values)
 
 
 def _numeric(column: pa.Array, values: np.ndarray) -> pd.Series:
-    """Numbers as integers where they are, and as text where they are ids that would collide."""
-    known = values[~np.isnan(values)]
-    if not (len(known) and np.isfinite(known).all() and (known == np.rint(known)).all()):
+    """Numbers as integers where they are, and as text where they are codes that would collide."""
+    blank = np.isnan(values)
+    known = values[~blank]
+    if not (len(known) and np.isfinite(known).all()):
         return pd.Series(values)
-    large = np.abs(known).max() >= _EXACT_INTEGERS
-    if large or pc.any(pc.match_substring_regex(column, "^0[0-9]")).as_py():
-        texts = pc.unique(column.filter(pa.array(~np.isnan(values))))
-        if pc.all(pc.utf8_is_digit(texts)).as_py() and (large or len(texts) > len(set(known))):
-            return pc.if_else(pa.array(np.isnan(values)), None, column).to_pandas()
-    return pd.Series(values if large or len(known) < len(values) else values.astype(np.int64))
+    is_whole, large = (known == np.rint(known)).all(), np.abs(known).max() >= _EXACT_INTEGERS
+    cells = pc.if_else(pa.array(blank), None, column)
+    if (large and pc.all(pc.utf8_is_digit(cells)).as_py()) or _collide(cells, values):
+        return cells.to_pandas()
+    return pd.Series(values.astype(np.int64) if is_whole and not (large or blank.any()) else values)
+
+
+def _collide(cells: pa.Array, values: np.ndarray) -> bool:
+    """Whether one number is written as two labels, such as 01 and 1, or 1.1 and 1.10."""
+    padded = pc.match_substring_regex(cells, r"^0[0-9]+$|\.[0-9]*[1-9]0+$").fill_null(False)
+    if not pc.any(padded).as_py():
+        return False
+    rows = np.isin(values, np.unique(values[np.asarray(padded)]))
+    spellings = pc.unique(cells.filter(pa.array(rows))).to_pylist()
+    count = len(np.unique(values[rows]))
+    return len(spellings) > count and len(set(map(label_key, spellings))) > count
 
 
 def _from_text(
-    series: pd.Series, mark: Mark | None, continental: bool, literal_na: bool
+    column: pa.Array, mark: Mark | None, separator: str | None, literal_na: bool
 ) -> pd.Series:
     """A column as numbers or booleans if every cell is one or is missing, otherwise as labels."""
+    series = column.to_pandas()
     codes, uniques = pd.factorize(series)
     texts = pd.Series(uniques, dtype="str")
     present = ~texts.str.lower().isin(MISSING_NUMBERS).to_numpy()
@@ -246,37 +251,41 @@ def _from_text(
         values[:-1][present] = truths == "true"
         flags = pd.Series(values[codes])
         return flags.astype("boolean" if flags.hasnans else bool)
-    if continental and _has_doubtful_points(texts, mark):
-        return series.mask(
-            series.isin(texts[texts.str.contains(".", regex=False)]), series + DOUBTFUL
-        )
-    parsed = _numerals(texts, mark) if len(texts) else None
+    parsed = _numerals(texts, mark, separator) if len(texts) else None
+    if isinstance(parsed, str):
+        return pd.Series(parsed, index=series.index)
     if parsed is not None:
         values[:-1][present] = parsed
-        return _numeric(pa.array(series), values[codes])
+        return pd.Series(values[codes])
     missing = list(_MISSING_LABELS)
     if not literal_na and not present.all() and not _na_is_a_label(texts):
         missing.append("NA")
     return series if present.all() else series.mask(series.isin(missing))
 
 
-def _has_doubtful_points(texts: pd.Series, mark: Mark | None) -> bool:
-    """Whether a column holds such as 1.234, which is another number under a decimal comma."""
-    if mark is not None or not texts.str.contains("[0-9]").all():
-        return False
-    either = disagreement(read_numerals(texts, "."), read_numerals(texts, ","))
-    return either is not None and "." in texts.iloc[either]
-
-
-def _numerals(texts: pd.Series, mark: Mark | None) -> np.ndarray | None:
+def _numerals(
+    texts: pd.Series, mark: Mark | None, separator: str | None
+) -> np.ndarray | str | None:
+    """The texts as numbers, or a cell in doubt if they could be two sets of numbers."""
     if not texts.str.contains("[0-9]").all():
         return None
-    if mark is not None and (preferred := read_numerals(texts, mark)).complete:
-        return preferred.values
-    point, comma = readings(texts)
-    reading = best_reading(point, comma)
-    # A column left as text is refused, with its row and value, if it is ever used as a number.
-    return reading.values if reading.complete and disagreement(point, comma) is None else None
+    point, comma = read_numerals(texts, "."), read_numerals(texts, ",")
+    if separator == ",":
+        return point.values if point.complete else None
+    either = disagreement(point, comma)
+    if either is None:
+        # A column left as text is refused, with its row and value, if it is used as a number.
+        return next((reading.values for reading in readings(texts) if reading.complete), None)
+    text = texts.iloc[either]
+    if mark == "." or (mark is None and separator != ";" and "." in text):
+        return point.values
+    # Another column's 1,3 may be a list of answers, so it never turns 34.610 into 34610.
+    if mark == "," and "," in text:
+        return comma.values
+    return in_doubt(
+        f"{text!r}, and nothing in its file shows whether that marks decimals or thousands. Save "
+        "it without thousands separators and with commas between the columns."
+    )
 
 
 def _na_is_a_label(others: pd.Series) -> bool:

@@ -21,6 +21,8 @@ from bayestransport.tables.workbooks import WORKBOOKS, read_workbook
 type TableLike = pd.DataFrame | str | os.PathLike[str]
 
 _PARQUET = (".parquet", ".pq")
+# What pandas.read_sas makes of a zero in a transport file.
+_SAS_ZERO = 16.0**-65
 
 
 class Table(ABC):
@@ -78,12 +80,10 @@ class _ParquetTable(Table):
 
         self._path = path.resolve()
         self._origin = origin
+        _refuse_delta_lake(self._path, origin)
         self._stamp = self._current_stamp()
         with _reading(origin):
-            files = dataset.dataset(self._path, format="parquet", partitioning="hive")
-            # Left alone, pyarrow takes the first file's columns and types for all.
-            schemas = [files.schema, *(part.physical_schema for part in files.get_fragments())]
-            schema = pa.unify_schemas(schemas, promote_options="permissive")
+            schema = _parquet_schema(self._path)
             self._files = dataset.dataset(self._path, schema, "parquet", partitioning="hive")
             self.rows = self._files.count_rows()
         self.columns = tuple(name for name in schema.names if not name.startswith("__index_level_"))
@@ -136,6 +136,40 @@ class _ParquetTable(Table):
                 f"{self._origin} has changed or gone since it was opened. Open it again, by "
                 "making the target anew."
             )
+
+
+def _refuse_delta_lake(path: Path, origin: str) -> None:
+    if not path.is_dir():
+        return
+    above = (folder / "_delta_log" for folder in path.parents)
+    if any(log.is_dir() for log in (*above, *path.rglob("_delta_log"))):
+        raise BayesTransportError(
+            f"{origin} is part of a Delta Lake table, whose files include rows that were since "
+            "replaced or deleted. Pass deltalake.DeltaTable(path).to_pandas(), or export the table "
+            "as plain Parquet."
+        )
+
+
+def _parquet_schema(path: Path) -> pa.Schema:
+    """The columns of all the files and their folders. pyarrow would take the first file's."""
+    from pyarrow import dataset, fs
+
+    parts = dataset.dataset(path, pa.schema([]), "parquet")
+    files = [part.physical_schema for part in parts.get_fragments()]
+    options = dataset.FileSystemFactoryOptions(str(path), dataset.HivePartitioning.discover())
+    *_, folders = dataset.FileSystemDatasetFactory(
+        fs.LocalFileSystem(), parts.files, parts.format, options
+    ).inspect_schemas()
+    # A column stays a dictionary only if every file has it so.
+    plain = {f.name for schema in files for f in schema if not pa.types.is_dictionary(f.type)}
+
+    def decoded(field: pa.Field) -> pa.Field:
+        is_mixed = field.name in plain and pa.types.is_dictionary(field.type)
+        return field.with_type(field.type.value_type) if is_mixed else field
+
+    schemas = [pa.schema([]), *(pa.schema(map(decoded, schema)) for schema in files)]
+    stored = pa.unify_schemas(schemas, promote_options="permissive")
+    return pa.schema([*stored, *(field for field in folders if field.name not in stored.names)])
 
 
 def open_table(source: TableLike, *, argument: str = "data") -> Table:
@@ -236,4 +270,9 @@ def _own_frame(source: object, argument: str) -> pd.DataFrame:
     named = [name for name in source.index.names if name is not None and name not in source]
     frame = (source.reset_index(named) if named else source).reset_index(drop=True)
     columns = name_columns(frame.columns, [column for _, column in frame.items()])
-    return pd.DataFrame(columns, index=frame.index, copy=True)
+    for name, column in columns.items():
+        if column.dtype == "float64" and (zeros := column == _SAS_ZERO).any():
+            columns[name] = column.mask(zeros, 0.0)
+    frame = pd.DataFrame(columns, index=frame.index, copy=True)
+    frame.attrs = source.attrs
+    return frame

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,14 +12,16 @@ import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError, listing, suggestion
 from bayestransport.tables import sheets
+from bayestransport.tables.labels import in_doubt
 
 WORKBOOKS = (".xlsx", ".xlsm")
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)([0-9]+):[A-Z]+([0-9]+)"')
 # A formula whose result is empty text is marked t="str"; one never calculated is not.
 _UNCALCULATED = re.compile(
-    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>'
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>|(<v>0</v>))?</c>'
 )
+_CALCULATE_ON_LOAD = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 
 
 def read_workbook(path: Path, origin: str, title: str | None = None) -> pd.DataFrame:
@@ -37,11 +40,7 @@ def read_workbook(path: Path, origin: str, title: str | None = None) -> pd.DataF
         # Streaming a sheet is several times leaner, but hides merged cells and formulas.
         with sheet._get_source() as source:
             markup = source.read()
-    if formula := _UNCALCULATED.search(markup):
-        raise BayesTransportError(
-            f"{origin} has a formula in cell {formula[1].decode()} that was never calculated. "
-            "Open the workbook in a spreadsheet program and save it."
-        )
+    _mark_uncalculated(rows, markup, path)
     if not any(map(sheets.filled, rows)):
         raise BayesTransportError(f"{origin} is empty. It needs a header row and data below it.")
     _fill_merged(rows, markup)
@@ -76,7 +75,28 @@ def _cells(sheet: Any) -> Iterator[list[str]]:
         yield cells
 
 
+def _mark_uncalculated(rows: list[list[str]], markup: bytes, path: Path) -> None:
+    from openpyxl.utils import coordinate_to_tuple
+
+    # A program that cannot calculate stores no result, or stores 0 and asks Excel to do it.
+    with zipfile.ZipFile(path) as archive:
+        zeros_stand_in = _CALCULATE_ON_LOAD.search(archive.read("xl/workbook.xml"))
+    for name, zero in _UNCALCULATED.findall(markup):
+        if zeros_stand_in or not zero:
+            row, column = coordinate_to_tuple(name.decode())
+            cells = rows[row - 1]
+            cells.extend([""] * (column - len(cells)))
+            cells[column - 1] = in_doubt(
+                f"a formula in cell {name.decode()} that was never calculated. Open the workbook "
+                "in a spreadsheet program, recalculate it and save it."
+            )
+
+
 def _text(value: object) -> str:
+    if isinstance(value, str) and "_x" in value:
+        from openpyxl.utils.escape import unescape
+
+        return str(unescape(value))  # A carriage return, for one, is stored as _x000D_.
     text = "" if value is None else str(value)
     # A true number 1.234 is written 1.2340, so that it cannot be taken for a typed thousand.
     return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." else text

@@ -32,9 +32,18 @@ def test_names_with_spaces_accents_and_hyphens():
 
 
 def test_marks_replace_the_default_selection():
-    diagram = SelectionDiagram("dag { site [selected] U [latent] site -> S -> y U -> y }")
+    diagram = SelectionDiagram("dag { site [selection] U [latent] site -> S -> y U -> y }")
     assert (diagram.selection, diagram.latent) == (("site",), ("U",))
     assert SelectionDiagram('dag { site [selection="1"] site -> y }').selection == ("site",)
+
+
+def test_dagittys_marks_mean_what_they_do_in_dagitty():
+    diagram = SelectionDiagram('dag{graph [bb="0,0,1,1"] x[e] y[o] z[u] w[l] S[s] S->z->y<-x w[a]}')
+    assert (diagram.selection, diagram.latent) == (("S",), ("w", "z"))
+    assert diagram.nodes == ("S", "w", "x", "y", "z")
+    for mark in ("selected", "s"):
+        with pytest.raises(BayesTransportError, match=r"'hosp' as .selected.*conditioned"):
+            SelectionDiagram(f"dag {{ hosp [{mark}] S -> y hosp -> y }}")
 
 
 @pytest.mark.parametrize(
@@ -57,6 +66,7 @@ def test_marks_replace_the_default_selection():
         ("U [latnet]", "Did you mean 'latent'"),
         ("U -> y [latent]", "its own statement"),
         ("x -> y S -> b", "runs two nodes together"),
+        ("S->age->out arm->out", "could be one node"),
         ("x -> item#1 -> y", "a comment would cut 'item' short"),
         ("{" * 500, "nested"),
     ],

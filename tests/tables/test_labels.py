@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::bayestransport.core.errors.Bayes
         ["Usual care", " usual  CARE\u00a0"],
         ["Z\u00fcrich", "Zu\u0308rich"],
         ["18-24", "18\u201324"],
-        [0.1, np.float32(0.1), "0.1"],
+        [0.1, np.float32(0.1), float(np.float32(0.1)), "0.1"],
         [None, np.nan, pd.NA, "", "  "],
     ],
 )
@@ -63,6 +63,7 @@ def test_padded_ids_match_numbers_only_where_nothing_collides():
     assert encode(pd.Series(["01", "1"]), (1,)).tolist() == [UNSEEN, 0]
     assert encode(pd.Series(["01", "001"]), (1,)).tolist() == [UNSEEN, UNSEEN]
     assert encode(pd.Series([1]), ("01", "001")).tolist() == [UNSEEN]
+    assert encode(pd.Series(["1.10"]), ("1.1", "1.2")).tolist() == [UNSEEN]
 
 
 def test_blanks_and_unseen_labels_are_told_apart():

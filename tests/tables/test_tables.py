@@ -1,4 +1,6 @@
+import re
 import sys
+from zipfile import ZipFile
 
 import numpy as np
 import openpyxl
@@ -9,8 +11,10 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from bayestransport.core.errors import BayesTransportError, BayesTransportWarning
+from bayestransport.tables.codes import with_blanks
 from bayestransport.tables.columns import describe_covariate, find_column, numbers
 from bayestransport.tables.formulas.expressions import condition
+from bayestransport.tables.labels import encode, levels_of
 from bayestransport.tables.table import digest, open_table, read_table
 
 CLEAN = pd.DataFrame({"arm": ["None", "Zürich"], "n": [1200, 3], "share": [0.7, 0.3]})
@@ -43,8 +47,10 @@ def save_workbook(path, **sheets):
         "\ufeffarm,n,share\r\nNone,1200,0.7\r\nZürich,3,0.3\r\n",
         "arm,n,share\rNone,1200,0.7\rZürich,3,0.3\r",
         "arm;n;share\nNone;1200;0,7\nZürich;3;0,3\n",
-        "arm;n;share\nNone;1.200;0,7\nZürich;3;0,3\n",
-        "arm\tn\tshare\nNone\t1.200\t0,7\nZürich\t3\t0,3\n",
+        "arm;n;share\nNone;1.200,0;0,700\nZürich;3;0,300\n",
+        'arm,n,share\nNone,"1,200",0.7\nZürich,3,0.3\n',
+        '"arm"\t"n"\t"share"\n"1"\t"None"\t1200\t0.7\n"2"\t"Zürich"\t3\t0.3\n',
+        '"arm","n","share"\n"1","None",1200,0.7\n"2","Zürich",3,0.3\n',
         "sep=;\narm;n;share\nNone;1 200;70,0 %\nZürich;3;30%\n",
         "arm\tn\tshare\nNone\t1200\t70%\nZürich\t3\t30%\n",
         "\narm,n,share\n\nNone,1200,0.7\n,,\n  \nZürich,3,0.3\n,,\n",
@@ -121,8 +127,6 @@ def test_bad_cells_fail_only_when_used(read):
     frame = read('age,pay,y,y\n40,"1,234",1,2\n41,12,3,4\n4l,13,5,6\n')
     with pytest.raises(BayesTransportError, match="'age' holds '4l' in row 3"):
         describe_covariate(frame["age"])
-    with pytest.raises(BayesTransportError, match=r"could be 1234 or 1\.234"):
-        numbers(frame["pay"], argument="outcome")
     with pytest.raises(BayesTransportError, match="rename the columns"):
         find_column(frame.columns, "y", argument="outcome")
 
@@ -132,6 +136,25 @@ def test_na_is_a_blank_except_among_codes_or_in_quotes(read):
     assert frame.isna().loc[1].tolist() == [True, True, False]
     from_r = read('"arm","country"\n"PBO","NA"\nNA,"Chad"\n"ADT",NA\n')
     assert_array_equal(from_r.isna(), [[0, 0], [1, 0], [0, 1]])
+
+
+@pytest.mark.parametrize("sep", [",", ";", "\t"])
+def test_a_list_of_answers_never_rescales_another_column(sep, read):
+    table = read(f'y{sep}symptoms\n34.610{sep}"1,3"\n29.125{sep}"2,3"\n')
+    if sep == ",":
+        assert table["y"].tolist() == [34.61, 29.125]
+        assert describe_covariate(table["symptoms"]).levels == ("1,3", "2,3")
+    else:
+        with pytest.raises(BayesTransportError, match="decimals or thousands"):
+            numbers(table["y"], argument="outcome")
+
+
+def test_one_number_spelt_two_ways_is_two_labels_but_one_measurement(read):
+    sites = read("site,n\n1.1,1\n1.10,2\n1.2,3\n")["site"]
+    assert describe_covariate(sites).levels == levels_of(sites) == ("1.1", "1.10", "1.2")
+    typed = read("x,n\n1.10,0\n" + "".join(f"{i}.1,0\n" for i in range(30)))["x"]
+    assert describe_covariate(typed).levels is None
+    assert numbers(typed, argument="outcome")[[0, 2]].tolist() == [1.1, 1.1]
 
 
 def test_ids_do_not_collide(read):
@@ -169,7 +192,13 @@ def test_excel_tells_numbers_from_typed_thousands(tmp_path):
     rows = [["x", "n", "share"], [1.234, 1200, "0,7"], [2, 3, "0,3"]]
     assert read_table(save_workbook(tmp_path / "a.xlsx", A=rows))["x"].tolist() == [1.234, 2]
     rows = [["n", "share"], ["1.200", "0,7"], ["3", "0,3"]]
-    assert read_table(save_workbook(tmp_path / "b.xlsx", A=rows))["n"].tolist() == [1200, 3]
+    with pytest.raises(BayesTransportError, match="decimals or thousands"):
+        numbers(read_table(save_workbook(tmp_path / "b.xlsx", A=rows))["n"], argument="count")
+
+
+def test_excels_escapes_are_undone(tmp_path):
+    path = save_workbook(tmp_path / "a.xlsx", A=[["sex", "n"], ["m_x000D_\n", 1], ["f", 2]])
+    assert read_table(path)["sex"].tolist() == ["m", "f"]
 
 
 def test_excel_keeps_very_small_and_large_numbers(tmp_path):
@@ -198,8 +227,28 @@ def test_merged_cells_fill_the_rows_they_span(tmp_path):
 
 def test_a_formula_without_a_value_is_not_a_blank(tmp_path):
     path = save_workbook(tmp_path / "a.xlsx", A=[["x", "y"], [1, 2], [2, "=A3*2"]])
+    table = read_table(path)
+    assert numbers(table["x"], argument="outcome").tolist() == [1, 2]
     with pytest.raises(BayesTransportError, match="formula in cell B3"):
-        read_table(path)
+        numbers(table["y"], argument="outcome")
+
+
+@pytest.mark.parametrize("calculated", [True, False])
+def test_a_formulas_zero_counts_only_if_it_was_calculated(calculated, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], [1, 2], [2, "=A3*0"]]:
+        book.active.append(row)
+    book.calculation.fullCalcOnLoad = not calculated
+    book.save(tmp_path / "a.xlsx")
+    with ZipFile(tmp_path / "a.xlsx") as old, ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", old.read(name)))
+    column = read_table(tmp_path / "b.xlsx")["y"]
+    if calculated:
+        assert column.tolist() == [2, 0]
+    else:
+        with pytest.raises(BayesTransportError, match="B3 that was never calculated"):
+            describe_covariate(column)
 
 
 @pytest.mark.parametrize(("suffix", "writer"), [("dta", "dta"), ("sav", "sav"), ("xpt", "xport")])
@@ -224,8 +273,26 @@ def test_value_labels(tmp_path):
     assert describe_covariate(table["arm"]).levels == ("usual", "drug")
     assert table["age"].tolist() == [40, 90, 50]
     assert numbers(table["y"], argument="outcome").tolist() == [0, 1, 1]
-    with pytest.raises(BayesTransportError, match="'Refused' in row 3"):
-        describe_covariate(table["pay"])
+    for name, asked in (("pay", "99 = 'Refused'"), ("age", "90 = '90 or older'")):
+        with pytest.raises(BayesTransportError, match=f"{asked}.*missing_codes"):
+            describe_covariate(table[name])
+    told = with_blanks(open_table(table), {"pay": [99], "age": [], "arm": [2]}).read()
+    assert_array_equal(numbers(told["pay"], argument="outcome"), [5, 6, np.nan])
+    assert_array_equal(numbers(told["age"], argument="outcome"), [40, 90, 50])
+    assert_array_equal(numbers(told["arm"], argument="outcome"), [np.nan, 1, 1])
+    for text in ("arm > 1", "arm == 2", "arm == 'drug'", "not y"):
+        assert condition(text, table, argument="subset").tolist() == [True, False, False]
+    assert encode(table["arm"], (1, 2)).tolist() == [1, 0, 0]
+
+
+def test_transport_files_are_windows_text_and_their_zeros_are_zero(tmp_path):
+    pyreadstat = pytest.importorskip("pyreadstat")
+    path = tmp_path / "a.xpt"
+    frame = pd.DataFrame({"x": [0.0, 1.0]})
+    pyreadstat.write_xport(frame, str(path), file_format_version=5, column_labels=["(ug/L)"])
+    assert_frame_equal(read_table(pd.read_sas(path)), frame)
+    path.write_bytes(path.read_bytes().replace(b"(ug/L)", b"(\xb5g/L)"))
+    assert_frame_equal(read_table(path), frame)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
@@ -279,6 +346,20 @@ def test_parquet_folders(tmp_path):
     pd.DataFrame({"x": [2.5]}).to_parquet(tmp_path / "p" / "g=b" / "zz.parquet")
     assert read_table(tmp_path / "p").to_dict("list") == {"x": [1, 2, 2.5], "g": ["a", "b", "b"]}
     assert_frame_equal(pd.concat(open_table(tmp_path / "p").batches()), read_table(tmp_path / "p"))
+
+
+def test_parquet_parts_may_repeat_their_folders_column_and_differ_in_encoding(tmp_path):
+    for year, kind in ((2020, "category"), (2021, "str")):
+        (tmp_path / f"year={year}").mkdir()
+        part = pd.DataFrame({"year": year, "sex": pd.Series(["f", "m"], dtype=kind)})
+        part.to_parquet(tmp_path / f"year={year}" / "a.parquet")
+    expected = {"year": [2020, 2020, 2021, 2021], "sex": ["f", "m", "f", "m"]}
+    assert read_table(tmp_path).to_dict("list") == expected
+    assert pd.concat(open_table(tmp_path).batches()).to_dict("list") == expected
+    (tmp_path / "_delta_log").mkdir()
+    for path in (tmp_path, tmp_path / "year=2020"):
+        with pytest.raises(BayesTransportError, match="Delta Lake"):
+            read_table(path)
 
 
 def test_parquet_batches_hold_little_of_a_large_row_group(tmp_path):

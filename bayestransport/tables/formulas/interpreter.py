@@ -15,7 +15,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, suggestion
 from bayestransport.tables.columns import describe_row, numbers
 from bayestransport.tables.formulas import transforms
-from bayestransport.tables.labels import BLANK, encode, levels_of, match_label
+from bayestransport.tables.labels import BLANK, encode, label_codes, levels_of, match_label
 
 MOST_POWER = 20
 
@@ -82,7 +82,7 @@ class Interpreter:
         """One number for each row."""
         match node := unwrapped(node):
             case ast.Name(id=name):
-                return numbers(self.frame[name], argument="arithmetic needs numbers")
+                return numbers(self.frame[name], argument="arithmetic needs numbers", by_code=True)
             case ast.Constant(value=int() | float() as value):
                 return np.full(len(self.frame), float(value))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -202,7 +202,8 @@ class Interpreter:
     def _among(self, node: ast.expr, wanted: list[object]) -> Floats:
         series = self.labels(node)
         declared = isinstance(series.dtype, pd.CategoricalDtype)
-        if series.dtype.kind in "iuf" and not any(isinstance(value, str) for value in wanted):
+        is_numeric = series.dtype.kind in "iuf" or label_codes(series)
+        if is_numeric and not any(isinstance(value, str) for value in wanted):
             values = self.number(node)
             exact = np.array(wanted, dtype=np.float64)
             return np.where(np.isnan(values), np.nan, np.isin(values, [exact, _single(exact)]))

@@ -1,0 +1,134 @@
+"""Codes such as 999 that stand for a blank: applying those declared, and finding the others."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.tables.columns import (
+    EXPLAINED,
+    describe_row,
+    find_column,
+    labelled_values,
+)
+from bayestransport.tables.labels import Label, encode, label_codes, label_key
+from bayestransport.tables.table import Table
+
+type MissingCodes = Mapping[str, Sequence[Label]]
+
+# A survey may have several codes side by side, such as 997, 998 and 999.
+_MOST_CODES = 5
+_TAIL_ROWS = 50
+_FALSE_ALARM = 1e-3
+
+
+def with_blanks(table: Table, missing_codes: MissingCodes | None) -> Table:
+    """The table with the declared codes read as blanks."""
+    if missing_codes is None:
+        return table
+    if not isinstance(missing_codes, Mapping):
+        raise BayesTransportError(
+            f"missing_codes={missing_codes!r} does not say which column has the codes. Give them "
+            "by column, as in {'age': [999]}."
+        )
+    codes: dict[str, list[Label]] = {}
+    for name, values in missing_codes.items():
+        column = find_column(table.columns, name, argument="missing_codes")
+        is_list = isinstance(values, Iterable) and not isinstance(values, str)
+        codes.setdefault(column, []).extend(values if is_list else [values])  # type: ignore[list-item]
+    return _BlankedTable(table, codes)
+
+
+class _BlankedTable(Table):
+    def __init__(self, table: Table, codes: dict[str, list[Label]]) -> None:
+        self._table, self._codes = table, codes
+        self.columns, self.name, self.rows = table.columns, table.name, table.rows
+
+    def read(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
+        return self._blanked(self._table.read(columns))
+
+    def batches(
+        self, columns: Iterable[str] | None = None, size: int = 65536
+    ) -> Iterator[pd.DataFrame]:
+        return map(self._blanked, self._table.batches(columns, size))
+
+    def _blanked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        blanked = frame.copy(deep=False)
+        for name, codes in self._codes.items():
+            if codes and name in frame:
+                blanked[name] = _without(frame[name], codes)
+        blanked.attrs = {**frame.attrs, EXPLAINED: self._codes}
+        return blanked
+
+
+def _without(series: pd.Series, codes: Sequence[Label]) -> pd.Series:
+    if series.dtype.kind in "iuf":
+        given = pd.to_numeric(pd.Series(codes), errors="coerce").to_numpy(dtype=float)
+        return series.mask(series.isin([*given, *given.astype(np.float32).tolist()]))
+    keys = set(map(label_key, codes))
+    labels = [label for label, code in label_codes(series).items() if label_key(code) in keys]
+    kept = series.mask((encode(series, codes) >= 0) | series.isin(labels))
+    if isinstance(kept.dtype, pd.CategoricalDtype):
+        return kept.cat.remove_unused_categories()
+    # A code such as "refused" may be all that kept a column of numbers as text.
+    converted = pd.to_numeric(kept, errors="coerce")
+    was_text = pd.to_numeric(series, errors="coerce").count() < series.count()
+    return converted if was_text and converted.count() == kept.count() else kept
+
+
+def suspected_codes(series: pd.Series, values: Floats, source: str) -> list[str]:
+    """Warnings of a column's far-out values. `values` is the column as numbers."""
+    declared = series.attrs.get(EXPLAINED, {}).get(series.name)
+    if declared == []:
+        return []
+    remedy = (
+        f"If that means a blank, give missing_codes={{{series.name!r}: [{{}}]}}. If it is a slip, "
+        "correct it. An empty list confirms that it is real."
+    )
+    found = []
+    ordered = np.sort(values[~np.isnan(values)])
+    high, low = _far_above(ordered), _far_above(-ordered[::-1])
+    rest = ordered[low : len(ordered) - high]
+    for far in (ordered[:low], ordered[len(ordered) - high :]):
+        if len(far) and len(rest):
+            shown = ", ".join(f"{value:.10g}" for value in np.unique(far))
+            row = describe_row(series.index, int(np.argmax(np.isin(values, far))))
+            more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
+            found.append(
+                f"In {source}, column {series.name!r} holds {shown} in {row}{more}, far from the "
+                f"rest ({rest[0]:.4g} to {rest[-1]:.4g}) and enough to decide the answer. "
+                + remedy.replace("[{}]", f"[{shown}]")
+            )
+    if declared and (labels := labelled_values(series)) and series.dtype.kind in "iuf":
+        found.append(
+            f"In {source}, column {series.name!r} has labelled codes that missing_codes= leaves "
+            f"out, so they count as real values: {labels}."
+        )
+    return found
+
+
+def _far_above(ordered: Floats) -> int:
+    """How many of the largest values stand apart from the rest by more than its own tail explains.
+
+    Under a Pareto tail, m times the log ratio of the mth largest value to the next is exponential,
+    with a mean that the values below estimate (Hill's estimator). Lighter tails only make the test
+    more cautious, so skewed costs and incomes pass.
+    """
+    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > 0)
+    for distinct in range(max(len(starts) - _MOST_CODES, 2), len(starts)):
+        cut, origin = starts[distinct], ordered[starts[(distinct - 1) // 4]]
+        far, edge = len(ordered) - cut, ordered[cut - 1]
+        ratio = (ordered[cut] - origin) / (edge - origin)
+        # Doses and short scales are spaced unevenly, and a heap at zero is an ordinary thing.
+        if far > cut or ratio < (2 if distinct >= 10 else 5) or ordered[cut] == 0:
+            continue
+        tail = ordered[np.searchsorted(ordered, origin, "right") : cut] - origin
+        size = min(_TAIL_ROWS, len(tail) // 2)
+        logs = np.log(tail[-size - 1 :] / tail[-size - 1])
+        chance = (1 + far * np.log(ratio) / max(logs.sum(), 1e-9)) ** -size
+        dwarfs = size >= 10 and ordered[cut] - origin > 10 * np.linalg.norm(tail)
+        if chance < _FALSE_ALARM or dwarfs:
+            return int(far)
+    return 0
