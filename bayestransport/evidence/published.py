@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
@@ -84,14 +85,23 @@ def figures(
     rows: Participants,
     *,
     positive: bool = False,
+    needed: NDArray[np.bool_] | bool = True,
 ) -> Floats:
-    """A numeric column with no blanks."""
+    """A numeric column, with no blanks in the rows where it is `needed`."""
     values = numbers(frame[roles[role]], argument=role)
-    wrong = ~(values > 0) if positive else np.isnan(values)
+    wrong = (np.isnan(values) & needed) | ((values <= 0) & positive)
     refuse_rows(
         wrong, rows, f"{role}={roles[role]!r}", values, "above 0" if positive else "a number"
     )
     return values
+
+
+def last_digit(values: Floats) -> Floats:
+    """The unit to which each figure seems to have been rounded: 0.01 for 0.62, and at most 1."""
+    units = np.full(values.shape, 1e-12)
+    for places in range(11, -1, -1):
+        units[np.isclose(values, values.round(places), rtol=1e-13, atol=0)] = 10.0**-places
+    return units
 
 
 def summaries_by_row(summaries: Any, frame: pd.DataFrame) -> list[dict[str, Any]]:

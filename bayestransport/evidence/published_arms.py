@@ -1,13 +1,14 @@
 """Arms known from a paper, by their totals or reconstructed times."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, require_choice, warn
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published import (
     Published,
@@ -16,18 +17,26 @@ from bayestransport.evidence.published import (
     labelled,
     summaries_by_row,
 )
+from bayestransport.evidence.quartiles import mean_from_quartiles
 from bayestransport.evidence.source import control_first, find_roles, place_of, refuse_rows
-from bayestransport.tables.labels import Label, levels_of
+from bayestransport.tables.labels import Label, find_label, levels_of
 from bayestransport.tables.table import TableLike, open_table
 
+_QUARTILES = ("q1", "median", "q3")
 # The arguments that make up an outcome, and the family that they imply.
 _FORMS = {
     frozenset({"events", "n"}): "binomial",
     frozenset({"events", "n", "exposure"}): "poisson",
     frozenset({"mean", "sd", "n"}): None,
     frozenset({"mean", "se", "n"}): None,
+    frozenset({*_QUARTILES, "n"}): None,
+    frozenset({*_QUARTILES, "mean", "sd", "n"}): None,
+    frozenset({*_QUARTILES, "mean", "se", "n"}): None,
     frozenset({"time", "event"}): "survival",
 }
+_FEWEST_FOR_QUARTILES = 5
+# Person-time per person below this is under a week, if it is in years.
+_BRIEF = 0.02
 
 
 class PublishedArms(Published):
@@ -45,7 +54,13 @@ class PublishedArms(Published):
         The comparator. A study may lack it, and beside other evidence so may the whole table.
     n, events, exposure, mean, sd, se, time, event
         Columns. Give `events` and `n` (and `exposure` for a count); `mean`, `n` and `sd` or `se`;
-        or `time` and `event`.
+        or `time` and `event`. `exposure` is the arm's total person-time.
+    median, q1, q3
+        Columns, for arms whose `mean` is blank or not given. Their mean is estimated, with a
+        standard error that allows for the unknown skew.
+    pool
+        True, or the studies' labels, where rows of one study with the same arm are different
+        people to be taken as one arm, such as two doses.
     summaries
         As for `Target.from_summaries`, but any figure may be a column name. An `sd` of 0 makes a
         study-level covariate.
@@ -72,16 +87,20 @@ class PublishedArms(Published):
         exposure: str | None = None,
         outcome: str | None = None,
         better: str | None = None,
+        median: str | None = None,
+        q1: str | None = None,
+        q3: str | None = None,
+        pool: bool | Label | Sequence[Label] = False,
     ) -> None:
         super().__init__()
         require_choice("better", better, ("higher", "lower", None))
         table = open_table(data, argument="data")
         measures = {"n": n, "events": events, "mean": mean, "sd": sd, "se": se, "time": time}
-        measures |= {"event": event, "exposure": exposure}
+        measures |= {"event": event, "exposure": exposure, "median": median, "q1": q1, "q3": q3}
         if (form := frozenset(role for role, column in measures.items() if column)) not in _FORMS:
             raise BayesTransportError(
                 f"PublishedArms was given {', '.join(sorted(form)) or 'no outcome'}. Give events= "
-                "and n=; mean=, sd= and n=; or time= and event=."
+                "and n=; mean=, sd= and n=; median=, q1=, q3= and n=; or time= and event=."
             )
         typed = {"treatment": treatment, "study": study, **measures}
         self.roles = roles = find_roles(table.columns, typed, ["treatment"])
@@ -91,7 +110,7 @@ class PublishedArms(Published):
             better,
         )
         self.outcome = outcome or next(
-            roles[role] for role in ("events", "mean", "time") if role in roles
+            roles[role] for role in ("events", "mean", "median", "time") if role in roles
         )
         self.treatment, self.is_named = roles["treatment"], name is not None
         frame = table.read(table.columns)
@@ -106,6 +125,9 @@ class PublishedArms(Published):
         by_row = summaries_by_row(summaries, frame)
         if self.family != "survival":
             self._keep(_totals(rows, frame, roles), by_row)
+            _refuse_repeated_arms(rows, roles, by_row, pool)
+            if "exposure" in roles:
+                self.warnings = _check_person_time(self.participants, roles["exposure"])
             return
         self.times, first = _times(rows, frame, roles, by_row)
         sizes = np.bincount(self.times.record).astype(float)
@@ -126,12 +148,9 @@ class PublishedArms(Published):
 def _totals(rows: Participants, frame: pd.DataFrame, roles: Mapping[str, str]) -> Participants:
     n = figures(frame, roles, "n", rows, positive=True)
     rows = replace(rows, count=n)
-    if "mean" in roles:
-        spread = figures(frame, roles, "se" if "se" in roles else "sd", rows, positive=True)
-        se = spread if "se" in roles else spread / np.sqrt(n)
-        return _one_per_arm(
-            replace(rows, outcome=figures(frame, roles, "mean", rows), se=se), roles
-        )
+    if "events" not in roles:
+        mean, se = _means(rows, frame, roles)
+        return replace(rows, outcome=mean, se=se)
     events, what = figures(frame, roles, "events", rows), f"events={roles['events']!r}"
     rule = "a whole number of events, 0 or more, and not a percentage or a proportion"
     refuse_rows((events < 0) | (np.abs(events - events.round()) > 1e-6), rows, what, events, rule)
@@ -141,20 +160,101 @@ def _totals(rows: Participants, frame: pd.DataFrame, roles: Mapping[str, str]) -
         refuse_rows(
             events > n, rows, what, events, f"at most n={roles['n']!r}: check which column is which"
         )
-    return _one_per_arm(replace(rows, outcome=events / n), roles)
+    return replace(rows, outcome=events / n)
 
 
-def _one_per_arm(rows: Participants, roles: Mapping[str, str]) -> Participants:
-    """Refuse many studies that were not told apart. Within a named study, rows may be subgroups."""
-    group, first = distinct(rows.arm)
-    if "study" not in roles and len(first) < len(rows):
-        again = int(np.argmax(first[group] != np.arange(len(rows))))
-        raise BayesTransportError(
-            f"Arm {rows.arms[rows.arm[again]]!r} is in {place_of(rows, again)} and in another row. "
-            "Name the column that tells the studies apart in study=; rows of one study must be "
-            "different people."
+def _means(
+    rows: Participants, frame: pd.DataFrame, roles: Mapping[str, str]
+) -> tuple[Floats, Floats]:
+    """Each arm's mean and its standard error: as given, or else from its quartiles."""
+    mean, se = np.full((2, len(rows)), np.nan)
+    if "mean" in roles:
+        mean = figures(frame, roles, "mean", rows, needed="median" not in roles)
+        role = "se" if "se" in roles else "sd"
+        spread = figures(frame, roles, role, rows, positive=True, needed=~np.isnan(mean))
+        se = spread if role == "se" else spread / np.sqrt(rows.count)
+    if not (lacking := np.isnan(mean)).any():
+        return mean, se
+    q1, median, q3 = (figures(frame, roles, role, rows, needed=lacking) for role in _QUARTILES)
+    disordered = lacking & ((median < q1) | (q3 < median) | (q1 == q3))
+    rule = "between q1= and a larger q3="
+    refuse_rows(disordered, rows, f"median={roles['median']!r}", median, rule)
+    few = lacking & (rows.count < _FEWEST_FOR_QUARTILES)
+    rule = f"at least {_FEWEST_FOR_QUARTILES} for quartiles to give a mean"
+    refuse_rows(few, rows, f"n={roles['n']!r}", rows.count, rule)
+    for i in np.flatnonzero(lacking):
+        mean[i], se[i] = mean_from_quartiles(q1[i], median[i], q3[i], rows.count[i])
+    return mean, se
+
+
+def _refuse_repeated_arms(
+    rows: Participants, roles: Mapping[str, str], summaries: list[dict[str, Any]], pool: Any
+) -> None:
+    """Refuse an arm that a study has twice, unless the rows are subgroups or declared as pooled."""
+    if isinstance(pool, bool):
+        is_pooled = np.full(len(rows), pool)
+    else:
+        named = [pool] if np.isscalar(pool) else pool
+        is_pooled = np.isin(
+            rows.study, [find_label(s, rows.studies, argument="pool") for s in named]
         )
-    return rows
+    subgroups = [repr([v if _is_everyones(v) else None for v in s.values()]) for s in summaries]
+    group, first = distinct(rows.study, rows.arm, np.array(subgroups))
+    again = np.flatnonzero((first[group] != np.arange(len(rows))) & ~is_pooled)
+    if not len(again):
+        return
+    row = int(again[0])
+    if "study" in roles:
+        remedy = (
+            "If these are two studies, give each its own label; if a row is repeated, delete it."
+        )
+    else:
+        remedy = "Name the column that tells the studies apart in study=."
+    raise BayesTransportError(
+        f"Arm {rows.arms[rows.arm[row]]!r} is in {place_of(rows, row)} and again in row "
+        f"{rows.row[first[group[row]]]}. {remedy} If they are different people to be taken as one "
+        f"arm, such as two doses, give pool=[{rows.studies[rows.study[row]]!r}] or pool=True."
+    )
+
+
+def _is_everyones(summary: Any) -> bool:
+    """Whether a summary puts a whole row in one level, which makes the row a subgroup."""
+    if isinstance(summary, Mapping):
+        return sorted(share for share in summary.values() if share) == [1] and "mean" not in summary
+    return summary in (0, 1)
+
+
+def _check_person_time(rows: Participants, column: str) -> tuple[str, ...]:
+    """Total person-time grows with an arm's size, and a length of follow-up does not."""
+    total = rows.exposure * rows.count
+
+    def spread(values: Floats) -> Floats:
+        by_study = pd.Series(values).groupby(rows.study)
+        return np.asarray(by_study.transform("max") / by_study.transform("min"))
+
+    def found(wrong: np.ndarray) -> str:
+        row = int(wrong.argmax())
+        return (
+            f"exposure={column!r} is {total[row]:g} for {rows.count[row]:,g} people in "
+            f"{place_of(rows, row)}"
+        )
+
+    remedy = "It must be the arm's total person-time: multiply a length of follow-up by n."
+    sizes, totals = spread(rows.count), spread(total)
+    is_same = totals < 1 + 1e-9
+    # Arms of nearly one size can have the same total by chance, but not in study after study.
+    is_habit = is_same.all() and len(np.unique(rows.study[sizes > 1])) >= 3
+    if (wrong := is_same & (sizes > (1 if is_habit else 1.25))).any():
+        raise BayesTransportError(
+            f"{found(wrong)}, and the same for an arm of another size. {remedy}"
+        )
+    odd = (rows.exposure < _BRIEF * max(1, np.median(rows.exposure))) | (
+        (sizes > 1.5) & (totals < 1.1)
+    )
+    odd |= is_same & (sizes > 1) & (rows.exposure < 1)
+    if odd.any():
+        return (warn(f"{found(odd)}, which looks like one person's follow-up. {remedy}"),)
+    return ()
 
 
 def _times(

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from bayestransport.core.arrays import Floats
+from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, nearest, require_choice, warn
+from bayestransport.evidence.intervals import check_intervals
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published import (
     Published,
@@ -18,6 +20,7 @@ from bayestransport.evidence.published import (
     labelled,
     summaries_by_row,
 )
+from bayestransport.evidence.shared_arms import whitening
 from bayestransport.evidence.source import control_first, find_roles, place_of, refuse_rows
 from bayestransport.tables.columns import find_column, match_column
 from bayestransport.tables.labels import Label, label_key, levels_of
@@ -47,9 +50,10 @@ class PublishedEffects(Published):
     Parameters
     ----------
     estimate, se
-        Columns. For a ratio, `se` is that of its logarithm.
+        Columns. For a ratio, `se` is that of its logarithm. A row with a blank estimate is its
+        study's comparator, and its `se` and `n` are that arm's own.
     lower, upper, level
-        The columns of an interval, in place of `se`, and its probability.
+        The columns of an interval, for rows with no `se`, and its probability.
     scale
         "difference", "odds_ratio", "risk_ratio", "rate_ratio" or "hazard_ratio"; or a ratio's
         name after "log_".
@@ -62,6 +66,8 @@ class PublishedEffects(Published):
         commonest comparator.
     n
         The column of subgroup sizes, which give the trial's own mix. Otherwise precision does.
+    versus_n
+        The column of the comparator's size. With it, or a comparator's row, `n` is one arm's size.
     summaries
         Any other covariate of the model, as for `PublishedArms`.
     marginal
@@ -92,14 +98,17 @@ class PublishedEffects(Published):
         treatment: str = "treatment",
         better: str | None = None,
         name: str | None = None,
+        versus_n: str | None = None,
     ) -> None:
         super().__init__()
         require_choice("better", better, ("higher", "lower", None))
         require_choice(
             "scale", scale, [*_SCALES, *(f"log_{key}" for key in _SCALES if "ratio" in key)]
         )
-        if (se is None) == (lower is None) or (lower is None) != (upper is None):
+        if (se is None and lower is None) or (lower is None) != (upper is None):
             raise BayesTransportError("PublishedEffects needs se=, or else both lower= and upper=.")
+        if versus_n is not None and n is None:
+            raise BayesTransportError("versus_n= needs n=, the size of the other arm.")
         if not isinstance(level, float) or not 0.5 <= level < 1:
             raise BayesTransportError(
                 f"level={level!r} is not an interval's probability. For 95%, give 0.95."
@@ -112,6 +121,7 @@ class PublishedEffects(Published):
             "upper": upper,
             "study": study,
             "n": n,
+            "versus_n": versus_n,
         }
         self.roles = find_roles(table.columns, typed, ["estimate"])
         self.name, self.outcome, self.treatment = (
@@ -122,66 +132,98 @@ class PublishedEffects(Published):
         self.scale, self.marginal, self.better, self.family = scale, marginal, better, None
         self.link, self.implied_family = _SCALES[scale.removeprefix("log_")]
         self.names_arm, self.is_named = arm is not None, name is not None
-        self.names_control = versus is not None or control is not None
         frame = table.read(table.columns)
         self.by = tuple(
             find_column(table.columns, c, argument="by")
             for c in ([by] if isinstance(by, str) else () if by is None else by)
         )
-        treated, comparators = _sides(
-            frame, self.roles.get("study"), self.name, arm, versus, control
-        )
-        treated, comparators = (
-            replace(side, covariates=frame[list(self.by)]) for side in (treated, comparators)
-        )
-        self.estimates, self.errors = self._read_estimates(frame, treated, level)
-        self.groups = _independent_groups(treated, comparators)
-        sizes = figures(frame, self.roles, "n", treated, positive=True) if n else None
-        self.outcome_sd, sizes = self._sizes(sizes)
-        # Row i is record i, treated, against record i + len(frame).
-        both = treated.take(np.tile(np.arange(len(frame)), 2))
+        rows = blank_records(frame, self.roles.get("study"), self.name, ())
+        rows = replace(rows, covariates=frame[list(self.by)])
+        is_effect = ~np.isnan(figures(frame, self.roles, "estimate", rows, needed=False))
+        self.names_control = versus is not None or control is not None or not is_effect.all()
+        groups = _independent_groups(rows)
+        own = _comparator_rows(rows, groups, is_effect, names_arm=self.names_arm)
+        rows, comparators = _sides(frame, rows, own, arm, versus, control)
+        _require_distinct_pairs(rows, comparators, groups, own)
+        estimates, errors = self._read_estimates(frame, rows, is_effect, level)
+        self.estimates, self.errors = estimates[is_effect], errors[is_effect]
+        pairs = np.column_stack([rows.arm, comparators])
+        people, arm_sizes = self._read_sizes(frame, rows, own)
+
+        self.whitening = np.zeros((len(self.errors), len(self.errors)))
+        for group in np.unique(groups):
+            mine, at = is_effect & (groups == group), np.flatnonzero(groups[is_effect] == group)
+            bases = np.flatnonzero(~is_effect & (groups == group) & (errors > 0))
+            sizes = zip(pairs[mine].ravel(), arm_sizes[mine].ravel(), strict=True)
+            self.whitening[np.ix_(at, at)] = whitening(
+                pairs[mine],
+                estimates[mine],
+                errors[mine],
+                own_errors={rows.arm[base]: errors[base] for base in bases},
+                sizes={which: size for which, size in sizes if size > 0},
+                where=f"the people in {place_of(rows, int(mine.argmax()))}",
+            )
+        self.outcome_sd, people = self._sizes(people[is_effect])
+        # Effect i is record i, treated, against record i + the number of effects.
         both = replace(
-            both, arm=np.concatenate([treated.arm, comparators.arm]), count=np.tile(sizes / 2, 2)
-        )
-        both = replace(
-            both,
+            rows.take(np.tile(np.flatnonzero(is_effect), 2)),
+            arm=pairs[is_effect].T.ravel(),
+            count=_counted_once(people, groups[is_effect], pairs[is_effect], arm_sizes[is_effect]),
             outcome=np.concatenate([self.estimates, 0 * self.estimates]),
             se=np.tile(self.errors, 2),
         )
-        self._keep(both, 2 * summaries_by_row(summaries, frame))
+        self._keep(both, 2 * summaries_by_row(summaries, frame[is_effect]))
 
     def _read_estimates(
-        self, frame: pd.DataFrame, rows: Participants, level: float
+        self, frame: pd.DataFrame, rows: Participants, is_effect: NDArray[np.bool_], level: float
     ) -> tuple[Floats, Floats]:
-        """The estimates and their standard errors, on the link scale."""
+        """The estimates and their standard errors on the link scale, with NaN for blanks."""
         is_ratio = self.link != "identity" and not self.scale.startswith("log_")
-        given = [role for role in ("estimate", "lower", "upper") if role in self.roles]
-        raw = {role: figures(frame, self.roles, role, rows, positive=is_ratio) for role in given}
-        values = {role: np.log(column) if is_ratio else column for role, column in raw.items()}
-        if "se" in self.roles:
-            if is_ratio:
-                self.warnings = (
-                    warn(
-                        f"se={self.roles['se']!r} is read as the standard error of the log "
-                        f"{self.scale}. To say so, give logs and scale='log_{self.scale}'; "
-                        "otherwise give lower= and upper=."
-                    ),
-                )
-            return values["estimate"], figures(frame, self.roles, "se", rows, positive=True)
-        outside = ~(
-            (values["lower"] <= values["estimate"]) & (values["estimate"] <= values["upper"])
-        )
-        rule = "inside an interval that runs from lower= up to upper="
-        refuse_rows(
-            outside | (values["lower"] == values["upper"]), rows, "estimate", raw["estimate"], rule
-        )
-        return values["estimate"], (values["upper"] - values["lower"]) / (
-            2 * NormalDist().inv_cdf((1 + level) / 2)
-        )
 
-    def _sizes(self, sizes: Floats | None) -> tuple[float, Floats]:
+        def read(role: str, needed: NDArray[np.bool_]) -> Floats:
+            values = figures(frame, self.roles, role, rows, needed=needed)
+            rule = f"above 0. If it is a logarithm, give scale='log_{self.scale}'"
+            refuse_rows(
+                (values <= 0) & is_ratio, rows, f"{role}={self.roles[role]!r}", values, rule
+            )
+            return values
+
+        estimates, errors = read("estimate", is_effect), np.full(len(rows), np.nan)
+        if "se" in self.roles:
+            needed = is_effect & ("lower" not in self.roles)
+            errors = figures(frame, self.roles, "se", rows, positive=True, needed=needed)
+        if is_ratio and (errors[is_effect] > 0).any():
+            self.warnings += (
+                warn(
+                    f"se={self.roles['se']!r} is read as the standard error of the log "
+                    f"{self.scale}. To say so, give logs and scale='log_{self.scale}'; "
+                    "otherwise give lower= and upper=."
+                ),
+            )
+        if (lacking := is_effect & np.isnan(errors)).any():
+            typed = np.column_stack([read("lower", lacking), estimates, read("upper", lacking)])
+            typed = typed[lacking]
+            self.warnings += (*check_intervals(typed, rows.take(lacking), self.scale),)
+            lower, _, upper = np.log(typed.T) if is_ratio else typed.T
+            errors[lacking] = (upper - lower) / (2 * NormalDist().inv_cdf((1 + level) / 2))
+        return np.log(estimates) if is_ratio else estimates, errors
+
+    def _read_sizes(
+        self, frame: pd.DataFrame, rows: Participants, own: Integers
+    ) -> tuple[Floats, Floats]:
+        """The people behind each row's effect, and those in each of its two arms, or NaN."""
+        n, versus_n = np.full((2, len(rows)), np.nan)
+        if "n" in self.roles:
+            n = figures(frame, self.roles, "n", rows, positive=True)
+        if "versus_n" in self.roles:
+            versus_n = figures(frame, self.roles, "versus_n", rows, positive=True, needed=own < 0)
+        versus_n = np.where(np.isnan(versus_n) & (own >= 0), n[own], versus_n)
+        by_arm = np.column_stack([np.where(versus_n > 0, n, np.nan), versus_n])
+        return n + np.nan_to_num(versus_n), by_arm
+
+    def _sizes(self, sizes: Floats) -> tuple[float, Floats]:
         """One person's SD on the link scale, and each row's people, given or implied."""
-        if sizes is not None:
+        if "n" in self.roles:
             return float(np.sqrt(np.mean(self.errors**2 * sizes)) / 2), sizes
         typical = float(np.sqrt(np.mean(self.estimates**2 + self.errors**2)))
         sd = _EFFECTS_PER_SD * typical if self.link == "identity" else 2.0
@@ -194,15 +236,35 @@ class PublishedEffects(Published):
         )
 
 
+def _counted_once(people: Floats, groups: Integers, pairs: Integers, arm_sizes: Floats) -> Floats:
+    """The people on each side of each effect, with an arm's shared between its effects."""
+    arm, _ = distinct(np.tile(groups, 2), pairs.T.ravel())
+    sizes = np.where(arm_sizes > 0, arm_sizes, people[:, None] / 2)
+    return np.asarray(sizes.T.ravel() / np.bincount(arm)[arm])
+
+
+def _comparator_rows(
+    rows: Participants, groups: Integers, is_effect: NDArray[np.bool_], *, names_arm: bool
+) -> Integers:
+    """For each row, the row of its study that has a blank estimate, or -1."""
+    effects, blanks = np.bincount(groups, is_effect), np.bincount(groups, ~is_effect)
+    wrong = ~is_effect & ((effects == 0) | (blanks > 1) | (not names_arm))[groups]
+    rule = "a number, except in the one row of a study's comparator, which arm= names"
+    refuse_rows(wrong, rows, "estimate", np.full(len(rows), np.nan), rule)
+    own = np.full(len(blanks), -1)
+    own[groups[~is_effect]] = np.flatnonzero(~is_effect)
+    return own[groups]
+
+
 def _sides(
     frame: pd.DataFrame,
-    study: str | None,
-    name: str,
+    rows: Participants,
+    own: Integers,
     arm: Label | None,
     versus: Label | None,
     control: Label | None,
-) -> tuple[Participants, Participants]:
-    """Each row's treated arm and its comparator."""
+) -> tuple[Participants, Integers]:
+    """The rows with their arms, and each one's comparator."""
 
     def side(given: Label | None, default: str) -> pd.Series:
         column = match_column(frame.columns, given)
@@ -220,21 +282,25 @@ def _sides(
             frame[column] if column else pd.Series(default if given is None else given, frame.index)
         )
 
-    treated, comparator = (
-        side(arm, "treated"),
-        side(versus, "control" if control is None else str(control)),
-    )
+    treated = side(arm, "treated").astype(object)
+    comparator = side(versus, "control" if control is None else str(control)).astype(object)
+    is_effect = own != np.arange(len(rows))
+    if versus is None and control is None and own.min() < 0 <= own.max():
+        raise BayesTransportError(
+            f"The effect in {place_of(rows, int(own.argmin()))} has no comparator. Add that arm's "
+            "row with a blank estimate, as in the other studies, or name it in versus=."
+        )
+    from_row = (own >= 0) & (~is_effect | (versus is None) | comparator.isna().to_numpy())
+    comparator = comparator.mask(from_row, treated.to_numpy()[own])
     arms = levels_of(pd.concat([comparator, treated]).astype(object))
     sides = [
         labelled(column, arms, argument)
         for column, argument in ((treated, "arm"), (comparator, "versus"))
     ]
-    ordered = control_first(
-        arms, arms[np.bincount(sides[1]).argmax()] if control is None else control, "arm"
-    )
+    commonest = arms[np.bincount(sides[1][is_effect]).argmax()]
+    ordered = control_first(arms, commonest if control is None else control, "arm")
     position = np.array([ordered.index(label) for label in arms])
-    rows = blank_records(frame, study, name, ordered)
-    return replace(rows, arm=position[sides[0]]), replace(rows, arm=position[sides[1]])
+    return replace(rows, arm=position[sides[0]], arms=ordered), position[sides[1]]
 
 
 def _stacks_one_way_tables(by: pd.DataFrame, keys: Sequence[np.ndarray]) -> bool:
@@ -248,7 +314,7 @@ def _stacks_one_way_tables(by: pd.DataFrame, keys: Sequence[np.ndarray]) -> bool
     )
 
 
-def _independent_groups(treated: Participants, comparators: Participants) -> np.ndarray:
+def _independent_groups(treated: Participants) -> Integers:
     """Number the rows by the people that they describe, and refuse rows whose people overlap."""
     keys = [
         treated.covariates[column].map(label_key).to_numpy(dtype=str)
@@ -267,14 +333,21 @@ def _independent_groups(treated: Participants, comparators: Participants) -> np.
             "not independent evidence. Keep one table, by the modifier that matters most, or give "
             "the cells of a crossed one."
         )
-    comparison, one = distinct(group, treated.arm)
-    wrong = (one[comparison] != np.arange(len(group))) | (
-        comparators.arm != comparators.arm[first][group]
-    )
-    if (wrong := wrong | (treated.arm == comparators.arm)).any():
-        raise BayesTransportError(
-            f"The effect in {place_of(treated, int(wrong.argmax()))} is not independent of another "
-            "for the same people. Name study= and by= to tell rows apart, and within them give "
-            "each arm once, against one other arm."
-        )
     return group
+
+
+def _require_distinct_pairs(
+    rows: Participants, comparators: Integers, groups: Integers, own: Integers
+) -> None:
+    everyone = np.arange(len(rows))
+    pair, one = distinct(groups, *np.sort([rows.arm, comparators], axis=0))
+    wrong = (one[pair] != everyone) | ((rows.arm == comparators) & (own != everyone))
+    if wrong.any():
+        raise BayesTransportError(
+            f"The effect in {place_of(rows, int(wrong.argmax()))} is not independent of another "
+            "for the same people. Name study= and by= to tell rows apart, and within them give "
+            "each pair of arms once."
+        )
+    is_used = np.isin(everyone, own[(own != everyone) & (comparators == rows.arm[own])])
+    rule = "a number, since no effect in its study is against that arm"
+    refuse_rows((own == everyone) & ~is_used, rows, "estimate", np.full(len(rows), np.nan), rule)

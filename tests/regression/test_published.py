@@ -76,15 +76,6 @@ def test_a_published_risk_difference_cannot_make_a_risk_negative():
         bt.transport(fit, ridge(), baseline=bt.Baseline(mean=0.04, se=0.001))
 
 
-def test_effects_that_share_a_comparator_are_correlated():
-    table = pd.DataFrame({"drug": ["a", "b"], "effect": [3.0, 5.0], "se": 0.4})
-    result = bt.transport(
-        fitted(effects(table, arm="drug", versus="placebo")), ridge(), unmeasured=None
-    )
-    assert_mean(result.effect(arm="b", versus="a"), 2, slack=0.001)
-    assert_sd(result.effect(arm="b", versus="a"), 0.4)
-
-
 def test_a_study_without_the_control_joins_through_the_network():
     table = pd.DataFrame(
         {

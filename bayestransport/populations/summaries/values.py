@@ -89,9 +89,14 @@ def read_summary(key: str, value: object, argument: str) -> Summary:
     unknown = [name for name in names if name not in _STATISTICS]
     if not unknown:
         return _statistics(key, where, dict(zip(names, figures, strict=True)))
+    if "iqr" in unknown:
+        raise BayesTransportError(
+            f"{where} gives an IQR, which does not say where the quartiles lie. Give them as 'q1' "
+            "and 'q3': for a symmetric column, the median less and plus half the IQR."
+        )
     # Levels may be called "median" or "Q1", so only a mean, an SD or a bad total gives a slip away.
     slip = not _sums_to(figures, 1) and not _sums_to(figures, 100)
-    if {"mean", "sd"} & set(names) or (slip and all(nearest(n, _STATISTICS, 0.8) for n in names)):
+    if {"mean", "sd"} & set(names) or (slip and any(nearest(n, _STATISTICS, 0.8) for n in names)):
         advice = " A standard error times the root of n is the SD." if unknown[0] == "se" else ""
         raise BayesTransportError(
             f"{where} has the unknown key {unknown[0]!r}. "

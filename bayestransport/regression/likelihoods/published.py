@@ -164,12 +164,8 @@ def contrasts(
 ) -> Contrasts:
     design, shares, records = padded_points(points, predictor)
     rows = records.record[: len(records) // 2]
-    variance, group = source.errors[rows] ** 2, source.groups[rows]
-    # Arms of one study share their comparator, whose variance is taken as half the least.
-    shared = np.full(group.max() + 1, np.inf)
-    np.minimum.at(shared, group, variance / 2)
-    covariance = (group[:, None] == group) * shared[group] + np.diag(variance - shared[group])
-    inverse = np.linalg.inv(np.linalg.cholesky(covariance))
+    inverse = source.whitening[np.ix_(rows, rows)]
+    inverse = inverse[inverse.any(axis=1)]
     scale = LINKS[source.link]
     if scale is link and (shares.shape[1] == 1 or not source.marginal):
         link = scale = _IDENTITY  # a difference in the linear predictor itself

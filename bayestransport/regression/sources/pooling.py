@@ -21,6 +21,7 @@ from bayestransport.evidence.reference import Reference
 from bayestransport.evidence.source import Source, place_of
 from bayestransport.evidence.trial import Trial, drop_blanks
 from bayestransport.regression.sources.combining import stacked
+from bayestransport.regression.sources.slips import check_published_arms
 from bayestransport.tables.columns import (
     Covariate,
     conform,
@@ -102,6 +103,8 @@ def pool(
     trials = [source for source in sources if isinstance(source, Trial)]
     parts, dropped = dict[Source, Participants](), dict[str, int]()
     warnings = [warning for source in sources for warning in source.warnings]
+    if not quiet:
+        warnings += check_published_arms(sources, columns)
     frames = [_columns_of(trial, columns) for trial in trials]
     for trial, frame in zip(trials, _conformed(frames, None, categorical), strict=True):
         rows = replace(trial.participants, covariates=frame)
