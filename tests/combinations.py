@@ -112,9 +112,10 @@ def published_effects(family, arms):
         for site in range(3)
         for g in "abc"
         for arm in range(1, arms)
-    ).assign(se=0.2, n=100)
+    ).assign(se=0.2, n=50, m=50)
     roles = {"estimate": "e", "se": "se", "by": "group", "study": "site", "arm": "arm", "n": "n"}
     names = {"versus": "usual", "outcome": "y", "treatment": "arm", "better": "higher"}
+    names["versus_n"] = "m"
     return bt.PublishedEffects(effects, scale=SCALES[family], **roles, **names)
 
 
