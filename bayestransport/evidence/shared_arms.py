@@ -33,7 +33,7 @@ def whitening(
     sds = np.sqrt(np.diag(covariance))
     strengths, directions = np.linalg.eigh(covariance / np.outer(sds, sds))
     rank = np.linalg.matrix_rank(signs)
-    result = np.zeros_like(covariance)
+    result = np.zeros((len(errors), len(errors)))
     result[:rank] = (directions[:, -rank:] / np.sqrt(strengths[-rank:])).T / errors
     return result
 
