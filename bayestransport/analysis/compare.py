@@ -43,6 +43,7 @@ def compare(
         Indexed by `contrast`, `target` and `estimate` ("statistical" or "total"), with `mean`,
         `sd`, `lower` and `upper`. A target's own rows have its `unsupported` share. A gap's rows
         ("B - A", or "B / A" for ratios) have `p_greater`, the probability that B's is the greater.
+        A ratio leads with its `median`.
     """
     _check(results)
     require_probability(probability)
@@ -59,14 +60,17 @@ def compare(
     for contrast, estimate in named.items():
         for name, result in results.items():
             for kind in INTERVALS:
-                found = summarize_draws(estimate(result.means[kind]), probability)
+                found = summarize_draws(
+                    estimate(result.means[kind]), probability, is_ratio=is_ratio
+                )
                 rows[contrast, str(name), kind] = found | {
                     "unsupported": result.support.unsupported_share
                 }
         for a, b in pairs:
             for kind in INTERVALS:
                 one, two = estimate(apart[a][kind]), estimate(apart[b][kind])
-                found = summarize_draws(two / one if is_ratio else two - one, probability)
+                gap = two / one if is_ratio else two - one
+                found = summarize_draws(gap, probability, is_ratio=is_ratio)
                 label = f"{b} {'/' if is_ratio else '-'} {a}"
                 rows[contrast, label, kind] = found | {"p_greater": float(np.mean(two > one))}
     table = pd.DataFrame.from_dict(rows, orient="index")

@@ -263,9 +263,10 @@ def _judge(
     own = observed_means.interval(value, se, freedom, scale, probability)
     row: dict[str, Any] = {"observed": own["mean"], "se": own["sd"]}
     for kind, prefix in (("total", ""), ("statistical", "statistical_")):
-        found = summarize_draws(np.exp(draws[kind]) if scale.is_ratio else draws[kind], probability)
+        effects = np.exp(draws[kind]) if scale.is_ratio else draws[kind]
+        found = summarize_draws(effects, probability)
         row |= {
-            f"{prefix}predicted": found["mean"],
+            f"{prefix}predicted": float(scale.estimate(effects)),
             f"{prefix}lower": found["lower"],
             f"{prefix}upper": found["upper"],
         }

@@ -111,10 +111,18 @@ def require_probability(probability: Any) -> None:
         )
 
 
-def summarize_draws(values: Floats, probability: float = 0.95) -> dict[str, float]:
-    """The mean, SD and equal-tailed interval of draws."""
+def headline(estimates: pd.DataFrame | pd.Series) -> str:
+    """Which of "median" and "mean" leads in a table of estimates, or in one of its rows."""
+    return str(next(name for name in estimates.axes[-1] if name in ("median", "mean")))
+
+
+def summarize_draws(
+    values: Floats, probability: float = 0.95, *, is_ratio: bool = False
+) -> dict[str, float]:
+    """The mean, SD and equal-tailed interval of draws, after the median if they are of a ratio."""
+    lead = {"median": float(np.median(values))} if is_ratio else {}
     lower, upper = np.quantile(values, [(1 - probability) / 2, (1 + probability) / 2])
-    return {
+    return lead | {
         "mean": float(values.mean()),
         "sd": float(values.std(ddof=1)),
         "lower": float(lower),

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayestransport.core.arrays import Ops, Tensor
+import numpy as np
+
+from bayestransport.core.arrays import Floats, Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.updates.delta import Centring, Component
@@ -52,6 +54,10 @@ class Scale:
     def null(self) -> float:
         """The value of no effect."""
         return float(self.is_ratio)
+
+    def estimate(self, draws: Floats, axis: int = 0) -> Floats:
+        """The mean, but a ratio's median, so that the reverse comparison is its reciprocal."""
+        return np.asarray(np.median(draws, axis) if self.is_ratio else np.mean(draws, axis))
 
     def require_suits(self, bounds: tuple[float, float], label: str) -> None:
         if self.link.name in ("logit", "cloglog") and bounds != (0, 1):

@@ -84,7 +84,7 @@ def _can_choose(stakes: Stakes) -> bool:
 def _measures(stakes: Stakes, means: Floats, probability: float) -> dict[str, Floats]:
     tails = (1 - probability) / 2, (1 + probability) / 2
     found = {
-        "effect": stakes.effect(means).mean(axis=0),
+        "effect": stakes.scale.estimate(stakes.effect(means)),
         "probability": (stakes.margin(means) > 0).mean(axis=0),
     }
     if stakes.cost is not None:

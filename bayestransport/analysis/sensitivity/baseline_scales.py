@@ -58,7 +58,7 @@ def baseline_scales(
                 rows[contrast, name] = {
                     "comparator": means["statistical"][:, control].mean(),
                     "treated": means["statistical"][:, position].mean(),
-                    "effect": effects[0].mean(),
+                    "effect": float(result.scale_named(scale).estimate(effects[0])),
                     "possible": True,
                 } | dict(zip(_LIMITS, limits, strict=True))
         except BayesTransportError as error:

@@ -86,9 +86,9 @@ def prior_sensitivity(
     Returns
     -------
     A row per `scenario` (and `contrast`, if there are several), the first being the result as
-    given: the mean `effect` with delta, both intervals, the `probability` of passing the threshold,
-    whether that `flips` across one half, and the `method`. A scenario that fails is left blank,
-    with a warning; if all do, it is an error.
+    given: the `effect` with delta (its mean, or the median of a ratio), both intervals, the
+    `probability` of passing the threshold, whether that `flips` across one half, and the `method`.
+    A scenario that fails is left blank, with a warning; if all do, it is an error.
     """
     require_result(result)
     require_probability(probability)

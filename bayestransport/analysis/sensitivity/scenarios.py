@@ -115,7 +115,7 @@ class Study:
             effects = estimate(totals)[:, kept]
             lower, _, upper = quantiles(effects, self.probability)
             columns = {
-                "effect": effects.mean(axis=1),
+                "effect": result.scale_named(self.scale).estimate(effects, axis=1),
                 "statistical_lower": np.full_like(lower, statistical[0]),
                 "statistical_upper": np.full_like(lower, statistical[2]),
                 "total_lower": lower,

@@ -86,7 +86,7 @@ def effect_by(
     DataFrame
         Indexed by `contrast`, the columns of `by`, and `estimate` ("statistical", "total" or
         "raw"), with `share`, `supported` (the part of the group that the trial covers), `mean`,
-        `sd`, `lower` and `upper`.
+        `sd`, `lower` and `upper`. A ratio leads with its `median`.
     """
     require_result(result)
     require_choice("population", population, ("target", "trial"))
@@ -101,11 +101,11 @@ def effect_by(
     else:
         groups, people = _in_trial(result, names, bins), _rows_at_hand(result, evidence)
     member = None if people is None else _number(groups.cuts, people.covariates)
-    rows = {}
+    summarize, rows = partial(summarize_draws, is_ratio=Scale.named(scale).is_ratio), {}
     for contrast, estimate in estimates(result, scale, arm, versus).items():
         for k, number in enumerate(groups.numbers):
             found = {
-                name: summarize_draws(estimate(means[:, k]), probability) if groups.share[k] else {}
+                name: summarize(estimate(means[:, k]), probability) if groups.share[k] else {}
                 for name, means in groups.means.items()
             }
             if people is not None:

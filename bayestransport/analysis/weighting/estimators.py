@@ -111,7 +111,8 @@ class Weighted:
         """Each method's row, and each person's influence on the inverse-odds estimate."""
         people, arms = self.samples.people, list(signs)
         linked = np.log(draws) if scale.is_ratio else draws
-        rows = {"model": summarize_draws(draws, probability) | {"ess": np.nan, "disagrees": False}}
+        model = summarize_draws(draws, probability, is_ratio=scale.is_ratio)
+        rows = {"model": model | {"ess": np.nan, "disagrees": False}}
         odds = observed_means.average(people, self.values, self.odds * self.design, signs, scale)
         balanced = observed_means.average(
             people, self.values, self.balanced * self.design, signs, scale

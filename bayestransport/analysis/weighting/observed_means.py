@@ -149,4 +149,6 @@ def interval(
     ends[~np.isfinite(ends)] = np.nan
     with np.errstate(over="ignore"):
         mean, lower, upper = np.exp(ends) if scale.is_ratio else ends
-    return {"mean": mean, "sd": se * mean if scale.is_ratio else se, "lower": lower, "upper": upper}
+    if scale.is_ratio:
+        return {"median": mean, "mean": mean, "sd": se * mean, "lower": lower, "upper": upper}
+    return {"mean": mean, "sd": se, "lower": lower, "upper": upper}

@@ -18,6 +18,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from matplotlib.transforms import ScaledTranslation
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.effects.annotated import headline
 from bayestransport.reporting.numerals import Numerals, exact
 
 # Okabe and Ito's colours. Shape, weight or dashes also tell any two things apart.
@@ -49,14 +50,14 @@ class Mark:
     """An estimate and its interval, `drop` rows under the middle of its row."""
 
     kind: str
-    mean: float
+    centre: float
     lower: float = np.nan
     upper: float = np.nan
     drop: float = 0.0
 
     @classmethod
     def of(cls, kind: str, row: Any, drop: float = 0.0) -> "Mark":
-        return cls(kind, row["mean"], row["lower"], row["upper"], drop)
+        return cls(kind, row[headline(row)], row["lower"], row["upper"], drop)
 
 
 type Row = tuple[str, Sequence[Mark] | None]  # a row without marks is a heading
@@ -213,17 +214,17 @@ def forest(
             ax.axhspan(y - 0.5, y + 0.5, color=FAINT, alpha=0.4, linewidth=0, zorder=0)
     handles: dict[str, Artist] = {}
     for kind, (colour, width, marker, is_filled) in _MARKS.items():
-        own = [(m.mean, m.lower, m.upper, y) for m, y in placed if m.kind == kind]
+        own = [(m.centre, m.lower, m.upper, y) for m, y in placed if m.kind == kind]
         if not own:
             continue
         values = np.array(own, dtype=float)
         drawn = np.isfinite(values) & ((values > 0) | (null != 1))
-        mean, lower, upper, y = np.where(drawn, values, np.nan).T
+        centre, lower, upper, y = np.where(drawn, values, np.nan).T
         ax.hlines(y, lower, upper, colour, linewidth=width, label=f"_{kind}", zorder=2)
         style: dict[str, Any] = {"marker": marker, "mfc": colour if is_filled else "white"}
         style |= {"mec": BLUE, "ms": 8} if marker == "|" else {"mec": colour, "ms": 5}
-        ax.plot(mean, y, linestyle="", label=f"_{kind}", zorder=3, **style)
-        style |= {"marker": ""} if np.isnan(mean).all() else {}
+        ax.plot(centre, y, linestyle="", label=f"_{kind}", zorder=3, **style)
+        style |= {"marker": ""} if np.isnan(centre).all() else {}
         handles[kind] = Line2D([], [], color=colour, lw=width, solid_capstyle="butt", **style)
     key = [(handles[kind], name) for kind, name in names.items() if kind in handles]
     key += reference(ax, null, threshold)
@@ -237,16 +238,16 @@ def forest(
 
 def _write_value(ax: Axes, mark: Mark, y: float, numerals: Numerals) -> None:
     """Over its interval, or under a total one, and turned inwards near an edge."""
-    low, at, high = ax.xaxis.get_transform().transform(np.insert(ax.get_xlim(), 1, mark.mean))
+    low, at, high = ax.xaxis.get_transform().transform(np.insert(ax.get_xlim(), 1, mark.centre))
     across = (at - low) / (high - low)
     side = "left" if across < 0.25 else "right" if across > 0.75 else "center"
-    x = {"left": mark.lower, "center": mark.mean, "right": mark.upper}[side]
+    x = {"left": mark.lower, "center": mark.centre, "right": mark.upper}[side]
     rise = -11 if mark.kind == "total" else 10
     shift = ScaledTranslation(0, rise / 72, ax.figure.dpi_scale_trans)
     ax.text(
         x,
         y,
-        numerals.estimate(mark.mean, mark.lower, mark.upper),
+        numerals.estimate(mark.centre, mark.lower, mark.upper),
         transform=ax.transData + shift,
         ha=side,
         va="center",

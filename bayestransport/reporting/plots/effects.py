@@ -230,8 +230,8 @@ def plot_uncertainty(
     ax, places = canvas.labelled_rows(ax, rows, 0.28)
     bars = [(y, marks[0]) for y, (_, marks) in zip(places, rows, strict=True) if marks]
     colours = [canvas.BLUE if mark.kind == "delta" else canvas.SKY for _, mark in bars]
-    drawn = ax.barh([y for y, _ in bars], [mark.mean for _, mark in bars], 0.6, color=colours)
-    ax.bar_label(drawn, [percent(mark.mean) for _, mark in bars], padding=3, size=canvas.FONT)
+    drawn = ax.barh([y for y, _ in bars], [mark.centre for _, mark in bars], 0.6, color=colours)
+    ax.bar_label(drawn, [percent(mark.centre) for _, mark in bars], padding=3, size=canvas.FONT)
     ax.margins(x=0.2)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return canvas.finish(ax, f"Share of the variance in {result.name}")

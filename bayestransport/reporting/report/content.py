@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.effects.annotated import headline
 from bayestransport.reporting.numerals import Numerals
 
 if TYPE_CHECKING:
@@ -45,7 +46,11 @@ class Cards:
         """From estimates with `mean`, `lower` and `upper`, by name."""
         return cls(
             [
-                (name, write(row["mean"]), f"95%: {write.interval(row['lower'], row['upper'])}")
+                (
+                    name,
+                    write(row[headline(row)]),
+                    f"95%: {write.interval(row['lower'], row['upper'])}",
+                )
                 for name, row in rows.items()
             ]
         )
@@ -138,10 +143,10 @@ def intervals(
     table: pd.DataFrame,
     numerals: Numerals | None = None,
     extra: Mapping[str, Iterable[str]] | None = None,
-    centre: str = "mean",
+    centre: str | None = None,
 ) -> Table:
     """A table of estimates with `lower` and `upper`, under its own index."""
-    write = numerals or Numerals.suiting(table)
+    write, centre = numerals or Numerals.suiting(table), centre or headline(table)
     limits = list(map(write.interval, table["lower"], table["upper"]))
     columns = {capital(centre): list(map(write, table[centre])), "95% interval": limits}
     more = {name: list(values) for name, values in (extra or {}).items()}

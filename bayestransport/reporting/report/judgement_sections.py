@@ -100,7 +100,7 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
         yield from _verdict(q, table)
     columns: dict[str, Any] = labels(table)
     write = q.numerals if given is not table else Numerals()
-    columns["Mean"] = list(map(write, table["effect"]))
+    columns["Estimate"] = list(map(write, table["effect"]))
     for name in ("statistical", "total"):
         ends = table[f"{name}_lower"], table[f"{name}_upper"]
         columns[f"{capital(name)} (95%)"] = list(map(write.interval, *ends))

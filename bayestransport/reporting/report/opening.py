@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayestransport.effects.annotated import headline
 from bayestransport.reporting.numerals import Numerals, chance, exact, percent
 from bayestransport.reporting.plots.effects import trial_name
 from bayestransport.reporting.report.content import (
@@ -63,8 +64,9 @@ def _one_answer(q: Question) -> Iterator[Block]:
 
 def _claim(q: Question, contrast: str) -> str:
     write, total, label = q.numerals, q.row(contrast, "total"), q.result.label
-    mean, lower, upper = total[["mean", "lower", "upper"]]
-    estimate = f"is estimated at {write(mean)} (95% total interval {write.interval(lower, upper)})."
+    centre, lower, upper = total[[headline(total), "lower", "upper"]]
+    limits = write.interval(lower, upper)
+    estimate = f"is estimated at {write(centre)} (95% total interval {limits})."
     if q.is_plain:
         return f"the {label} {estimate}"
     subject = f"the {q.what[0].lower()}{q.what[1:]}, {q.versus_of(contrast)},"
@@ -77,7 +79,7 @@ def _claim(q: Question, contrast: str) -> str:
         return f"{subject} {estimate}"
     side = "higher" if lower > 0 else "lower"
     return (
-        f"the {label} is estimated to be {write(abs(mean))} {side} with "
+        f"the {label} is estimated to be {write(abs(centre))} {side} with "
         f"{q.named(q.first['arm'])} than with {q.named(q.first['versus'])} "
         f"(95% total interval {write.interval(*sorted([abs(lower), abs(upper)]))} {side})."
     )
@@ -136,7 +138,9 @@ def _several_answers(q: Question) -> Iterator[Block]:
     yield Text(lead, "lead")
     columns: dict[str, list[Any]] = {"Arm": [q.named(pair["arm"]) for pair in q.each.values()]}
     for name in ("total", "statistical"):
-        rows = (q.row(contrast, name)[["mean", "lower", "upper"]] for contrast in q.each)
+        rows = (
+            q.row(contrast, name)[[headline(q.summary), "lower", "upper"]] for contrast in q.each
+        )
         columns[f"{capital(name)} (95%)"] = [q.numerals.estimate(*row) for row in rows]
     if q.threshold is not None:
         columns[f"Chance above {exact(q.threshold)}"] = [chance(_above(q, c)) for c in q.each]
