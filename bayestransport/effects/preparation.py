@@ -1,7 +1,7 @@
 """A target made ready for one fit: licensed, reduced to points, and judged for support."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,12 @@ from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.updates.adherence import Mediated
 from bayestransport.effects.updates.delta import UNSUPPORTED
-from bayestransport.evidence.reference import Reference
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import Support, describe_support
+from bayestransport.populations.support.account import Support, describe_support, with_influence
 from bayestransport.populations.support.regions import SUPPORTED
 from bayestransport.populations.support.rule import learn_support
 from bayestransport.populations.target import Target
@@ -91,13 +90,11 @@ class Placement:
 @one_blas_thread()
 def place(fit: Fit, target: Target, request: Request, split: Split | None = None) -> Placement:
     description, conditions = fit.description, request.conditions
-    reference, columns = description.reference, description.reference.columns
+    informants, columns = description.informants, description.reference.columns
     plan = license_transport(description, target, request)
     study = study_position(description, target)
     filling = plan.filling(columns)
-    rule = learn_support(
-        by_class(description), *sample_rows(target, plan.donors, **filling), columns=columns
-    )
+    rule = learn_support(informants, *sample_rows(target, plan.donors, **filling), columns=columns)
 
     def segment(frame: pd.DataFrame) -> Integers:
         number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
@@ -114,9 +111,10 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     population = resolve(
         target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
     )
-    support = describe_support(
-        reference, population, population.segments % _REASONS, rule, columns=columns
-    )
+    reasons = population.segments % _REASONS
+    support = describe_support(informants, population, reasons, rule)
+    if fit.diagnostics.engine != "prior":  # draws from the prior have no answer to move
+        support = with_influence(support, target, population, reasons, probe)
     population = mediate(population)
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
@@ -184,24 +182,6 @@ def _through_mediators(
         fit.description, request.adherence if in_target else None, request.seed, random=in_target
     )
     return mediated.averaging(probe), mediated.split
-
-
-def by_class(description: Description) -> Reference:
-    """The trial's patterns, with arms that share modifiers taken as one."""
-    reference = description.reference
-    groups = description.arguments["same_modifiers"]
-    if not groups:
-        return reference
-    groups = [
-        *groups,
-        *([arm] for arm in reference.arms if not any(arm in group for group in groups)),
-    ]
-    members = np.array([[arm in group for group in groups] for arm in reference.arms], dtype=float)
-    return replace(
-        reference,
-        counts=reference.counts @ members,
-        arms=tuple(" or ".join(map(str, g)) for g in groups),
-    )
 
 
 def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:

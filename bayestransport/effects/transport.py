@@ -279,27 +279,7 @@ def cautions_of(description: Description, placement: Placement, request: Request
 
 def judge_support(placement: Placement, request: Request) -> list[str]:
     """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
-    support, choice = placement.support, request.unsupported
-    share = support.unsupported_share
-    if placement.supported.all():
-        return list(support.concerns)
-    found = f"The trial does not cover {support.uncovered}."
-    if choice == "raise" or (choice is None and support.needs_choice(placement.reasons)):
-        raise BayesTransportError(f"{found} {_CHOICES}")
-    if choice == "restrict":
-        if not placement.supported.any():
-            raise BayesTransportError(
-                f"{found} Nothing is established for this target: "
-                "find evidence on people like them."
-            )
-        return [f"{found} They are left out, so the result is for the other {1 - share:.1%} alone."]
-    if not isinstance(choice, str | None):
-        return [
-            f"{found} Their effect is taken to be {choice}, in both intervals.",
-            *support.concerns,
-        ]
-    # Any large sample has a few people past the trial's edge. The summary still shows them.
-    return [f"{found} The result extrapolates to them."] * (share >= 0.01) + list(support.concerns)
+    return placement.support.judge(placement.reasons, request.unsupported, "trial", _CHOICES)
 
 
 def _all_means(

@@ -10,6 +10,7 @@ from bayestransport.evidence.reference import Reference
 from bayestransport.outcomes import find_family
 from bayestransport.outcomes.base import Family
 from bayestransport.outcomes.links import LINKS, Link
+from bayestransport.populations.support.informants import Informants
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
 from bayestransport.regression.likelihoods.hazard import Timeline
@@ -34,6 +35,8 @@ class Description:
         The trial's patterns in the model's columns.
     study_counts
         People by study and pattern, as a sparse matrix.
+    study_arms, study_has_rows
+        People by study and arm, and whether each study has people's own rows.
     exposure
         Total exposure by pattern, for outcomes that have one.
     donors
@@ -78,6 +81,8 @@ class Description:
     donor_counts: Any
     noise_terms: tuple[str, ...]
     observational: bool
+    study_arms: Any = None
+    study_has_rows: Any = None
 
     @property
     def family(self) -> Family:
@@ -95,6 +100,15 @@ class Description:
     def parameters(self) -> tuple[Parameter, ...]:
         """The positive unknowns: the blocks' scales, then the family's own."""
         return (*self.predictor.scales, *self.nuisances)
+
+    @cached_property
+    def informants(self) -> Informants:
+        """Who informs each contrast, and so must cover a target."""
+        present = (
+            None if self.study_counts is None or self.study_arms is None else self.study_arms > 0
+        )
+        studies = self.study_counts, present, self.study_has_rows
+        return Informants(self.reference, self.arguments["same_modifiers"] or (), *studies)
 
     @property
     def has_diagram(self) -> bool:

@@ -172,6 +172,8 @@ class Model:
             },
             reference=baseline.reference,
             study_counts=baseline.study_counts(),
+            study_arms=arm_sizes(baseline.people),
+            study_has_rows=arm_sizes(baseline.participants).any(axis=1),
             exposure=baseline.exposure(),
             donors=donors,
             donor_counts=donor_counts,

@@ -7,6 +7,7 @@ import pytest
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.account import describe_support
+from bayestransport.populations.support.informants import Informants
 from bayestransport.populations.support.regions import (
     MISSING_IN_ARM,
     OUT_OF_RANGE,
@@ -44,10 +45,10 @@ def assess(trial, target, *, arm=None, counts=None, shares=None, cells=(), colum
     size = len(target) if shares is None else None
     shares = np.full(len(target), 1 / len(target)) if shares is None else np.asarray(shares)
     columns = reference.columns if columns is None else columns
-    rule = learn_support(reference, target, shares, columns=columns)
+    rule = learn_support(Informants(reference), target, shares, columns=columns)
     reasons = rule.reasons(target)
     population = Population(target, SimpleNamespace(mean=shares), reasons, size=size)
-    support = describe_support(reference, population, reasons, rule, columns=columns)
+    support = describe_support(Informants(reference), population, reasons, rule)
     assert support.unsupported["share"].sum() == pytest.approx(support.unsupported_share)
     return support, reasons, rule.reasons(trial)
 
@@ -277,3 +278,12 @@ def test_part_of_a_skewed_trial_counts_for_its_own_rows(skew, rng):
     support, _, _ = assess({"x": x}, {"x": x[x > 2]})
     assert support.ess == pytest.approx(np.sum(x > 2), rel=0.02)
     assert support.concerns == ()
+
+
+@pytest.mark.parametrize("columns", [1, 4])
+@pytest.mark.parametrize("sd", [0.1, 0.3, 3])
+def test_overlap_of_a_narrow_or_wide_target_is_bhattacharyyas(rng, sd, columns):
+    trial, target = rng.normal(size=(2, 3000, columns))
+    target[:, 0] *= sd
+    support, _, _ = assess(trial, target)
+    assert support.overlap == pytest.approx(np.sqrt(2 * sd / (1 + sd**2)), abs=0.04)

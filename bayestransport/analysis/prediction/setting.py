@@ -86,21 +86,10 @@ def is_set_by_group(layout: Layout, source: Cases) -> bool:
 
 def judge(placement: Placement, choice: object) -> list[str]:
     """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
-    support = placement.support
-    share = support.unsupported_share
-    if placement.supported.all():
-        return list(support.concerns)
-    found = f"The source does not cover {support.uncovered}."
-    if choice in (None, "restrict") and not placement.supported.any():
-        raise BayesTransportError(
-            f"{found} Nothing is established for this target: validate the model on people like "
-            "them."
-        )
-    if choice == "raise" or (choice is None and support.needs_choice(placement.reasons)):
-        raise BayesTransportError(
-            f"{found} Choose unsupported='restrict' to narrow the claim to the rest, or "
-            "unsupported='extrapolate' to trust the source's trends there."
-        )
-    if choice == "restrict":
-        return [f"{found} They are left out, so the result is for the other {1 - share:.1%} alone."]
-    return [f"{found} The result extrapolates to them."] * (share >= 0.01) + list(support.concerns)
+    if choice is None and not placement.supported.any():
+        choice = "restrict"  # nothing is established, which says more than the list of choices
+    choices = (
+        "Choose unsupported='restrict' to narrow the claim to the rest, or "
+        "unsupported='extrapolate' to trust the source's trends there."
+    )
+    return placement.support.judge(placement.reasons, choice, "source", choices)

@@ -18,7 +18,8 @@ from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.request import Request
 from bayestransport.effects.updates.delta import UNSUPPORTED, Component
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import describe_support
+from bayestransport.populations.support.account import describe_support, with_influence
+from bayestransport.populations.support.informants import Informants
 from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
@@ -51,9 +52,8 @@ class Study:
         features = learn_features(known if is_telling else layout.by, cases)
         columns = tuple(covariate.name for covariate in features.covariates)
         reference = cases.reference(known, () if features.cells is None else columns)
-        rule = learn_support(
-            reference, *sample_rows(target, reference), columns=columns, called="source"
-        )
+        informants = Informants(reference, called="source")
+        rule = learn_support(informants, *sample_rows(target, reference), columns=columns)
         sample = sample_rows(target, reference, size=SAMPLE)
         rng = np.random.default_rng([seed, 1])
         source = Carrier.learn(cases, features, layout.loss, _covered(sample, rule), rng)
@@ -70,9 +70,8 @@ class Study:
         flags, reasons = np.divmod(population.segments, _REASONS)
         regions = {text: (flags >> bit & 1) * 1.0 for bit, text in enumerate(request.conditions)}
         regions[UNSUPPORTED] = (reasons != 0) * 1.0
-        support = describe_support(
-            reference, population, reasons, rule, columns=columns, called="source"
-        )
+        support = describe_support(informants, population, reasons, rule)
+        support = with_influence(support, target, population, reasons, source.probe)
         placement = Placement(
             population, population, reasons, regions, 0 * flags, support, None, columns, "", ()
         )
@@ -151,7 +150,7 @@ class Study:
         columns = tuple(covariate.name for covariate in covariates)
         reference = cases.reference(covariates, () if features.cells is None else columns)
         sample = _covered(self.sample, self.rule)
-        rule = learn_support(reference, *sample, columns=columns)
+        rule = learn_support(Informants(reference), *sample, columns=columns)
         part = self.placement.supported & (rule.reasons(self.placement.population.points) == 0)
         if not part.any():
             raise BayesTransportError(

@@ -13,7 +13,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability
-from bayestransport.effects.preparation import Placement, Split, by_class, place
+from bayestransport.effects.preparation import Placement, Split, place
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.result import Result
 from bayestransport.effects.transport import conclude
@@ -141,13 +141,13 @@ def _place(result: Result, values: dict[str, Any]) -> Placement:
 
 def _judged_within(result: Result, own: Placement, whole: Placement) -> Placement:
     """Support as for one of the target's people. Taken alone, anyone is far from a whole trial."""
-    reference, points = result.description.reference, own.population.points
-    columns = list(reference.columns)
+    informants, points = result.description.informants, own.population.points
+    columns = list(informants.reference.columns)
     sample = stack([whole.population.points[columns], points[columns]])
     weights = np.concatenate([whole.population.shares.mean, 1e-6 * own.population.shares.mean])
-    rule = learn_support(by_class(result.description), sample, weights, columns=columns)
+    rule = learn_support(informants, sample, weights, columns=columns)
     reasons = rule.reasons(points)
-    support = describe_support(reference, own.population, reasons, rule, columns=columns)
+    support = describe_support(informants, own.population, reasons, rule)
     if reasons.all() and result.request.unsupported in (None, "restrict", "raise"):
         raise BayesTransportError(
             f"The trial has nobody like this person: {'; '.join(support.unsupported['who'])}. "

@@ -1,25 +1,30 @@
 """An account of how well the trial covers the target, and of whom it leaves out."""
 
 import html
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import number, percent
-from bayestransport.core.numerics.weighted import effective_size, ranked_values
+from bayestransport.core.notes import Note
+from bayestransport.core.numerics.weighted import effective_size, moments, ranked_values
 from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
+from bayestransport.populations.compression import Probe
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.comparison import Comparison
+from bayestransport.populations.support.influence import NOTABLE, Influence, name_rows
+from bayestransport.populations.support.informants import Group, Informants
 from bayestransport.populations.support.participation import fit_participation, saturated_shares
 from bayestransport.populations.support.regions import (
     SUPPORTED,
     UNSEEN_LEVEL,
 )
 from bayestransport.populations.support.rule import SupportRule, compare_samples
+from bayestransport.populations.target import Target
 from bayestransport.tables.columns import Covariate
 
 _MOST_GROUPS = 8
@@ -54,6 +59,14 @@ class Support:
         `high`. The score is the chance of being in the trial, were both populations equally large.
     concerns
         What deserves a warning, in sentences.
+    evidence
+        In a network, the studies that cover the target worst among those on which some contrast
+        rests. `balance`, `overlap`, `ess`, `trial_size` and `scores` are theirs. Blank if they
+        are all of the studies.
+    influence
+        How far the unsupported move the answer, in posterior SDs of the answer without them.
+    is_decided_by_unsupported
+        Whether they move it by over two SDs, and by extrapolating far.
     """
 
     unsupported_share: float
@@ -64,6 +77,9 @@ class Support:
     trial_size: float
     scores: pd.DataFrame
     concerns: tuple[str, ...] = ()
+    evidence: str = ""
+    influence: float = 0.0
+    is_decided_by_unsupported: bool = False
 
     @property
     def uncovered(self) -> str:
@@ -71,9 +87,35 @@ class Support:
         groups = (f"{row.who} ({row.why})" for row in self.unsupported.head(3).itertuples())
         return f"{percent(max(self.unsupported_share, 1e-9))} of the target: {'; '.join(groups)}"
 
-    def needs_choice(self, reasons: Integers) -> bool:
-        """Whether too much is unsupported to extrapolate without being asked to."""
-        return bool(self.unsupported_share > 0.5 or (reasons == UNSEEN_LEVEL).any())
+    def judge(self, reasons: Integers, choice: object, called: str, choices: str) -> list[str]:
+        """Refuse what `unsupported=choice` does not allow, and give the warnings for the rest."""
+        share = self.unsupported_share
+        if not reasons.any():
+            return list(self.concerns)
+        found = f"The {called} does not cover {self.uncovered}."
+        if choice == "restrict":
+            if reasons.all():
+                raise BayesTransportError(
+                    f"{found} Nothing is established for this target: "
+                    "find evidence on people like them."
+                )
+            fate = f"They are left out, so the result is for the other {1 - share:.1%} alone."
+            return [Note("not_covered", f"{found} {fate}")]
+        if not isinstance(choice, str | None):
+            fate = f"Their effect is taken to be {choice}, in both intervals."
+            return [Note("not_covered", f"{found} {fate}"), *self.concerns]
+        if self.influence > NOTABLE:
+            size = f"{self.influence:.1f}" if self.influence < 100 else "over 100"
+            found += f" They move the answer by {size} posterior SDs."
+        if choice is None and self.is_decided_by_unsupported:
+            raise BayesTransportError(" ".join([found, *self.concerns, choices]))
+        is_too_much = share > 0.5 or (reasons == UNSEEN_LEVEL).any()
+        if choice == "raise" or (choice is None and is_too_much):
+            raise BayesTransportError(f"{found} {choices}")
+        # Any large sample has a few people past the trial's edge. The summary still shows them.
+        if share < 0.01 and self.influence <= NOTABLE:
+            return list(self.concerns)
+        return [Note("not_covered", f"{found} The result extrapolates to them."), *self.concerns]
 
     def __repr__(self) -> str:
         lines = [*self._headlines(), *self.concerns]
@@ -88,11 +130,14 @@ class Support:
         return f"<div>{''.join(parts)}</div>"
 
     def _headlines(self) -> list[str]:
-        return [
+        lines = [
             f"Unsupported: {percent(self.unsupported_share)} of the target",
             f"Overlap index: {self.overlap:.2f} (1 is identical, under 0.5 is low)",
             f"Effective trial size: {self.ess:,.1f} of {self.trial_size:,.0f}",
         ]
+        if self.evidence:
+            lines.insert(1, f"The figures below are for {self.evidence}, which is least like it.")
+        return lines
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         tables = []
@@ -115,34 +160,53 @@ class Support:
 
 
 def describe_support(
-    reference: Reference,
-    population: Population,
-    reasons: Integers,
-    rule: SupportRule,
-    *,
-    columns: Sequence[str],
-    called: str = "trial",
+    informants: Informants, population: Population, reasons: Integers, rule: SupportRule
 ) -> Support:
     """Sum up support, given the reason that `rule` found for each of the population's points."""
-    shares = population.shares.mean
-    people = reference.counts.sum(axis=1)
+    reference, shares = informants.reference, population.shares.mean
+    columns = [covariate.name for covariate in rule.covariates]
+    both = compare_samples(reference, [], population.points, shares, columns)
+    accounts = []
+    for group in informants.comparisons:
+        held = group.people > 0
+        own = replace(both, trial=both.trial[held], groups=(Group("", group.people[held]),))
+        overlap, ess, scores = _participation(own, population.size, reasons[shares > 0])
+        accounts.append((group, overlap, ess, scores, _concerns(overlap, ess, group)))
+    group, overlap, ess, scores, concerns = min(accounts, key=lambda a: (-len(a[4]), a[1]))
+    covariates = [covariate for covariate in reference.covariates if covariate.name in columns]
+    rows = [row for c in covariates for row in _balance(c, reference, group.people, population)]
     share = float(np.clip(shares[reasons != SUPPORTED].sum(), 0.0, 1.0))
-    if (reasons != SUPPORTED).all():
-        share = 1.0
-    both = compare_samples(reference, population.points, shares, columns, called)
-    overlap, ess, scores = _participation(both, people, population.size, reasons[shares > 0])
-    known = {covariate.name: covariate for covariate in reference.covariates}
-    rows = [row for name in columns for row in _balance(known[name], reference, population)]
-    headings = ["column", "level", "trial", "target", "standardized_difference"]
     return Support(
-        unsupported_share=share,
-        unsupported=_unsupported(population.points, shares, reasons, rule, called),
-        balance=pd.DataFrame(rows, columns=headings),
+        unsupported_share=1.0 if reasons.all() else share,
+        unsupported=_unsupported(population.points, shares, reasons, rule, informants.called),
+        balance=pd.DataFrame(
+            rows, columns=["column", "level", "trial", "target", "standardized_difference"]
+        ),
         overlap=overlap,
         ess=ess,
-        trial_size=float(people.sum()),
+        trial_size=group.size,
         scores=scores,
-        concerns=_concerns(overlap, ess, float(people.sum()), called),
+        concerns=concerns,
+        evidence="" if group is informants.everyone else group.name,
+    )
+
+
+def with_influence(
+    support: Support, target: Target, population: Population, reasons: Integers, probe: Probe
+) -> Support:
+    """Add what the unsupported do to the answer, and name any one row that decides it."""
+    influence, unsupported = Influence.of(population, probe), reasons != SUPPORTED
+    if (point := influence.deciding_point(unsupported)) is not None:
+        values = population.points[support.balance["column"].unique()].iloc[point]
+        concern = (
+            f"The answer turns on {name_rows(target, values)}, with "
+            f"{percent(population.shares.mean[point])} of the target's weight. Check it for a slip."
+        )
+        support = replace(support, concerns=(concern, *support.concerns))
+    return replace(
+        support,
+        influence=influence.movement(unsupported),
+        is_decided_by_unsupported=influence.decides(unsupported),
     )
 
 
@@ -174,9 +238,8 @@ def _unsupported(
 
 
 def _balance(
-    covariate: Covariate, reference: Reference, population: Population
+    covariate: Covariate, reference: Reference, people: Floats, population: Population
 ) -> list[tuple[str, str, float, float, float]]:
-    people = reference.counts.sum(axis=1)
     name = covariate.name
     samples = [
         (reference.patterns[name], people / people.sum()),
@@ -201,9 +264,10 @@ def _balance(
 
 
 def _participation(
-    both: Comparison, people: Floats, size: float | None, reasons: Integers
+    both: Comparison, size: float | None, reasons: Integers
 ) -> tuple[float, float, pd.DataFrame]:
     """The overlap index, the effective size and the distributions of the score."""
+    people = both.groups[0].people
     if (cells := saturated_shares(both.trial, people, both.target, both.shares)) is not None:
         cell, source, target = cells
         ratio = np.divide(target, source, out=np.zeros(len(source)), where=source > 0)
@@ -214,7 +278,7 @@ def _participation(
     if not seen.any():
         return 0.0, 0.0, _scores(np.ones(1), np.ones(1), np.zeros(1), np.ones(1))
     features = both.features()
-    sample, counts = both.sample_of(people)
+    sample, counts = both.sample
     target, wanted = features.of(both.target), (size or people.sum()) * both.shares
     model = fit_participation(features.of(sample), counts, target[seen], wanted[seen])
     in_trial = features.along(both.trial, model.coefficients) + model.intercept
@@ -225,7 +289,10 @@ def _participation(
     ess = counted if counted > 2 * ess else ess
     # A score that is linear in the columns misses holes, where the trial's true share is nil.
     covered = both.shares * (reasons == SUPPORTED)
-    overlap = _overlap(in_trial, source, in_target, covered, min(people.sum(), both.target_size))
+    # It also misses a target that is narrower than the trial, which single columns show.
+    axes = [(in_trial, in_target, 0.05)]
+    axes += [(both.trial[:, c], both.target[:, c], _step(both.trial[:, c])) for c in both.orders]
+    overlap = min(_overlap(one, people, two, covered, least) for one, two, least in axes)
     in_target[~seen] = np.inf
     shift = np.log(both.shares[seen].sum())
     one, two = ((1 - np.tanh((ratio + shift) / 2)) / 2 for ratio in (in_trial, in_target))
@@ -244,13 +311,26 @@ def _size_by_tenths(trial: Floats, people: Floats, target: Floats, shares: Float
     return float(1 / np.sum(wanted**2 / counts)) if counts.min() >= _FEWEST_IN_TENTH else 0.0
 
 
-def _overlap(trial: Floats, source: Floats, target: Floats, shares: Floats, size: float) -> float:
-    """Tipton's index over bins of the logit, as wide as Scott's rule makes them."""
-    centre = source @ trial
-    width = max(3.5 * np.sqrt(source @ (trial - centre) ** 2) * size ** (-1 / 3), 0.05)
+def _step(values: Floats) -> float:
+    """Twice the usual distance between neighbours, so that rounding does not show as a gap."""
+    distinct = np.unique(values)
+    return 2 * float(np.median(np.diff(distinct))) if len(distinct) > 1 else np.inf
+
+
+def _overlap(trial: Floats, people: Floats, target: Floats, shares: Floats, least: float) -> float:
+    """Tipton's index along one axis, in bins by Scott's rule for the narrower sample.
+
+    No bin is narrower than `least`, and a target of few values is spread over the room they leave.
+    """
+    if not shares.any():
+        return 0.0
+    (centre, own), (_, spread) = moments(target, shares), moments(trial, people)
+    distinct = effective_size(np.bincount(np.unique(target, return_inverse=True)[1], shares))
+    spread = min(spread, max(own, spread / distinct))
+    width = max(3.5 * spread * min(people.sum(), effective_size(shares)) ** (-1 / 3), least)
     bins = np.round((np.concatenate([trial, target]) - centre) / width)
     labels, index = np.unique(bins, return_inverse=True)
-    first = np.bincount(index[: len(trial)], source, len(labels))
+    first = np.bincount(index[: len(trial)], people / people.sum(), len(labels))
     second = np.bincount(index[len(trial) :], shares, len(labels))
     return min(float(np.sqrt(first * second).sum()), 1.0)
 
@@ -267,17 +347,17 @@ def _scores(trial: Floats, source: Floats, target: Floats, shares: Floats) -> pd
     )
 
 
-def _concerns(overlap: float, ess: float, size: float, called: str) -> tuple[str, ...]:
-    concerns = []
+def _concerns(overlap: float, ess: float, group: Group) -> tuple[str, ...]:
+    concerns, size = [], group.size
     if ess < min(size / 10, 100) or ess < min(size / 3, 20):
         concerns.append(
-            f"Weighted to resemble the target, the {called}'s {size:,.0f} people count for only "
-            f"{ess:,.1f}, so the answer rests on the model's form more than on comparable people. "
-            "See result.support."
+            f"Weighted to resemble the target, the {size:,.0f} people in {group.name} count for "
+            f"only {ess:,.1f}, so the answer rests on the model's form more than on comparable "
+            "people. See result.support."
         )
     if overlap < 0.5:
         concerns.append(
-            f"The {called} and the target overlap little: the index is {overlap:.2f}, and under "
-            "0.5 is low. See result.support.balance for how they differ."
+            f"T{group.name[1:]} and the target overlap little: the index is {overlap:.2f}, and "
+            "under 0.5 is low. See result.support.balance for how they differ."
         )
     return tuple(concerns)

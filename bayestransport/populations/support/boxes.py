@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.numerics.weighted import moments
-from bayestransport.populations.support.comparison import TRACE, Comparison, Group
+from bayestransport.populations.support.comparison import TRACE, Comparison
 from bayestransport.populations.support.holes import EVIDENCE, FEW, LEAST_WIDTH, drawn_in
+from bayestransport.populations.support.informants import Group
 from bayestransport.populations.support.regions import (
     CHUNK_ROWS,
     REMOTE,

@@ -9,41 +9,13 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.numerics.weighted import effective_size, ranked_values, some_rows
-from bayestransport.evidence.reference import Reference
+from bayestransport.populations.support.informants import Group
 from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
 
 # Tilted summary points keep a trace of weight everywhere. A trace is not a person.
 TRACE = 0.01
 _MOST_INDICATORS = 60
 _MOST_SAMPLED = 65_536
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """The whole trial or one arm: its words in a sentence, and its people by pattern."""
-
-    name: str
-    people: Floats
-
-    @cached_property
-    def size(self) -> float:
-        return float(self.people.sum())
-
-
-def groups_of(reference: Reference, called: str) -> tuple[Group, ...]:
-    """The whole trial, then each arm if there are several."""
-    arms = []
-    for arm, counts in zip(reference.arms, reference.counts.T, strict=False):
-        if counts.sum() > 0:
-            arms.append(Group(f"{called} arm '{arm}'", _resolved(counts, reference.published)))
-    whole = Group(f"the {called}", _resolved(reference.counts.sum(axis=1), reference.published))
-    return (whole, *arms) if len(arms) > 1 else (whole,)
-
-
-def _resolved(counts: Floats, published: NDArray[np.bool_] | None) -> Floats:
-    """A point that stands for published summaries shows no more of the trial's reach than one
-    person."""
-    return counts if published is None else np.where(published, np.minimum(counts, 1.0), counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +32,17 @@ class Comparison:
     def target_size(self) -> float:
         return effective_size(self.shares)
 
-    def sample_of(self, people: Floats) -> tuple[Floats, Floats]:
+    @cached_property
+    def sample(self) -> tuple[Floats, Floats]:
         """The trial's patterns and people or, of a large trial, a sample that stands for them.
 
         It only proposes where to look. Whether a place is empty is decided on the whole trial.
         """
+        people = self.groups[0].people
         if len(self.trial) <= _MOST_SAMPLED:
             return self.trial, people
         rows, shares = some_rows(people, _MOST_SAMPLED, np.random.default_rng(0))
         return self.trial[rows], shares * people.sum()
-
-    @cached_property
-    def sample(self) -> tuple[Floats, Floats]:
-        return self.sample_of(self.groups[0].people)
 
     @cached_property
     def factors(self) -> dict[int, int]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from bayestransport.core.arrays import Floats, slices
 from bayestransport.core.formatting import number
 from bayestransport.core.numerics.weighted import gram, moments, ranked_values
-from bayestransport.populations.support.comparison import Comparison, Group
+from bayestransport.populations.support.comparison import Comparison
+from bayestransport.populations.support.informants import STUDY_ROOM, Group
 from bayestransport.populations.support.participation import fit_participation
 from bayestransport.populations.support.regions import (
     CHUNK_ROWS,
@@ -22,8 +23,6 @@ from bayestransport.populations.support.regions import (
 
 _EVIDENCE = 20.0
 _TAIL = 8
-# How far past the last study a study-level column is supported, as a share of its range.
-_STUDY_ROOM = 0.1
 # Remote: each participant there would stand for 100 times their share, and an arm has under five.
 _RATIO = 100.0
 _FEW = 5
@@ -108,7 +107,7 @@ def outside_studies(both: Comparison, names: Sequence[str]) -> Iterator[Box]:
             least, most = both.trial[:, column].min(), both.trial[:, column].max()
             why, room = (
                 f"the studies range from {number(least)} to {number(most)}",
-                _STUDY_ROOM * (most - least) + 1e-9 * abs(most),
+                STUDY_ROOM * (most - least) + 1e-9 * abs(most),
             )
             for interval in ([-np.inf, least - room], [most + room, np.inf]):
                 yield Box(OUT_OF_RANGE, why, (column,), np.array([interval]))

@@ -17,7 +17,8 @@ from bayestransport.core.arrays import Floats, Integers, slices
 from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.support import boxes, edges, holes
-from bayestransport.populations.support.comparison import Comparison, groups_of
+from bayestransport.populations.support.comparison import Comparison
+from bayestransport.populations.support.informants import Group, Informants
 from bayestransport.populations.support.participation import saturated_shares
 from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
 
@@ -46,28 +47,29 @@ class SupportRule:
 
 
 def compare_samples(
-    reference: Reference, sample: pd.DataFrame, weights: Floats, columns: Sequence[str], called: str
+    reference: Reference,
+    groups: Sequence[Group],
+    sample: pd.DataFrame,
+    weights: Floats,
+    columns: Sequence[str],
 ) -> Comparison:
     """Encode both samples over `columns`. Target rows without positive weight are left out."""
     known = {covariate.name: covariate for covariate in reference.covariates}
     covariates = tuple(known[name] for name in sorted(set(columns)))
     kept = weights > 0
+    # A point that stands for published summaries shows no more of their reach than one person.
+    most = np.inf if reference.published is None else np.where(reference.published, 1.0, np.inf)
     return Comparison(
         covariates,
         as_matrix(reference.patterns, covariates),
-        groups_of(reference, called),
+        tuple(Group(group.name, np.minimum(group.people, most)) for group in groups),
         as_matrix(sample[kept], covariates),
         weights[kept] / weights[kept].sum(),
     )
 
 
 def learn_support(
-    reference: Reference,
-    sample: pd.DataFrame,
-    weights: Floats,
-    *,
-    columns: Sequence[str],
-    called: str = "trial",
+    informants: Informants, sample: pd.DataFrame, weights: Floats, *, columns: Sequence[str]
 ) -> SupportRule:
     """Find where the trial lacks people, looking hardest where the target has them.
 
@@ -77,10 +79,9 @@ def learn_support(
         A few thousand conformed patterns that stand for the target, and their weights.
     columns
         The covariates on which support is judged.
-    called
-        The word for the evidence in the regions' explanations.
     """
-    both = compare_samples(reference, sample, np.asarray(weights, dtype=float), columns, called)
+    reference = informants.reference
+    both = compare_samples(reference, informants.groups, sample, weights, columns)
     crossed = tuple(c for c in both.factors if both.covariates[c].name in reference.cells)
     regions: list[Region] = [*holes.absent_cells(both, crossed)]
     with_known_levels = both.remaining(regions)

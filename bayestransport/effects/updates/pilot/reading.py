@@ -9,7 +9,6 @@ import pandas as pd
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.preparation import by_class
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
 from bayestransport.effects.standardize import Scenario
@@ -224,7 +223,7 @@ def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Floats:
     reference, population = scenario.description.reference, scenario.population
     shares = np.maximum(population.shares.mean, 0)
     rule = learn_support(
-        by_class(scenario.description), population.points, shares, columns=reference.columns
+        scenario.description.informants, population.points, shares, columns=reference.columns
     )
     return np.asarray(rule.reasons(points) != SUPPORTED, dtype=float)
 
