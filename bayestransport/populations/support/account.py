@@ -171,8 +171,11 @@ def describe_support(
         held = group.people > 0
         own = replace(both, trial=both.trial[held], groups=(Group("", group.people[held]),))
         overlap, ess, scores = _participation(own, population.size, reasons[shares > 0])
-        accounts.append((group, overlap, ess, scores, _concerns(overlap, ess, group)))
-    group, overlap, ess, scores, concerns = min(accounts, key=lambda a: (-len(a[4]), a[1]))
+        concerns = _concerns(overlap, ess, group)
+        # The scores tell groups apart where an unsupported target leaves each no overlap.
+        rank = -len(concerns), overlap, np.sqrt(scores["trial"] * scores["target"]).sum()
+        accounts.append((rank, group, overlap, ess, scores, concerns))
+    _, group, overlap, ess, scores, concerns = min(accounts, key=lambda account: account[0])
     covariates = [covariate for covariate in reference.covariates if covariate.name in columns]
     rows = [row for c in covariates for row in _balance(c, reference, group.people, population)]
     share = float(np.clip(shares[reasons != SUPPORTED].sum(), 0.0, 1.0))
