@@ -37,8 +37,6 @@ class Family(ABC):
     takes_exposure = False
     # Whether `kernel` is linear in the outcome, so that people alike can share one row.
     pools_rows = False
-    # Whether the direct engine can fit it.
-    direct = False
 
     def valid(self, y: Floats) -> NDArray[np.bool_]:
         """Which outcomes meet the `requirement`."""

@@ -18,7 +18,6 @@ class Binomial(Family):
     mean_range = (0.0, 1.0)
     discrete = True
     pools_rows = True
-    direct = True
 
     def valid(self, y: Floats) -> NDArray[np.bool_]:
         return np.isin(y, (0, 1))

@@ -24,8 +24,10 @@ class Gamma(Family):
         return (Nuisance("shape", meaning, "LogNormal", {"mu": 1.0, "sigma": 2.0}, by_arm=True),)
 
     def kernel(self, ops: Ops, link: Link, eta: Tensor, y: Tensor, given: Parameters) -> Tensor:
-        shape = given["shape"]
-        return shape * (ops.log(shape * y) - eta - y * ops.exp(-eta)) - ops.gammaln(shape)
+        shape, residual = given["shape"], ops.log(y) - eta
+        return shape * (residual - ops.exp(residual)) + (
+            shape * ops.log(shape) - ops.gammaln(shape)
+        )
 
     def constant(self, y: Floats) -> Floats:
         return -np.log(y)
@@ -36,8 +38,8 @@ class Gamma(Family):
     def score_and_weight(
         self, link: Link, eta: Floats, y: Floats, given: Parameters
     ) -> tuple[Floats, Floats]:
-        shape = np.broadcast_to(given["shape"], eta.shape)
-        return shape * (y * np.exp(-eta) - 1), shape
+        weight = given["shape"] * y * np.exp(-eta)
+        return weight - given["shape"], weight
 
     def pymc(self, mean: Tensor, given: Parameters) -> tuple[str, dict[str, Tensor]]:
         return "Gamma", {"alpha": given["shape"], "beta": given["shape"] / mean}

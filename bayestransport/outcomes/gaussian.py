@@ -18,7 +18,6 @@ class Gaussian(Family):
     name = "gaussian"
     aliases = ("normal",)
     links = ("identity",)
-    direct = True
 
     def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
         return (residual_sd(outcome_sd),)

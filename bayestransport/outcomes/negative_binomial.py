@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
 from bayestransport.outcomes.base import Nuisance, Parameters
 from bayestransport.outcomes.links import Link
 from bayestransport.outcomes.poisson import Counts
@@ -18,20 +18,37 @@ class NegativeBinomial(Counts):
         meaning = "shape: the variance is mean + mean^2 / shape"
         return (Nuisance("shape", meaning, "LogNormal", {"mu": 1.0, "sigma": 2.0}, by_arm=True),)
 
+    def shape(self, given: Parameters) -> Tensor:
+        return given["shape"]
+
     def kernel(self, ops: Ops, link: Link, eta: Tensor, y: Tensor, given: Parameters) -> Tensor:
-        shape = given["shape"]
+        shape = self.shape(given)
         odds = eta - ops.log(shape)
-        ways = ops.gammaln(y + shape) - ops.gammaln(shape)
-        return ways + y * odds - (y + shape) * ops.softplus(odds)
+        return _log_ways(ops, y, shape) + y * odds - (y + shape) * ops.softplus(odds)
 
     def variance(self, mean: Floats, given: Parameters) -> Floats:
-        return np.asarray(mean + mean**2 / given["shape"])
+        return np.asarray(mean + mean**2 / self.shape(given))
+
+    def score_and_weight(
+        self, link: Link, eta: Floats, y: Floats, given: Parameters
+    ) -> tuple[Floats, Floats]:
+        shape = self.shape(given)
+        share = NUMPY.sigmoid(eta - np.log(shape))
+        return y - (y + shape) * share, (y + shape) * share * (1 - share)
 
     def pymc(self, mean: Tensor, given: Parameters) -> tuple[str, dict[str, Tensor]]:
-        return "NegativeBinomial", {"mu": mean, "alpha": given["shape"]}
+        return "NegativeBinomial", {"mu": mean, "alpha": self.shape(given)}
 
     def scipy(self, stats: Any, mean: Floats, given: Parameters) -> Any:
-        return stats.nbinom(given["shape"], given["shape"] / (given["shape"] + mean))
+        shape = self.shape(given)
+        return stats.nbinom(shape, shape / (shape + mean))
+
+
+def _log_ways(ops: Ops, y: Tensor, shape: Tensor) -> Tensor:
+    if ops is NUMPY and np.ndim(y) == 1 and np.shape(shape)[-1:] == (1,):
+        counts, position = np.unique(y, return_inverse=True)  # few, among many rows
+        return (ops.gammaln(counts + shape) - ops.gammaln(shape))[..., position]
+    return ops.gammaln(y + shape) - ops.gammaln(shape)
 
 
 FAMILY = NegativeBinomial()

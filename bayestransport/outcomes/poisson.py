@@ -29,7 +29,6 @@ class Counts(Family):
 class Poisson(Counts):
     name = "poisson"
     pools_rows = True
-    direct = True
 
     def kernel(self, ops: Ops, link: Link, eta: Tensor, y: Tensor, given: Parameters) -> Tensor:
         return y * eta - ops.exp(eta)

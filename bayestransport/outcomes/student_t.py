@@ -24,7 +24,7 @@ class StudentT(Family):
     def kernel(self, ops: Ops, link: Link, eta: Tensor, y: Tensor, given: Parameters) -> Tensor:
         nu, sigma = 1 + given["tail"], given["sigma"]
         height = ops.gammaln((nu + 1) / 2) - ops.gammaln(nu / 2) - ops.log(nu * np.pi) / 2
-        return height - ops.log(sigma) - (nu + 1) / 2 * ops.log1p(((y - eta) / sigma) ** 2 / nu)
+        return height - ops.log(sigma) - (nu + 1) / 2 * ops.log1p((y - eta) ** 2 / (nu * sigma**2))
 
     def variance(self, mean: Floats, given: Parameters) -> Floats:
         nu = 1 + given["tail"]
@@ -34,8 +34,8 @@ class StudentT(Family):
         self, link: Link, eta: Floats, y: Floats, given: Parameters
     ) -> tuple[Floats, Floats]:
         nu = 1 + given["tail"]
-        weight = (nu + 1) / (nu * given["sigma"] ** 2 + (y - eta) ** 2)
-        return (y - eta) * weight, weight
+        score = (y - eta) * (nu + 1) / (nu * given["sigma"] ** 2 + (y - eta) ** 2)
+        return score, np.broadcast_to((nu + 1) / (nu + 3) / given["sigma"] ** 2, score.shape)
 
     def pymc(self, mean: Tensor, given: Parameters) -> tuple[str, dict[str, Tensor]]:
         return "StudentT", {"nu": 1 + given["tail"], "mu": mean, "sigma": given["sigma"]}

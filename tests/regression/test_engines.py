@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 
 import bayestransport as bt
 from bayestransport.core.arrays import NUMPY
+from bayestransport.regression.direct import sampler
 from bayestransport.regression.direct.approximation import Approximation, constrained
 from bayestransport.regression.nuts import compiling
 from bayestransport.regression.nuts.pymc_model import Blueprint, stated_priors
@@ -58,6 +59,9 @@ MODELS = {
     "cloglog": lambda: ordinary("binomial", "cloglog"),
     "poisson, two studies": lambda: ordinary("poisson", sites=2),
     "survival": lambda: ordinary("survival"),
+    "negative binomial": lambda: ordinary("negative_binomial"),
+    "gamma": lambda: ordinary("gamma"),
+    "student t": lambda: ordinary("student_t"),
     "collinear": collinear,
     "separation": separated,
     "scale near zero": scale_near_zero,
@@ -156,11 +160,11 @@ def no_events_in_sixty():
     return bt.Model(bt.Trial(rows, outcome="y", treatment="arm", count="n"))
 
 
-def test_no_events_in_sixty_goes_to_nuts_and_matches_quadrature():
-    model = no_events_in_sixty()
-    fit = bt.fit(model, seed=1, progress=False)
-    assert fit.engine == "nuts"
-    assert "sparse" in fit.diagnostics.choice
+@pytest.mark.parametrize("means", ["weights", "annealing"])
+def test_no_events_in_sixty_matches_quadrature(means, monkeypatch):
+    if means == "annealing":
+        monkeypatch.setattr(sampler, "_TAIL_EXCESS", -np.inf)
+    fit = bt.fit(no_events_in_sixty(), seed=1, engine="direct")
     middle, effect = np.meshgrid(np.linspace(-12, 2, 401), np.linspace(-16, 2, 401))
     control, treated = special.expit(middle - effect / 2), special.expit(middle + effect / 2)
     density = control**12 * (1 - control) ** 48 * (1 - treated) ** 60
@@ -177,8 +181,6 @@ def test_no_events_in_sixty_goes_to_nuts_and_matches_quadrature():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (no_events_in_sixty, "sparse"),
-        (lambda: ordinary("gamma"), "gamma family"),
         (
             lambda: bt.Model(
                 harbor_trial(), priors=bt.Priors(effect=bt.Prior("Laplace", mu=0, b=1))
@@ -195,7 +197,7 @@ def test_the_direct_engine_refuses_what_it_cannot_do(model, reason):
 @pytest.mark.parametrize("family", ["negative_binomial", "gamma", "student_t"])
 def test_the_other_families_recover_a_known_effect(family):
     fit = fitted(simulate.trial(family, simulate.trial_rows(family, 2000)), **TERMS)
-    assert fit.engine == "nuts"
+    assert fit.engine == "direct"
     assert fit.diagnostics.ok
     inverse = (lambda eta: eta) if family == "student_t" else np.exp
     treated, control = (
@@ -203,6 +205,24 @@ def test_the_other_families_recover_a_known_effect(family):
     )
     effect = simulate.carried(fit, unmeasured=None).effect()
     assert abs(effect.mean() - (treated - control)) < 4 * effect.std()
+
+
+@pytest.mark.parametrize("means", ["weights", "annealing"])
+def test_a_gamma_shape_from_ten_costs_matches_quadrature(means, monkeypatch):
+    """With so few, the mean's spread depends strongly on the shape."""
+    if means == "annealing":
+        monkeypatch.setattr(sampler, "_TAIL_EXCESS", -np.inf)
+    y = np.random.default_rng(0).gamma(1.5, 2, 10)
+    trial = bt.Trial(pd.DataFrame({"y": y}), outcome="y", treatment=None, family="gamma")
+    draws = bt.fit(bt.Model(trial), seed=1, engine="direct").draws
+    eta, log_shape = np.meshgrid(np.linspace(-3, 7, 400), np.linspace(-3, 4, 300))
+    density = stats.gamma.pdf(y[:, None, None], np.exp(log_shape), scale=np.exp(eta - log_shape))
+    density = density.prod(axis=0) * stats.norm.pdf(eta, np.log(y.mean()), 2.5)
+    density *= stats.norm.pdf(log_shape, 1, 2)
+    for grid, drawn in ((eta, draws.coefficients), (log_shape, np.log(draws.parameters["shape"]))):
+        mean = np.average(grid, weights=density)
+        assert_mean(drawn.reshape(4, -1), mean)
+        assert_sd(drawn.reshape(4, -1), np.sqrt(np.average((grid - mean) ** 2, weights=density)))
 
 
 def test_a_bounded_prior_is_kept_to():

@@ -112,10 +112,17 @@ class Approximation:
         """The parts of the likelihood that the quadratic only approximates."""
         return [part for part in self.others if not part.is_quadratic]
 
-    def _given(self, setting: Floats) -> dict[str, Floats]:
+    def given(self, setting: Floats) -> dict[str, Floats]:
+        """The family's parameters, as settings by arms."""
         values, _ = self.plugged.constrain(setting)
         shape = len(setting), len(self.description.arms)
         return {name: np.broadcast_to(value, shape) for name, value in values.items()}
+
+    def exact(self, coefficients: Floats, given: dict[str, Floats]) -> Floats:
+        """The log likelihood of the `inexact` parts at each draw."""
+        with np.errstate(all="ignore"):
+            logs = np.sum([part.evaluate(coefficients, given) for part in self.inexact], axis=0)
+        return np.where(np.isnan(logs), -np.inf, logs)
 
     def expand(self, draws: Floats) -> None:
         """Expand the likelihood at the mean of a few draws, averaging its curvature over them."""
@@ -123,7 +130,7 @@ class Approximation:
         unit = {"sigma": np.ones(len(self.description.arms))}
         self.pieces = [rows.quadratic(centre[None], unit) for rows in self.by_arm]
         self.squares = np.array([-2 * rows.kernel(NUMPY, centre, unit) for rows in self.by_arm])
-        given = self._given(self.plugged_setting[None])
+        given = self.given(self.plugged_setting[None])
         fixed = [part.quadratic(draws, given) for part in self.others]
         self.approximated = [
             q for q, part in zip(fixed, self.others, strict=True) if not part.is_quadratic
@@ -261,18 +268,15 @@ class Approximation:
             self._climb_coefficients()
 
     def _plugged_density(self, settings: Floats) -> Floats:
-        total = self.plugged.constrain(settings)[1]
-        for row, setting in enumerate(settings):
-            given = {name: value[0] for name, value in self._given(setting[None]).items()}
-            total[row] += sum(part.kernel(NUMPY, self.centre, given) for part in self.others)
-        return total
+        logs = self.exact(np.tile(self.centre, (len(settings), 1)), self.given(settings))
+        return logs + self.plugged.constrain(settings)[1]
 
     def _climb_coefficients(self) -> None:
         """Newton's method on the coefficients, halving a step that overshoots."""
         if not self.inexact:
             return self.expand(self.mean())
         sd = self.sd_at(self.setting[None])[0]
-        given = {name: value[0] for name, value in self._given(self.plugged_setting[None]).items()}
+        given = {name: value[0] for name, value in self.given(self.plugged_setting[None]).items()}
 
         def height(point: Floats) -> float:
             with np.errstate(all="ignore"):

@@ -14,7 +14,6 @@ from bayestransport.regression.direct.quantile_map import QuantileMap
 from bayestransport.regression.posterior.reweighting import Weights
 
 _FREEDOM = 10
-_ROUNDS = 2
 # How far from the mode a log scale may go: e^-20 is zero, and e^9 is past any proper posterior.
 _REACH = (-20.0, 9.0)
 _LEAST_FALL = 6.0
@@ -38,6 +37,7 @@ class Proposal:
         mode: Floats,
         curvature: Floats,
         rng: np.random.Generator,
+        rounds: int = 2,
     ) -> "Proposal":
         size = len(mode)
         quantiles = QuantileMap.of(
@@ -46,7 +46,7 @@ class Proposal:
         root = np.sqrt(np.diag(curvature))
         covariance = np.linalg.inv(curvature) * np.outer(root, root)
         proposal = cls(mode, quantiles, np.zeros(size), np.linalg.cholesky(covariance))
-        for _ in range(_ROUNDS):
+        for _ in range(rounds):
             scores, settings, log_proposal = proposal.draw(200 + 50 * size, rng)
             weights = Weights.from_logs(density(settings) - log_proposal)
             # Leaning on the last estimate keeps a few heavy weights from collapsing the next.
@@ -56,6 +56,10 @@ class Proposal:
             covariance = trust * spread + (1 - trust) * covariance
             proposal = replace(proposal, location=location, factor=np.linalg.cholesky(covariance))
         return proposal
+
+    @property
+    def median(self) -> Floats:
+        return np.asarray(self.quantiles(self.location[None])[0][0])
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
         """Scores, their settings, and the settings' log density up to a constant."""

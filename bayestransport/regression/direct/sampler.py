@@ -3,10 +3,15 @@
 It compiles nothing. It answers only where its checks hold, and otherwise says why not.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
 from bayestransport.core.arrays import Floats
+from bayestransport.regression.direct.annealing import anneal
 from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.direct.family_parameters import FamilyProposal
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.direct.skewness import Stretch
 from bayestransport.regression.model import Model
@@ -15,8 +20,6 @@ from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.reweighting import Weights
 
 MAX_SCALES = 16
-# An arm with fewer events than this, or fewer people without one, has a skewed likelihood.
-LEAST_EVENTS = 10
 # The weights' effective size must reach this share of the draws asked for.
 _LEAST_EFFICIENCY = 0.25
 # A tail that was not stretched may exceed the approximation by at most this many log units.
@@ -24,21 +27,28 @@ _TAIL_EXCESS = 1.5
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
 _BUDGET = 3e9
 _MOST_NUMBERS = 50_000_000
+# Stages of annealing to try, and the rows times draws times stages past which NUTS is quicker.
+_STAGES, _MOST_ANNEALING = (16, 64), 3e9
+
+
+@dataclass(frozen=True, eq=False)
+class _Weighted:
+    """Proposals: the scales' settings, the family's, the coefficients and their log weights."""
+
+    settings: Floats
+    own: Floats
+    coefficients: Floats
+    logs: Floats
 
 
 def require_suitable(model: Model) -> None:
     """Rule out, from the model's structure alone, what the direct engine does not do."""
     description = model.description
-    if not description.family.direct:
-        raise Unsuitable(f"the {description.family_name} family has no quadratic form")
     for block in description.predictor.blocks:
         if not block.is_normal:
             raise Unsuitable(f"the prior for {block.name} is not Normal")
     if len(description.predictor.scales) > MAX_SCALES:
         raise Unsuitable(f"it has more than {MAX_SCALES} scales")
-    for arm, events in zip(description.arms, model.rarer_outcomes, strict=True):
-        if events < LEAST_EVENTS:
-            raise Unsuitable(f"arm {arm!r} is sparse: its rarer outcome occurs {events:.0f} times")
 
 
 def sample(
@@ -47,22 +57,46 @@ def sample(
     """Draw from the posterior, or raise `Unsuitable` where a check fails."""
     wanted = draws * chains
     count = max(wanted, 1000)
-    stretch, times = _recentre(approximation, count, rng) if approximation.inexact else (None, 1)
-    settings, log_weights, coefficients = _propose(approximation, count * times, rng)
-    if stretch is not None:
-        coefficients, corrections = stretch.weigh(coefficients, settings)
-        log_weights += corrections
-    weights = Weights.from_logs(log_weights)
-    if not weights.is_reliable(_LEAST_EFFICIENCY * max(wanted, 1000)):
-        raise Unsuitable(
+    reason = "its likelihood is far from quadratic"
+    for found in _attempts(approximation, count, rng):
+        weights = Weights.from_logs(found.logs)
+        if weights.is_reliable(_LEAST_EFFICIENCY * count):
+            break
+        reason = (
             f"its weights are too uneven (effective size {weights.ess:,.0f} of "
-            f"{len(log_weights):,}, Pareto k {weights.pareto_k:.2f})"
+            f"{len(found.logs):,}, Pareto k {weights.pareto_k:.2f})"
         )
+    else:
+        raise Unsuitable(reason)
     kept = weights.resample(wanted, rng)
-    parameters, _ = approximation.unknowns.constrain(settings[kept])
+    parameters, _ = approximation.unknowns.constrain(found.settings[kept])
+    parameters |= approximation.plugged.constrain(found.own[kept])[0]
     ess = min(weights.ess, float(wanted))
     diagnostics = Diagnostics("direct", wanted, weight_ess=ess, pareto_k=weights.pareto_k)
-    return Draws(chains, coefficients[kept], parameters), diagnostics
+    return Draws(chains, found.coefficients[kept], parameters), diagnostics
+
+
+def _attempts(
+    approximation: Approximation, count: int, rng: np.random.Generator
+) -> Iterator[_Weighted]:
+    """Weighted draws by ever more costly means: weights alone, and then annealing."""
+    if not approximation.inexact:
+        settings, logs, coefficients = _propose(approximation, count, rng)
+        yield _Weighted(settings, settings[:, :0], coefficients, logs)
+        return
+    family = FamilyProposal.adapt(approximation, rng)
+    stretch, times = _recentre(family, count, rng)
+    if times:
+        settings, logs, coefficients = _propose(approximation, count * times, rng)
+        own, ratio = family.draw(len(settings), rng)
+        coefficients, corrections = stretch.weigh(coefficients, settings, own)
+        yield _Weighted(settings, own, coefficients, logs + corrections + ratio)
+    work = count * (approximation.arrow.footprint + sum(p.footprint for p in approximation.inexact))
+    for stages in _STAGES:
+        if stages * work <= _MOST_ANNEALING:
+            settings, logs, coefficients = _propose(approximation, count, rng)
+            coefficients, own, corrections = anneal(family, settings, coefficients, stages, rng)
+            yield _Weighted(settings, own, coefficients, logs + corrections)
 
 
 def _propose(
@@ -87,25 +121,23 @@ def _propose(
     )
 
 
-def _recentre(
-    approximation: Approximation, count: int, rng: np.random.Generator
-) -> tuple[Stretch, int]:
+def _recentre(family: FamilyProposal, count: int, rng: np.random.Generator) -> tuple[Stretch, int]:
     """Fit the quadratic over the posterior's whole width, not just at its mode, and mend its tails.
 
-    Also returns how many times `count` proposals that will need.
+    Also returns how many times `count` proposals that will need, or 0 if none would do.
     """
+    approximation = family.approximation
     size = approximation.arrow.size
     noise = rng.standard_normal((size, 32))
     for _ in range(3):
         approximation.expand(approximation.mean(np.hstack([noise, -noise])))
     pilot = approximation.mean(rng.standard_normal((size, 256)))
     stretch, excess = Stretch.search(approximation, pilot)
-    if excess > _TAIL_EXCESS:
-        raise Unsuitable("many of its groups are sparse, which gives the posterior long tails")
-    _, logs = stretch.weigh(pilot, np.tile(approximation.setting, (len(pilot), 1)))
-    efficiency = Weights.from_logs(logs).ess / len(logs)
-    if efficiency < 0.03:
-        raise Unsuitable("its likelihood is far from quadratic")
+    own, ratio = family.draw(len(pilot), rng)
+    _, logs = stretch.weigh(pilot, np.tile(approximation.setting, (len(pilot), 1)), own)
+    efficiency = Weights.from_logs(logs + ratio).ess / len(logs)
+    if excess > _TAIL_EXCESS or not efficiency >= 0.03:
+        return stretch, 0
     return stretch, int(
         np.clip(np.ceil(0.7 / efficiency), 1, max(1, min(6, _MOST_NUMBERS // (count * size))))
     )

@@ -22,14 +22,19 @@ _PILOT, _NEGLIGIBLE = 255, 0.01
 _GRID = 2 * np.sinh(np.linspace(-3, 3, 41))
 
 
-def exact_over_quadratic(approximation: Approximation, coefficients: Floats) -> Floats:
-    """The log of the exact likelihood over its approximation, up to a constant."""
-    with np.errstate(all="ignore"):
-        logs = np.sum([part.evaluate(coefficients, {}) for part in approximation.inexact], axis=0)
+def exact_over_quadratic(
+    approximation: Approximation, coefficients: Floats, own: Floats | None = None
+) -> Floats:
+    """The log of the exact likelihood over its approximation, up to a constant.
+
+    `own` is each draw's setting of the family's parameters, by default the one that is held.
+    """
+    own = np.tile(approximation.plugged_setting, (len(coefficients), 1)) if own is None else own
+    logs = approximation.exact(coefficients, approximation.given(own))
     for quadratic in approximation.approximated:
         for part in slices(len(coefficients), 8 * CHUNK // coefficients.shape[1]):
             logs[part] -= quadratic.at(coefficients[part] - approximation.centre)
-    return np.where(np.isnan(logs), -np.inf, logs)
+    return logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +77,11 @@ class Stretch:
     def _sharpened(self, row: Floats, step: Floats) -> tuple[Floats, Floats]:
         """Turn a direction towards the one in which the tail is highest."""
         approximation = self.approximation
+        given = approximation.given(approximation.plugged_setting[None])
         for _ in range(2):
             point = self.mean + _TAIL * step
             slope = sum(
-                part.quadratic(point[None], {}).gradient
+                part.quadratic(point[None], given).gradient
                 - q.gradient
                 + q.information @ (point - approximation.centre)
                 for part, q in zip(approximation.inexact, approximation.approximated, strict=True)
@@ -94,22 +100,22 @@ class Stretch:
         rows, steps = np.vstack([self.rows, row]), np.vstack([self.steps, step])
         return Stretch(self.approximation, self.mean, rows, steps, (*self.profiles, (_GRID, logs)))
 
-    def weigh(self, coefficients: Floats, settings: Floats) -> tuple[Floats, Floats]:
+    def weigh(self, coefficients: Floats, settings: Floats, own: Floats) -> tuple[Floats, Floats]:
         """Stretched draws, and their log weights to the exact posterior given the scales."""
         approximation = self.approximation
         if not self.profiles:
-            first = exact_over_quadratic(approximation, coefficients[:_PILOT])
-            if first.std() < _NEGLIGIBLE:
+            first = exact_over_quadratic(approximation, coefficients[:_PILOT], own[:_PILOT])
+            if not own.size and np.ptp(first) < np.inf and first.std() < _NEGLIGIBLE:
                 return coefficients, np.zeros(len(coefficients))
             return coefficients, np.append(
-                first, exact_over_quadratic(approximation, coefficients[_PILOT:])
+                first, exact_over_quadratic(approximation, coefficients[_PILOT:], own[_PILOT:])
             )
         parts = [
             self._moved(coefficients[s], settings[s])
             for s in slices(len(settings), 8 * CHUNK // len(self.mean))
         ]
         moved, logs = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return moved, logs + exact_over_quadratic(approximation, moved)
+        return moved, logs + exact_over_quadratic(approximation, moved, own)
 
     def _moved(self, coefficients: Floats, settings: Floats) -> tuple[Floats, Floats]:
         """Stretched draws, and their log weights to the approximation."""

@@ -130,7 +130,10 @@ class Rows(RowByRow):
         return eta if self.offset is None else eta + self.offset
 
     def by_row(self, given: Parameters) -> dict[str, Tensor]:
-        own = {name: value[..., self.arm] for name, value in given.items()}
+        # One column for rows of one arm spares a special function at every row.
+        is_one = isinstance(self.arm, np.ndarray) and self.arm.min() == self.arm.max()
+        arm = self.arm[:1] if is_one else self.arm
+        own = {name: value[..., arm] for name, value in given.items()}
         return own if self.spread is None else own | {"sigma": own["sigma"] * self.spread}
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
