@@ -1,105 +1,134 @@
 """A Gaussian outcome that is noisier in some people than in others.
 
 Transport leans on subgroups that are small in the trial. If they are also noisier, one residual SD
-per arm makes the interval far too narrow. So where the residuals clearly say so, each person's
-variance is taken in proportion to a linear function of the terms. Being linear, it leaves each
-arm's residuals summing to zero, and so the trial's own effect does not lean on the model's form.
+per arm makes the interval far too narrow. So each person's variance is taken in proportion to a
+linear function of the terms, whose slopes are shrunk to nothing unless the residuals call for them.
+Being linear, it leaves each arm's residuals summing to zero, and so the trial's own effect does not
+lean on the model's form.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from bayestransport.core.arrays import CHUNK, Floats, slices
+from bayestransport.core.arrays import CHUNK, Floats, Integers, slices
 from bayestransport.evidence.participants import Participants, distinct
-from bayestransport.regression.structure.chance import chi_squared_tail
-from bayestransport.regression.structure.predictor import Predictor, cells_key
+from bayestransport.regression.structure.predictor import Predictor
 
-# The chance of finding uneven noise where there is none.
-_FALSE_ALARM = 0.01
+# The prior of a term's slopes, in relative variance per SD of the term: zero or one of these SDs.
+_SLOPE_SDS = np.array([0.0, 0.125, 0.25, 0.5, 1.0, 2.0])
 _MOST_ROWS = 50_000
 # The least variance, as a share of the arm's: a line through a number can reach zero, unlike a
 # level.
 _FLOOR_FOR_LEVELS, _FLOOR_FOR_NUMBERS = 0.01, 0.1
 
 
+@dataclass(frozen=True, eq=False)
+class _Squares:
+    """The normal equations of one arm's squared residuals, of mean 1, on the centred terms."""
+
+    centre: Floats
+    covariance: Floats
+    information: Floats
+    score: Floats
+
+
 def with_spread(
-    people: Participants, pattern: np.ndarray, predictor: Predictor
+    people: Participants, pattern: Integers, predictor: Predictor
 ) -> tuple[Participants, tuple[str, ...]]:
-    """The people with each one's relative residual SD, if it varies, and the terms that it varies
-    with."""
+    """The people with each one's relative residual SD, and the terms that probably move it."""
     if not predictor.terms:
         return people, ()
     group, first = distinct(people.arm, people.study, people.cluster, pattern, people.outcome)
     # A sample of the distinct rows, which the order of the data does not change.
     chosen = np.sort(np.random.default_rng(0).permutation(len(first))[:_MOST_ROWS])
     sample = replace(people.take(first[chosen]), count=np.bincount(group, people.count)[chosen])
-    spread, found = np.ones(len(people)), set[str]()
-    for arm in range(len(people.arms)):
-        own = sample.take(sample.arm == arm)
-        names, slopes, floor = (
-            _variance_function(own, predictor) if len(own) else ([], np.ones(1), 1.0)
-        )
-        found |= set(names)
-        rows = np.flatnonzero(people.arm == arm) if names else np.zeros(0, dtype=int)
+    arms = {
+        arm: squares
+        for arm in np.unique(sample.arm)
+        if (squares := _squares(sample.take(sample.arm == arm), predictor))
+    }
+    if not arms:
+        return people, ()
+    term, spread = _term_of_columns(predictor), np.ones(len(people))
+    variances, chances = _slope_variances(list(arms.values()), term)
+    root = np.sqrt(variances[term])
+    for arm, own in arms.items():
+        precision = own.information * np.outer(root, root) + np.eye(len(root))
+        slopes = root * np.linalg.solve(precision, root * own.score)
+        floor, rows = _floor(slopes, own.covariance, predictor), np.flatnonzero(people.arm == arm)
         for part in slices(len(rows), CHUNK):
-            frame = people.covariates.iloc[rows[part]]
-            columns = [
-                np.ones((len(frame), 1)),
-                *(predictor.terms[name].columns(frame) for name in names),
-            ]
-            spread[rows[part]] = np.sqrt(np.maximum(np.hstack(columns) @ slopes, floor))
-    return (replace(people, spread=spread), tuple(sorted(found))) if found else (people, ())
+            columns = _columns(people.covariates.iloc[rows[part]], predictor)
+            spread[rows[part]] = np.sqrt(np.maximum(1 + (columns - own.centre) @ slopes, floor))
+    found = (name for name, chance in zip(predictor.terms, chances, strict=True) if chance > 0.9)
+    return replace(people, spread=spread), tuple(sorted(found))
 
 
-def _variance_function(
-    people: Participants, predictor: Predictor
-) -> tuple[list[str], Floats, float]:
-    """One arm's terms that clearly move its variance, the slopes of its relative variance, and a
-    floor."""
-    features = predictor.features(people.covariates)
-    columns = {name: features[name] / term.spread for name, term in predictor.terms.items()}
-    cells = [features[cells_key(name)] for name in predictor.groupings]
+def _columns(frame: pd.DataFrame, predictor: Predictor) -> Floats:
+    return np.hstack([term.columns(frame) / term.spread for term in predictor.terms.values()])
+
+
+def _term_of_columns(predictor: Predictor) -> Integers:
+    widths = [len(term.labels) for term in predictor.terms.values()]
+    return np.repeat(np.arange(len(widths)), widths)
+
+
+def _squares(people: Participants, predictor: Predictor) -> _Squares | None:
+    """One arm's, or None if it has too few people, or no noise, to say how the noise varies."""
+    columns = _columns(people.covariates, predictor)
+    cells = [grouping.index(people.covariates) for grouping in predictor.groupings.values()]
     group, _ = distinct(people.study, people.cluster, *cells)
     sizes = np.bincount(group, people.count)
-    table = np.column_stack([*columns.values(), people.outcome])
+    table = np.column_stack([columns, people.outcome])
     table -= np.column_stack([np.bincount(group, people.count * c) / sizes for c in table.T])[group]
     weights = people.count * (sizes[group] > 1)
     if weights.sum() - np.count_nonzero(sizes > 1) < 2 * table.shape[1] + 10:
-        return [], np.ones(1), 1.0
-    squares = (table[:, -1] - _fitted(table[:, :-1], table[:, -1], weights)[0]) ** 2
-    if weights @ squares <= 1e-12 * (weights @ table[:, -1] ** 2):
-        return [], np.ones(1), 1.0
+        return None
+    products = (table.T * weights) @ table
+    slopes = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=1e-10)[0]
+    squares = (table[:, -1] - table[:, :-1] @ slopes) ** 2
+    if weights @ squares <= 1e-12 * products[-1, -1]:
+        return None
     squares *= sizes[group] / np.maximum(sizes[group] - 1, 1)
-    squares /= np.average(squares, weights=weights)
-    ones, tests = np.ones((len(people), 1)), len(columns) * len(people.arms)
-    names = [
-        name
-        for name, own in columns.items()
-        if _chance(np.hstack([ones, own]), squares, weights) < _FALSE_ALARM / tests
-    ]
-    slopes = _fitted(np.hstack([ones, *(columns[name] for name in names)]), squares, weights)[1]
-    units = [np.full(columns[name].shape[1], predictor.terms[name].spread) for name in names]
-    are_levels = all(len(np.unique(columns[name][:, 0])) <= 2 for name in names)
-    return (
-        names,
-        slopes / np.concatenate([[1.0], *units]),
-        _FLOOR_FOR_LEVELS if are_levels and len(names) == 1 else _FLOOR_FOR_NUMBERS,
-    )
+    squares = squares / np.average(squares, weights=weights) - 1
+    # The squares' own variance, as in Koenker's test, so that no normality is assumed.
+    precision = weights / max(np.average(squares**2, weights=weights), 1e-6)
+    centre = np.average(columns, axis=0, weights=weights)
+    weighted = (columns - centre).T * precision
+    information = weighted @ (columns - centre)
+    return _Squares(centre, information / precision.sum(), information, weighted @ squares)
 
 
-def _fitted(columns: Floats, values: Floats, weights: Floats) -> tuple[Floats, Floats, int]:
-    """Weighted least squares: the fitted values, the slopes and the rank."""
-    weighted = columns.T * weights
-    slopes, _, rank, _ = np.linalg.lstsq(weighted @ columns, weighted @ values, rcond=1e-10)
-    return columns @ slopes, slopes, int(rank)
+def _slope_variances(arms: list[_Squares], term: Integers) -> tuple[Floats, Floats]:
+    """By term: the prior variance that shrinks as its posterior does, and its chance of mattering.
+
+    A term's SD is the same in every arm. Beforehand, about one term in all is expected to matter.
+    """
+    terms = term.max() + 1
+    odds = np.where(_SLOPE_SDS > 0, 1 / (len(_SLOPE_SDS) - 1) / terms, 1)
+    variances, chances = np.zeros((2, terms))
+    for position in range(terms):
+        own = np.flatnonzero(term == position)
+        logs, greatest = np.log(odds), 0.0
+        for arm in arms:
+            strengths, axes = np.linalg.eigh(arm.information[np.ix_(own, own)])
+            signal = np.outer(_SLOPE_SDS**2, np.maximum(strengths, 0))
+            fit = np.outer(_SLOPE_SDS**2, (arm.score[own] @ axes) ** 2) / (1 + signal)
+            logs = logs + (fit - np.log1p(signal)).sum(axis=1) / 2
+            greatest = max(greatest, strengths.max())
+        posterior = np.exp(logs - logs.max())
+        kept = posterior / (1 + greatest * _SLOPE_SDS**2)
+        variances[position] = np.average(_SLOPE_SDS**2, weights=kept)
+        chances[position] = 1 - posterior[0] / posterior.sum()
+    return variances, chances
 
 
-def _chance(columns: Floats, squares: Floats, weights: Floats) -> float:
-    """Koenker's test of whether squared residuals of mean 1 follow the columns, which needs no
-    normality."""
-    fitted, _, rank = _fitted(columns, squares, weights)
-    if rank == 1 or np.ptp(squares) < 1e-6:
-        return 1.0
-    explained = (weights @ (fitted - 1) ** 2) / (weights @ (squares - 1) ** 2)
-    return chi_squared_tail(float(weights.sum() * explained), rank - 1)
+def _floor(slopes: Floats, covariance: Floats, predictor: Predictor) -> float:
+    """The least relative variance: lower, the more one factor alone accounts for the function."""
+    term = _term_of_columns(predictor)
+    own = np.array([slopes * (term == position) for position in range(len(predictor.terms))])
+    explained = ((own @ covariance) * own).sum(axis=1) + 1e-300
+    are_levels = [bool(each.levels) for each in predictor.terms.values()]
+    share = (explained * are_levels).max() / explained.sum()
+    return float(share * _FLOOR_FOR_LEVELS + (1 - share) * _FLOOR_FOR_NUMBERS)
