@@ -5,6 +5,7 @@ running, that made a fit five times slower. One thread also gives the same sums 
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +18,13 @@ from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 8
 _lock = threading.Lock()
-# One entry for each caller inside `one_blas_thread`. The first can restore the user's setting.
+# One entry for each caller inside `one_blas_thread`, which restores what that caller found.
 _inside: list[Any] = []
 
 
 @cache
-def _blas() -> Any:
+def _blas(has_scipy: bool) -> Any:
+    """The libraries now loaded. SciPy brings its own BLAS, so it keys the cache."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -30,13 +32,12 @@ def _blas() -> Any:
 def one_blas_thread() -> Iterator[None]:
     """A context or a decorator. It may be nested, and entered from several threads."""
     with _lock:
-        _inside.append(None if _inside else _blas().limit(limits=1))
+        _inside.append(_blas("scipy.linalg" in sys.modules).limit(limits=1))
     try:
         yield
     finally:
         with _lock:
-            if (limiter := _inside.pop()) is not None:
-                limiter.restore_original_limits()
+            _inside.pop().restore_original_limits()
 
 
 def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:

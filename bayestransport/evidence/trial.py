@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
 from bayestransport.outcomes import all_families, find_family
 from bayestransport.outcomes.base import Family
+from bayestransport.tables.codes import MissingCodes, with_blanks
 from bayestransport.tables.columns import numbers
-from bayestransport.tables.labels import BLANK, Label, encode, levels_of
+from bayestransport.tables.labels import BLANK, Label, encode, label_codes, levels_of, match_label
 from bayestransport.tables.table import TableLike, open_table
 
 # The one arm of a plain outcome, which has no treatment.
@@ -52,6 +54,9 @@ class Trial(Source):
         "higher" or "lower". It is never guessed.
     missing
         "drop" leaves out rows with blanks, with a warning; "raise" refuses them.
+    missing_codes
+        By column, the values that mean a blank, as in ``{"age": [999]}``. An empty list confirms
+        that a column's odd values are real.
     observational
         True if treatment was not randomized, so that the terms must close the back doors too.
     """
@@ -71,12 +76,13 @@ class Trial(Source):
         count: str | None = None,
         better: str | None = None,
         missing: str = "drop",
+        missing_codes: MissingCodes | None = None,
         name: str | None = None,
         observational: bool = False,
     ) -> None:
         require_choice("better", better, ("higher", "lower", None))
         require_choice("missing", missing, ("drop", "raise"))
-        table = open_table(data, argument="data")
+        table = with_blanks(open_table(data, argument="data"), missing_codes)
         typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
         typed |= {"exposure": exposure, "event": event, "count": count}
         self.roles = find_roles(table.columns, typed, ["outcome"])
@@ -85,10 +91,11 @@ class Trial(Source):
         self.name, self.is_named = name or table.name or "trial", name is not None
         self.columns = tuple(c for c in table.columns if c not in self.roles.values())
 
-        rows, blanks = read_rows(table.read(table.columns), self.roles, control, self.name)
-        self.participants, self.dropped, self.warnings = drop_blanks(
-            rows, blanks, missing, self.name
-        )
+        frame = table.read(table.columns)
+        rows, blanks = read_rows(frame, self.roles, control, self.name)
+        slips = check_roles(frame, rows, self.roles, self.name)
+        self.participants, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
+        self.warnings = (*slips, *lost)
         self.participants = without_empty_rows(self.participants, self.roles)
         if treatment is not None:
             _require_arms(self.participants, self.roles["treatment"])
@@ -127,7 +134,8 @@ def read_rows(
         if role in labels:
             labels[role] = levels_of(frame[column])
             if role == "treatment":
-                labels[role] = control_first(labels[role], control, column)
+                named = _control_label(frame[column], labels[role], control)
+                labels[role] = control_first(labels[role], named, column)
             values[role] = encode(frame[column], labels[role])
             blanks[column] = values[role] == BLANK
         else:
@@ -147,6 +155,14 @@ def read_rows(
         clusters=labels["cluster"],
     )
     return rows, blanks
+
+
+def _control_label(
+    column: pd.Series, arms: tuple[Label, ...], control: Label | None
+) -> Label | None:
+    """The control's value label, where the user gave its code."""
+    by_code: dict[object, str] = {code: label for label, code in label_codes(column).items()}
+    return by_code.get(control, control) if match_label(control, arms) < 0 else control
 
 
 def _check_amounts(values: Mapping[str, Floats], roles: Mapping[str, str]) -> None:

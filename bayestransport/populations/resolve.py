@@ -189,7 +189,7 @@ def _population(
     points: _Points, reader: TargetReader, completion: Completion, given: Sequence[str], digest: str
 ) -> Population:
     target, findings = reader.target, reader.findings
-    notes, warnings, size = [*target.notes, *reader.notes], [], target.size
+    notes, warnings, size = [*target.notes, *reader.notes], reader.suspicions(), target.size
     if findings.blanks and target.missing == "drop":
         size = findings.people - findings.incomplete_people
         warnings.append(

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.stored import stored
+from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
 
@@ -49,10 +50,10 @@ class GammaShares:
 @stored("survey_shares")
 @dataclass(frozen=True, eq=False)
 class SurveyShares:
-    """Shares under the Rao-Wu bootstrap. `totals` is a sparse array of points by units."""
+    """Shares under a survey's design. `totals` is a sparse array of points by units."""
 
     mean: Floats
-    replication: Replication
+    replication: Replication | ReplicateScales
     totals: Any
 
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
@@ -112,7 +113,7 @@ class ThinnedSurveyShares:
     """`SurveyShares` for the points in `totals`; the later ones follow the same replicates."""
 
     mean: Floats
-    replication: Replication
+    replication: Replication | ReplicateScales
     totals: Any
     spreads: tuple[Spread, ...]
 

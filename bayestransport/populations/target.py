@@ -1,6 +1,6 @@
 """The population that an effect is carried to, as the user has it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
@@ -9,7 +9,10 @@ import pandas as pd
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.inputs.cells import Cells, check_counts, check_shares, check_size
+from bayestransport.populations.inputs.replicates import Method
 from bayestransport.populations.inputs.rows import Rows, check_rows
+from bayestransport.populations.inputs.strata import Lonely
+from bayestransport.tables.codes import MissingCodes, with_blanks
 from bayestransport.tables.columns import matching_columns
 from bayestransport.tables.labels import Label
 from bayestransport.tables.table import TableLike, open_table
@@ -65,6 +68,12 @@ class Target:
         subset: Any = None,
         exposure: str | None = None,
         missing: Missing = "fill",
+        missing_codes: MissingCodes | None = None,
+        fpc: str | float | None = None,
+        lonely: Lonely = "center",
+        replicates: str | Sequence[str] | None = None,
+        replicate_method: Method | None = None,
+        replicate_scale: float | Sequence[float] | None = None,
         name: str | None = None,
     ) -> Self:
         """A sample of the population, one row per person.
@@ -87,9 +96,27 @@ class Target:
         missing
             What to do with blanks in the model's columns: ``"fill"`` them from the target's other
             rows, ``"drop"`` those rows, or ``"raise"``.
+        missing_codes
+            By column, the values that mean a blank, as in ``{"age": [999]}``. An empty list
+            confirms that a column's odd values are real.
+        fpc
+            A finite population correction, as a column or a number: each stratum's count of
+            sampling units in the population, or the fraction of them that was sampled.
+        lonely
+            A stratum with one cluster is measured against the overall mean (``"center"``), or was
+            sure to be sampled and adds no variance (``"certainty"``).
+        replicates
+            The columns of replicate weights, as a list or a pattern such as ``"PWGTP*"``. They
+            carry the whole design, in place of `strata` and `cluster`.
+        replicate_method
+            How they were made: ``"jk1"``, ``"jkn"``, ``"brr"``, ``"fay"``, ``"sdr"`` or
+            ``"bootstrap"``.
+        replicate_scale
+            What multiplies the replicates' squared deviations, if not the method's usual figure:
+            one number, or one for each replicate.
         """
         require_choice("missing", missing, ("fill", "drop", "raise"))
-        table = open_table(data, argument="data")
+        table = with_blanks(open_table(data, argument="data"), missing_codes)
         rows, notes, warnings = check_rows(
             table,
             weights=weights,
@@ -97,6 +124,11 @@ class Target:
             cluster=cluster,
             subset=_aligned(subset, data),
             exposure=exposure,
+            fpc=fpc,
+            lonely=lonely,
+            replicates=replicates,
+            method=replicate_method,
+            scale=replicate_scale,
         )
         warned = tuple(warn(message) for message in warnings)
         name = _name(name, table.name)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayestransport import BayesTransportWarning, Target
+from bayestransport import BayesTransportError, BayesTransportWarning, Target
 from bayestransport.populations.inputs import rows
 from tests.populations.toys import design_se, exact, reference_of, share_draws
 
@@ -76,6 +76,50 @@ def test_a_stratum_with_one_cluster_is_measured_against_the_overall_mean():
         target = Target.from_rows(data, weights="w", strata="s", cluster="c")
     expected = design_se(data["y"], data["w"], 0 * data["s"], data["s"])
     assert spread(target) == pytest.approx(expected, rel=0.08)
+
+
+@pytest.mark.filterwarnings("ignore:.*hold a single cluster")
+@pytest.mark.parametrize("lonely", ["center", "certainty"])
+@pytest.mark.parametrize("cities", [1, 3])
+def test_a_stratum_with_one_cluster_does_not_move_the_estimate(lonely, cities):
+    towns = survey(200, [2], 3)
+    city = pd.DataFrame({"s": -1 - np.arange(cities), "c": 0, "w": 500 / cities, "y": 1.0})
+    data = pd.concat([city, towns])
+    mean = np.average(data["y"], weights=data["w"])
+    totals = (
+        (data["w"] * (data["y"] - mean) / data["w"].sum()).groupby([data["s"], data["c"]]).sum()
+    )
+    variance = (totals.groupby(level=0).diff() ** 2).sum()
+    if lonely == "center":
+        variance += (totals.iloc[:cities] ** 2).sum()
+    target = Target.from_rows(data, weights="w", strata="s", cluster="c", lonely=lonely)
+    population = exact(target, Y)
+    draws = share_draws(population, population.points["y"], 10_000)
+    assert draws.mean() == pytest.approx(mean, abs=4 * np.sqrt(variance / 10_000))
+    assert draws.std() == pytest.approx(np.sqrt(variance), rel=0.05)
+
+
+@pytest.mark.parametrize("as_sizes", [True, False])
+@pytest.mark.parametrize("shape", [(30, [2, 3], 20), (6, [1001], 1)])
+def test_the_finite_population_correction_is_the_textbooks(shape, as_sizes):
+    data = survey(*shape)
+    fraction = np.array([0.05, 0.6, 1])[data["s"] % 3]
+    sampled = data.groupby("s")["c"].transform("nunique")
+    data["fpc"] = sampled / fraction if as_sizes else fraction
+    residual = data["w"] * (data["y"] - np.average(data["y"], weights=data["w"])) / data["w"].sum()
+    totals = (residual * np.sqrt(1 - fraction)).groupby([data["s"], data["c"]]).sum()
+    expected = np.sqrt((totals.groupby(level=0).var() * totals.groupby(level=0).size()).sum())
+    target = Target.from_rows(data, weights="w", strata="s", cluster="c", fpc="fpc")
+    assert spread(target) == pytest.approx(expected, rel=0.08)
+
+
+def test_a_simple_sample_of_a_finite_population():
+    data = pd.DataFrame({"y": np.arange(400) % 2 * 1.0})
+    assert spread(Target.from_rows(data, fpc=500)) == pytest.approx(np.sqrt(0.05 / 399), rel=0.07)
+    assert spread(Target.from_rows(data, fpc=400)) < 1e-12
+    for fpc, message in ((300, "400 units were sampled"), ("y", "varies"), (-1, "not a column")):
+        with pytest.raises(BayesTransportError, match=message):
+            Target.from_rows(data, fpc=fpc)
 
 
 @pytest.mark.parametrize("design", [{}, {"strata": "s"}, {"strata": "s", "cluster": "c"}])

@@ -10,12 +10,14 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, nearest
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.inputs.cells import Cells
-from bayestransport.populations.inputs.rows import RowBlock, Rows, SurveyDesign
+from bayestransport.populations.inputs.rows import Design, RowBlock, Rows
 from bayestransport.populations.inputs.spelling import check_levels
 from bayestransport.populations.patterns import Patterns, Reservoir, join
 from bayestransport.populations.target import Target
+from bayestransport.tables.codes import suspected_codes
 from bayestransport.tables.columns import Covariate, conform, find_column, matching_columns
 from bayestransport.tables.labels import Label
+from bayestransport.tables.tallies import MOST_CELLS, count_column
 
 # Blocks are merged until they hold this many patterns, so that a few patterns are always exact.
 MERGED_PATTERNS = 2**17
@@ -31,6 +33,7 @@ class TargetTally:
     incomplete_people: float = 0.0
     incomplete_weight: float = 0.0
     blanks: dict[str, float] = field(default_factory=dict)
+    suspicions: dict[str, list[str]] = field(default_factory=dict)
     levels: dict[str, dict[Label, None]] = field(default_factory=dict)
 
 
@@ -85,13 +88,13 @@ class TargetReader:
         }
 
     @property
-    def design(self) -> SurveyDesign | None:
+    def design(self) -> Design | None:
         return self.source.design if isinstance(self.source, Rows) else None
 
     def blocks(self) -> Iterator[tuple[Patterns, bool]]:
         """Collapsed blocks, each with whether it is the whole target. Blanks are not yet filled."""
         findings = TargetTally()
-        used = np.zeros(len(self.design.sizes) if self.design else 0, dtype=np.int64)
+        used = self.design.start() if self.design else np.zeros(0, dtype=np.int64)
         held, whole = None, True
         read = list(dict.fromkeys([*self.names.values(), *self.extra.values()]))
         for block in self.source.blocks(read):
@@ -99,14 +102,13 @@ class TargetReader:
                 yield held, False
                 held, whole = None, False
             frame = self._conformed(block)
-            if self.design is None:
-                patterns = Patterns(frame, block.weight, block.variance, block.people)
-            else:
-                patterns = self.design.patterns(block, frame, used)
+            self._look_for_codes(block, frame, findings)
+            units = self.design and self.design.units(block.design, block.weight, frame, used)
+            patterns = Patterns(frame, block.weight, block.variance, block.people, units)
             patterns = self._screened(patterns.collapse(), findings)
             if len(patterns):
                 held = patterns if held is None else join([held, patterns]).collapse()
-            del block, frame, patterns
+            del block, frame, patterns, units
         self._check(findings)
         self.findings = findings
         if held is not None:
@@ -124,6 +126,32 @@ class TargetReader:
         for name, column in self.extra.items():
             frame[name] = block.frame[column]
         return frame.reset_index(drop=True)
+
+    def _look_for_codes(self, block: RowBlock, frame: pd.DataFrame, findings: TargetTally) -> None:
+        for covariate in self.present if self.target.kind == "rows" else ():
+            name = covariate.name
+            if covariate.levels is None and not findings.suspicions.get(name):
+                series, values = block.frame[self.names[name]], frame[name].to_numpy()
+                findings.suspicions[name] = suspected_codes(series, values, f"the {self.argument}")
+
+    def suspicions(self) -> list[str]:
+        """Warnings of what the latest pass found suspicious."""
+        found = [message for messages in self.findings.suspicions.values() for message in messages]
+        rows = self.source
+        if (
+            not isinstance(rows, Rows)
+            or rows.weights
+            or rows.exposure
+            or rows.table.rows > MOST_CELLS
+        ):
+            return found
+        if count := count_column(rows.table.read(), [*self.names.values(), *self.extra.values()]):
+            found.append(
+                f"The {self.argument} looks like a table of cells, but each of its "
+                f"{rows.table.rows:,} rows is read as one person. If {count!r} holds the cells' "
+                f"sizes, use Target.from_counts(data, count={count!r}) or Target.from_shares."
+            )
+        return found
 
     def _screened(self, patterns: Patterns, findings: TargetTally) -> Patterns:
         """Count blanks and levels, and leave out the patterns that are no part of the target."""

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.core.arrays import Floats, Integers, slices
-from bayestransport.core.errors import BayesTransportError, listing
-from bayestransport.populations.inputs.survey import Replication, plan_replication
-from bayestransport.populations.patterns import Patterns, row_keys, sparse_totals
+from bayestransport.core.arrays import Floats, slices
+from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.populations.inputs.replicates import Method, ReplicateDesign, ReplicateTally
+from bayestransport.populations.inputs.strata import Lonely, StrataTally, SurveyDesign
 from bayestransport.tables.columns import find_column, match_column, numbers
 from bayestransport.tables.formulas.expressions import condition
 from bayestransport.tables.formulas.syntax import parse_expression
+from bayestransport.tables.labels import label_codes
 from bayestransport.tables.table import Table
 
 type Booleans = NDArray[np.bool_]
+type Design = SurveyDesign | ReplicateDesign
 
 # A table is taken in blocks of at most this many rows and values, which bounds the memory in use.
 BLOCK_ROWS = 2**20
@@ -29,50 +31,13 @@ _FLAGS |= {"0": False, "0.0": False, "false": False, "no": False}
 
 @dataclass(frozen=True, eq=False)
 class RowBlock:
-    """Rows of the target with a positive weight. `group` numbers their cluster or stratum."""
+    """Rows of the target with a positive weight. `design` holds the design's columns."""
 
     frame: pd.DataFrame
     weight: Floats
     variance: Floats
     people: Floats
-    group: Integers | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class SurveyDesign:
-    """Strata and clusters. Without clusters every row is its own.
-
-    `labels` lists the clusters, or the strata where there are none. `unit` maps the clusters,
-    numbered stratum by stratum, to the units of `replication`.
-    """
-
-    columns: tuple[str, ...]
-    labels: pd.MultiIndex
-    sizes: Integers
-    clustered: bool
-    replication: Replication
-    unit: NDArray[np.int16]
-
-    def groups(self, frame: pd.DataFrame) -> Integers:
-        return np.asarray(self.labels.get_indexer(_labels(frame, self.columns)), dtype=np.int64)
-
-    def patterns(self, block: RowBlock, frame: pd.DataFrame, used: Integers) -> Patterns:
-        """The block with its weights by unit. `used` counts each stratum's earlier rows."""
-        assert block.group is not None
-        slot = block.group
-        if not self.clustered:
-            # Number each stratum's rows by their contents, so that their order plays no part.
-            order = np.lexsort((block.weight, row_keys(frame), block.group))
-            counts = np.bincount(block.group, minlength=len(self.sizes))
-            offsets = np.cumsum(self.sizes) - self.sizes + used - (np.cumsum(counts) - counts)
-            slot = np.empty_like(order)
-            slot[order] = np.arange(len(order)) + offsets[block.group[order]]
-            used += counts
-        rows = len(frame)
-        units = sparse_totals(
-            block.weight, np.arange(rows), self.unit[slot], rows, self.replication.units
-        )
-        return Patterns(frame, block.weight, block.variance, block.people, units)
+    design: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +51,7 @@ class Rows:
     condition: str | None = None
     tested: tuple[str, ...] = ()
     mask: Booleans | None = None
-    design: SurveyDesign | None = None
+    design: Design | None = None
     size: float | None = None
     heaviest: float = 1.0
 
@@ -102,8 +67,8 @@ class Rows:
             if not held.all():
                 frame, weight = frame[held], weight[held]
             if len(frame):
-                group = self.design.groups(frame) if self.design else None
-                yield RowBlock(frame[list(columns)], weight, weight**2, np.ones(len(frame)), group)
+                people, own = np.ones(len(frame)), frame[list(design)]
+                yield RowBlock(frame[list(columns)], weight, weight**2, people, own)
 
     def scan(self, columns: Sequence[str]) -> Iterator[tuple[pd.DataFrame, Booleans, int]]:
         """Blocks of all rows, which of them are in the subset, and how many leave that blank."""
@@ -143,8 +108,14 @@ def check_rows(
     cluster: str | None,
     subset: Any,
     exposure: str | None,
+    fpc: str | float | None,
+    lonely: Lonely,
+    replicates: str | Sequence[str] | None,
+    method: Method | None,
+    scale: float | Sequence[float] | None,
 ) -> tuple[Rows, list[str], list[str]]:
     """Read the design's columns once. Returns the rows, notes, and things to warn of."""
+    require_choice("lonely", lonely, ("center", "certainty"))
     named = {"weights": weights, "strata": strata, "cluster": cluster, "exposure": exposure}
     found = {
         argument: find_column(table.columns, name, argument=argument)
@@ -153,49 +124,56 @@ def check_rows(
     }
     rows = _with_subset(Rows(table, found.get("weights"), found.get("exposure")), subset)
     grouping: dict[str, str] = {key: found[key] for key in ("strata", "cluster") if key in found}
-    if strata is not None and grouping.get("cluster") == grouping["strata"]:
-        raise BayesTransportError(
-            f"strata and cluster are both {strata!r}. Give cluster= if those groups were sampled, "
-            "or strata= if people were sampled within every one of them."
-        )
-    tally = _Tally(grouping)
-    for frame, inside, blank in rows.scan(list(grouping.values())):
-        tally.add(frame, inside, blank, rows.weight(frame, inside))
+    _require_one_design(replicates, (method, scale), fpc)
+    survey: StrataTally | ReplicateTally | None = None
+    if replicates is not None:
+        survey = ReplicateTally(table.columns, rows.weights, replicates, method)
+    elif grouping or fpc is not None:
+        fpc = find_column(table.columns, fpc, argument="fpc") if isinstance(fpc, str) else fpc
+        survey = StrataTally(grouping, fpc)
+    tally = _Tally()
+    for frame, inside, blank in rows.scan(survey.columns if survey else ()):
+        weight = rows.weight(frame, inside)
+        tally.add(inside, blank, weight)
+        if survey is not None:
+            survey.add(frame, weight)
     tally.require_people(found, subset)
-    design = tally.design()
+    design: Design | None = None
+    warnings: list[str] = []
+    if isinstance(survey, ReplicateTally):
+        design, warnings = survey.design(scale)
+    elif survey is not None:
+        design, warnings = survey.design(lonely)
     rows = replace(rows, design=design, size=float(tally.people), heaviest=tally.heaviest)
-    return rows, tally.notes(rows, subset is not None), tally.warnings(design)
+    return rows, tally.notes(rows, subset is not None), [*tally.warnings(), *warnings]
+
+
+def _require_one_design(replicates: object, options: Sequence[object], fpc: object) -> None:
+    if replicates is None and any(option is not None for option in options):
+        raise BayesTransportError(
+            "replicate_method= and replicate_scale= need replicates=. Name those columns."
+        )
+    if replicates is not None and fpc is not None:
+        raise BayesTransportError(
+            "fpc= does not go with replicates=, which carry the whole design. Leave it out, or put "
+            "the correction in replicate_scale=."
+        )
 
 
 class _Tally:
-    """What one pass over the design's columns finds."""
+    """What one pass over the weights and the subset finds."""
 
-    def __init__(self, grouping: dict[str, str]) -> None:
-        self.grouping = grouping
-        self.groups: pd.DataFrame | None = None
+    def __init__(self) -> None:
         self.inside = self.blank = self.people = 0
         self.heaviest = self.total = self.squares = 0.0
 
-    def add(self, frame: pd.DataFrame, inside: Booleans, blank: int, weight: Floats) -> None:
+    def add(self, inside: Booleans, blank: int, weight: Floats) -> None:
         self.inside += int(inside.sum())
         self.blank += blank
         self.people += int(np.count_nonzero(weight))
         self.heaviest = max(self.heaviest, float(weight.max()))
         self.total += float(weight.sum())
         self.squares += float(weight @ weight)
-        if not self.grouping:
-            return
-        for argument, name in self.grouping.items():
-            if blanks := int(frame[name].isna().sum()):
-                raise BayesTransportError(
-                    f"{argument}={name!r} is blank in {blanks:,} rows. Every row needs one, inside "
-                    "the subset or not. Fill them in, or remove rows that were not sampled."
-                )
-        labels = _labels(frame, tuple(self.grouping.values()))
-        counts = pd.DataFrame({"rows": 1, "held": weight > 0}, index=labels)
-        counts = pd.concat([self.groups, counts]) if self.groups is not None else counts
-        self.groups = counts.groupby(level=list(range(labels.nlevels))).sum()
-        self.groups.index = pd.MultiIndex.from_frame(self.groups.index.to_frame())
 
     def require_people(self, found: dict[str, str], subset: Any) -> None:
         if self.inside == 0:
@@ -207,25 +185,6 @@ class _Tally:
                 f"{' times '.join(given)} is zero in every row of the target, so it holds nobody. "
                 "Check that this is the right column."
             )
-
-    def design(self) -> SurveyDesign | None:
-        if self.groups is None:
-            return None
-        clustered = "cluster" in self.grouping
-        if not clustered:
-            sizes = self.groups["rows"].to_numpy()
-        elif "strata" in self.grouping:
-            sizes = self.groups.groupby(level=0).size().to_numpy()
-        else:
-            sizes = np.array([len(self.groups)])
-        if clustered and np.count_nonzero(self.groups["held"]) == 1:
-            raise BayesTransportError(
-                f"cluster={self.grouping['cluster']!r} puts the whole target in one cluster, which "
-                "says nothing of how clusters vary. Leave it out to describe that one cluster."
-            )
-        sizes = sizes.astype(np.int64)
-        columns = tuple(self.grouping.values())
-        return SurveyDesign(columns, self.groups.index, sizes, clustered, *plan_replication(sizes))
 
     def notes(self, rows: Rows, subset: bool) -> list[str]:
         notes = []
@@ -242,25 +201,14 @@ class _Tally:
         if rows.exposure:
             notes.append(f"Shares are shares of the exposure {rows.exposure!r}, not of people.")
         if rows.design:
-            sizes = rows.design.sizes
-            parts = [f"{sizes.sum():,} clusters"] * rows.design.clustered
-            parts += [f"{len(sizes):,} strata"] * ("strata" in self.grouping)
-            notes.append(f"Shares vary by the Rao-Wu bootstrap over {' in '.join(parts)}.")
+            notes.append(rows.design.description)
         return notes
 
-    def warnings(self, design: SurveyDesign | None) -> list[str]:
-        warnings = []
-        if self.blank:
-            warnings.append(
-                f"{self.blank:,} rows are left out of the target because subset is blank for them."
-            )
-        if design is not None and (alone := int((design.sizes == 1).sum())):
-            unit = "cluster" if design.clustered else "row"
-            warnings.append(
-                f"{alone:,} of {len(design.sizes):,} strata hold a single {unit}. Each is measured "
-                "against the overall mean, which tends to overstate the shares' uncertainty."
-            )
-        return warnings
+    def warnings(self) -> list[str]:
+        left_out = (
+            f"{self.blank:,} rows are left out of the target because subset is blank for them."
+        )
+        return [left_out] if self.blank else []
 
 
 def amounts(column: pd.Series, argument: str) -> Floats:
@@ -312,6 +260,9 @@ def _examples(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _flags(column: pd.Series, argument: str) -> tuple[Booleans, int]:
+    behind = label_codes(column)
+    if not {label.casefold() for label in behind} <= _FLAGS.keys():
+        column = column.map(behind)
     codes, values = pd.factorize(column)
     flags = [_FLAGS.get(str(value).strip().casefold()) for value in values]
     if None in flags:
@@ -320,13 +271,6 @@ def _flags(column: pd.Series, argument: str) -> tuple[Booleans, int]:
             "For anything else give a condition, such as \"region == 'north'\"."
         )
     return np.array([*flags, False], dtype=bool)[codes], int((codes < 0).sum())
-
-
-def _labels(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.MultiIndex:
-    parts = [frame[name] for name in columns]
-    return pd.MultiIndex.from_arrays(
-        [part if pd.api.types.is_numeric_dtype(part) else part.astype(str) for part in parts]
-    )
 
 
 def _gathered(table: Table, columns: list[str]) -> Iterator[pd.DataFrame]:

@@ -14,25 +14,34 @@ MOST_UNITS = 4096
 PAIRS = 2048
 TRIPLES = 1024
 SINGLES = 1024
+_TINY = 1e-9
 
 
 @stored("replication")
 @dataclass(frozen=True, eq=False)
 class Replication:
-    """Resampling units, numbered stratum by stratum. `sizes` counts each stratum's units."""
+    """Resampling units, numbered stratum by stratum.
+
+    Attributes
+    ----------
+    sizes
+        Each stratum's number of units.
+    unsampled
+        1 less each stratum's sampling fraction, by which its variance is multiplied.
+    shares
+        The share of the target's weight in each stratum that has one unit.
+    """
 
     sizes: Integers
+    unsampled: Floats | float = 1.0
+    shares: Floats | float = 0.0
 
     @property
     def units(self) -> int:
         return int(self.sizes.sum())
 
     def multipliers(self, rng: np.random.Generator, size: int) -> Floats:
-        """Draws by units, with mean 1: m - 1 picks of a stratum's m units, times m / (m - 1).
-
-        A unit alone in its stratum gets an exponential multiplier. Once shares are normalised, that
-        measures it against the overall mean, which is the usual cautious choice.
-        """
+        """Draws by units, with mean 1: m - 1 picks of a stratum's m units, times m / (m - 1)."""
         starts = np.cumsum(self.sizes) - self.sizes
         picks = self.sizes - 1
         uniform = rng.random((size, int(picks.sum())))
@@ -41,25 +50,53 @@ class Replication:
         counts = np.bincount(chosen.ravel(), minlength=size * self.units)
         multipliers = counts.reshape(size, self.units).astype(np.float64)
         multipliers *= np.repeat(self.sizes / np.maximum(picks, 1), self.sizes)
-        alone = starts[picks == 0]
-        multipliers[:, alone] = rng.standard_exponential((size, len(alone)))
+        unsampled = np.broadcast_to(self.unsampled, self.sizes.shape)
+        if (unsampled < 1).any():
+            multipliers = 1 + (multipliers - 1) * np.repeat(np.sqrt(unsampled), self.sizes)
+        multipliers[:, starts[picks == 0]] = 1
+        alone = (picks == 0) & (unsampled > 0)
+        shares = np.broadcast_to(self.shares, self.sizes.shape)[alone]
+        multipliers[:, starts[alone]] = _centred(rng, size, shares, unsampled[alone])
         return multipliers
 
 
-def plan_replication(sizes: Integers) -> tuple[Replication, NDArray[np.int16]]:
+def _centred(rng: np.random.Generator, size: int, shares: Floats, unsampled: Floats) -> Floats:
+    """Multipliers that measure units alone in their strata against the overall mean.
+
+    One after another, a unit's share W becomes a beta variable with mean W and SD W(1 - W). That is
+    the linearized variance, and each step keeps the mean of every normalised share. A multiplier
+    with mean 1 would not: it would move the estimate away from a heavy unit.
+    """
+    multipliers, total = np.empty((size, len(shares))), np.ones(size)
+    for unit, share in enumerate(np.maximum(shares, _TINY)):
+        before = np.minimum(share / total, 1 - _TINY)
+        concentration = 1 / (before * (1 - before) * unsampled[unit]) - 1
+        own, rest = rng.standard_gamma(concentration * [before, 1 - before])
+        multipliers[:, unit] = own / before * (1 - before) / rest
+        total += share * (multipliers[:, unit] - 1)
+    return multipliers
+
+
+def plan_replication(
+    sizes: Integers, unsampled: Floats, shares: Floats
+) -> tuple[Replication, NDArray[np.int16]]:
     """The resampling units for strata with `sizes` clusters, and the unit of each cluster.
 
     Clusters are taken as numbered stratum by stratum.
     """
     if sizes.sum() <= MOST_UNITS:
-        return Replication(sizes), np.arange(sizes.sum(), dtype=np.int16)
-    return _combine(sizes)
+        replication = Replication(sizes, unsampled, np.where(sizes == 1, shares, 0))
+        return replication, np.arange(sizes.sum(), dtype=np.int16)
+    return _combine(sizes, unsampled, shares)
 
 
-def _combine(sizes: Integers) -> tuple[Replication, NDArray[np.int16]]:
+def _combine(
+    sizes: Integers, unsampled: Floats, shares: Floats
+) -> tuple[Replication, NDArray[np.int16]]:
     """Split each stratum at random into pairs and at most one triple, and deal those into groups.
 
-    Every such split gives an unbiased variance, and so does pooling sets of one size.
+    Every such split gives an unbiased variance, and so does pooling sets of one size and one
+    sampling fraction.
     """
     rng = np.random.default_rng(0)  # The grouping belongs to the design, so no seed changes it.
     starts = np.cumsum(sizes) - sizes
@@ -72,11 +109,16 @@ def _combine(sizes: Integers) -> tuple[Replication, NDArray[np.int16]]:
     set_size[starts[(sizes > 1) & (sizes % 2 == 1)][:, None] + np.arange(3)] = 3
 
     unit = np.empty(len(shuffled), dtype=np.int16)
-    combined: list[int] = []
+    first, parts = 0, []
     for members, most in ((1, SINGLES), (2, PAIRS), (3, TRIPLES)):
-        sets = shuffled[set_size == members].reshape(-1, members)
-        group = rng.permutation(len(sets)) % most
-        for member in range(members):
-            unit[sets[:, member]] = sum(combined) + group * members + member
-        combined += [members] * min(most, len(sets))
-    return Replication(np.array(combined, dtype=np.int64)), unit
+        sets = rng.permutation(shuffled[set_size == members].reshape(-1, members))
+        stratum = np.searchsorted(starts, sets[:, 0], "right") - 1
+        order = np.argsort(unsampled[stratum], kind="stable")
+        sets, stratum, count = sets[order], stratum[order], min(most, len(sets))
+        group = np.arange(len(sets)) * count // max(len(sets), 1)
+        unit[sets] = first + group[:, None] * members + np.arange(members)
+        first += count * members
+        pooled = np.bincount(group, unsampled[stratum]) / np.bincount(group)
+        lonely = np.bincount(group, shares[stratum]) if members == 1 else np.zeros(count)
+        parts.append((np.full(count, members), pooled, lonely))
+    return Replication(*map(np.concatenate, zip(*parts, strict=True))), unit

@@ -10,6 +10,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.evidence.participants import distinct
 from bayestransport.evidence.reference import Reference
+from bayestransport.evidence.slips import check_covariates
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
 from bayestransport.regression.diagram.domains import Domain
@@ -137,9 +138,11 @@ def pool_for(
 
     Of `chosen` columns, the categorical ones become subgroups.
     """
-    pooled = pool(
-        sources, formula.columns, [*formula.subgroups, *mediators, *_indicators(sources, chosen)]
-    )
+    factors = [*formula.subgroups, *formula.factor_columns, *mediators]
+    pooled = pool(sources, formula.columns, [*factors, *_indicators(sources, chosen)])
+    trials = [source for source in sources if isinstance(source, Trial)]
+    slips = check_covariates(trials, pooled.reference.patterns)
+    pooled = replace(pooled, warnings=(*pooled.warnings, *slips))
     if chosen:
         formula = replace(formula, subgroups=_crossable(pooled.reference, chosen))
     reference = replace(

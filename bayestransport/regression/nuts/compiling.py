@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import compile, join_nonshared_inputs, rewrite_pregrad
 
@@ -55,7 +56,8 @@ def log_density(blueprint: Blueprint) -> LogDensity:
     if structure not in _compiled:
         if len(_compiled) >= _MOST_KEPT:
             del _compiled[next(iter(_compiled))]
-        _compiled[structure] = _compile(blueprint, data)
+        with pytensor.config.change_flags(floatX="float64"):  # whatever the user's own setting
+            _compiled[structure] = _compile(blueprint, data)
     bound = replace(_compiled[structure], data=tuple(data))
     bound(np.zeros(sum(bound.sizes.values())))  # Numba compiles here, where Ctrl-C reaches it
     return bound

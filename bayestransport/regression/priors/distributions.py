@@ -36,6 +36,11 @@ def _beta_from_moments(mu: float, sigma: float) -> Values:
     return {"alpha": mu * size, "beta": (1 - mu) * size}
 
 
+def _inverse_gamma_from_moments(mu: float, sigma: float) -> Values:
+    alpha = 2 + (mu / sigma) ** 2
+    return {"alpha": alpha, "beta": mu * (alpha - 1)}
+
+
 def _half_student_t(stats: Any, nu: float, sigma: float) -> Any:
     # SciPy has no half-t.
     class HalfT(stats.rv_continuous):  # type: ignore[misc]
@@ -54,13 +59,16 @@ def _half_student_t(stats: Any, nu: float, sigma: float) -> Any:
 _PRECISION: dict[tuple[str, ...], Callable[..., Values]] = {
     ("tau",): lambda tau: {"sigma": tau**-0.5}
 }
+_T_PRECISION: dict[tuple[str, ...], Callable[..., Values]] = {("lam",): _PRECISION["tau",]}
 
 DISTRIBUTIONS = {
     "Normal": Distribution(
         {"mu": 0.0, "sigma": 1.0}, lambda s, mu, sigma: s.norm(mu, sigma), alternatives=_PRECISION
     ),
     "StudentT": Distribution(
-        {"nu": None, "mu": 0.0, "sigma": 1.0}, lambda s, nu, mu, sigma: s.t(nu, mu, sigma)
+        {"nu": None, "mu": 0.0, "sigma": 1.0},
+        lambda s, nu, mu, sigma: s.t(nu, mu, sigma),
+        alternatives=_T_PRECISION,
     ),
     "Cauchy": Distribution(
         {"alpha": None, "beta": None},
@@ -72,6 +80,7 @@ DISTRIBUTIONS = {
     "SkewNormal": Distribution(
         {"alpha": 1.0, "mu": 0.0, "sigma": 1.0},
         lambda s, alpha, mu, sigma: s.skewnorm(alpha, mu, sigma),
+        alternatives=_PRECISION,
         signed=("alpha", "mu"),
     ),
     "TruncatedNormal": Distribution(
@@ -80,6 +89,7 @@ DISTRIBUTIONS = {
             (lower - mu) / sigma, (upper - mu) / sigma, mu, sigma
         ),
         _bounds,
+        _PRECISION,
     ),
     "Uniform": Distribution(
         {"lower": 0.0, "upper": 1.0},
@@ -95,12 +105,17 @@ DISTRIBUTIONS = {
         {"alpha": None, "beta": None},
         lambda s, alpha, beta: s.beta(alpha, beta),
         lambda _: (0.0, 1.0),
-        {("mu", "sigma"): _beta_from_moments},
+        {
+            ("mu", "sigma"): _beta_from_moments,
+            ("mu", "nu"): lambda mu, nu: {"alpha": mu * nu, "beta": (1 - mu) * nu},
+        },
     ),
     "HalfNormal": Distribution(
         {"sigma": 1.0}, lambda s, sigma: s.halfnorm(scale=sigma), _positive, _PRECISION
     ),
-    "HalfStudentT": Distribution({"nu": None, "sigma": 1.0}, _half_student_t, _positive),
+    "HalfStudentT": Distribution(
+        {"nu": None, "sigma": 1.0}, _half_student_t, _positive, _T_PRECISION
+    ),
     "HalfCauchy": Distribution({"beta": None}, lambda s, beta: s.halfcauchy(scale=beta), _positive),
     "Exponential": Distribution(
         {"lam": 1.0},
@@ -118,6 +133,7 @@ DISTRIBUTIONS = {
         {"alpha": None, "beta": 1.0},
         lambda s, alpha, beta: s.invgamma(alpha, scale=beta),
         _positive,
+        {("mu", "sigma"): _inverse_gamma_from_moments},
     ),
     "LogNormal": Distribution(
         {"mu": 0.0, "sigma": 1.0},

@@ -8,7 +8,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
 from bayestransport.tables.columns import find_column
-from bayestransport.tables.formulas.expressions import columns_in, parse_term
+from bayestransport.tables.formulas.expressions import columns_in, factor_column, parse_term
 
 type Written = tuple[str, ...]
 
@@ -22,6 +22,13 @@ class Formula:
     subgroups: tuple[str, ...]
     columns: tuple[str, ...]
     modifier_columns: tuple[str, ...]
+
+    @property
+    def factor_columns(self) -> list[str]:
+        """The columns written as C(x) and never bare, whose numbers are therefore labels."""
+        factors = {factor for term in self.terms for factor in term}
+        declared = {factor_column(factor, self.columns) for factor in factors}
+        return [column for column in self.columns if column in declared - factors]
 
 
 def as_names(value: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:

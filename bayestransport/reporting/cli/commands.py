@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import io
 import json
 import os
 import shutil
@@ -246,6 +247,8 @@ class _Said:
 def _command(as_json: bool) -> Iterator[_Said]:
     """Keep standard output for the answer, and turn a failure into one message and a status."""
     said = _Said()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it is not UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr):
             warnings.simplefilter("always", bt.BayesTransportWarning)

@@ -10,6 +10,8 @@ from bayestransport.effects.annotated import annotated, require_probability, sum
 from bayestransport.effects.result import Result
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# A spreadsheet that splits on semicolons or tabs ignores the quotes, and starts new cells here.
+_INNER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[ "]*[=+\-@])')
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")
 
 
@@ -61,6 +63,7 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
 
 
 def _as_text(cell: object) -> object:
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return f"'{cell}"
-    return cell
+    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
+        return cell
+    text = _INNER_FORMULA.sub("'", cell)
+    return f"'{text}" if _FORMULA.match(cell) else text

@@ -52,6 +52,15 @@ def columns_in(factor: str, columns: Iterable[str]) -> tuple[str, ...]:
     return parse_expression(factor, columns, argument="term").columns
 
 
+def factor_column(factor: str, columns: Iterable[str]) -> str | None:
+    """The column x, if a factor is C(x)."""
+    node = unwrapped(parse_expression(factor, columns, argument="term").tree)
+    if isinstance(node, ast.Call) and called(node) == "C":
+        inner = unwrapped(node.args[0])
+        return inner.id if isinstance(inner, ast.Name) else None
+    return None
+
+
 def evaluate(
     factor: str, frame: pd.DataFrame, state: dict[str, Any], weights: ArrayLike | None = None
 ) -> pd.Series | NDArray[np.float64]:
