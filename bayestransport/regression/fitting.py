@@ -76,10 +76,9 @@ class Fit:
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
-        from bayestransport.regression.posterior.datatree import fit_tree
-        from bayestransport.storage.netcdf import write
+        from bayestransport.storage.saving import save
 
-        write(self, fit_tree(self.description, self.draws, None, self.seed), path)
+        save(self, path)
 
     def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
         """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""

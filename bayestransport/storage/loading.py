@@ -1,47 +1,53 @@
 """`load`: a stored fit or result."""
 
-import importlib
-import pkgutil
+from pathlib import Path
+from typing import Any
 
-import bayestransport
+from bayestransport.analysis.prediction.performance import PredictionRisk
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.files import PathLike
-from bayestransport.effects.result import Result
-from bayestransport.regression.fitting import Fit
+from bayestransport.regression.description import Description
 from bayestransport.storage.netcdf import read
+from bayestransport.storage.plain import FormatError
+from bayestransport.storage.records import Subject, from_records
 from bayestransport.tables.formulas.expressions import columns_in
 
-_LAYERS = ("graph", "tables", "evidence", "populations", "regression", "effects")
-# These define nothing that is stored, and would import PyMC.
-_SKIPPED = ("joint", "compiling", "pymc_model", "sampler")
 
-
-def load(path: PathLike) -> Fit | Result:
+def load(path: PathLike) -> Any:
     """Read what `Fit.save` or `Result.save` wrote. It runs no code from the file.
 
     A loaded fit can be transported to a new target. What needs the trial's outcomes again takes
     them as `evidence=`.
     """
-    _register_classes()
-    subject = read(path)
-    if not isinstance(subject, Fit | Result):
+    subject = _opened(path)
+    if not isinstance(subject, PredictionRisk):
+        _require_listed_functions(subject.description)
+    return subject
+
+
+def _opened(path: PathLike) -> Subject:
+    shown, file = f"path={str(path)!r}", Path(path).expanduser()
+    if not file.is_file():
+        raise BayesTransportError(f"{shown} is not a file. Give the path of a saved fit or result.")
+    try:
+        return from_records(read(file))
+    except FormatError as error:
         raise BayesTransportError(
-            f"path={str(path)!r} holds neither a fit nor a result. Give a file written by save()."
-        )
-    description = subject.description
+            f"{shown} {error}. Upgrade bayestransport if a later release wrote it, and otherwise "
+            "restore it from a copy."
+        ) from None
+    except Exception as error:  # HDF5 and a foreign description can fail in any way
+        raise BayesTransportError(
+            f"{shown} is damaged, or was not written by save(). "
+            "Restore it from a copy, or fit again."
+        ) from error
+
+
+def _require_listed_functions(description: Description) -> None:
     columns = [
         *description.reference.columns,
         *(description.mediation.columns if description.mediation else ()),
     ]
     for term in description.predictor.terms.values():
         for factor in (*term.factors, *term.lower):
-            columns_in(factor.text, columns)  # refuses anything but the listed functions
-    return subject
-
-
-def _register_classes() -> None:
-    for layer in _LAYERS:
-        package = importlib.import_module(f"{bayestransport.__name__}.{layer}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if module.name.rpartition(".")[2] not in _SKIPPED:
-                importlib.import_module(module.name)
+            columns_in(factor.text, columns)

@@ -13,6 +13,7 @@ import bayestransport as bt
 from bayestransport.storage.netcdf import FORMAT_VERSION
 from tests import simulate
 from tests.harbor import DIAGRAM, harbor_rows, harbor_trial, ridge
+from tests.stored.answers import pin
 
 
 def fitted(evidence, **options):
@@ -95,3 +96,4 @@ if __name__ == "__main__":
     folder.mkdir()
     for name, subject in subjects():
         subject.save(folder / f"{name}.nc")
+    pin(folder)

@@ -1,54 +1,55 @@
-"""Every file that a release wrote opens, whole, in every later one."""
+"""Every file that a release wrote opens, whole, in every later one, and gives the same numbers."""
 
+import ast
 from pathlib import Path
 
 import numpy as np
 import pytest
-import xarray as xr
 
 import bayestransport as bt
+from bayestransport.storage import format_1
 from bayestransport.storage.netcdf import FORMAT_VERSION
-from tests.harbor import ridge
+from tests.harbor import harbor_trial
+from tests.stored.answers import answers
 
 FOLDER = Path(__file__).parent
+FILES = sorted(FOLDER.glob("format_*/*.nc"))
 pytestmark = pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
 
 
-def test_every_format_has_files():
-    assert {folder.name for folder in FOLDER.glob("format_*")} == {
-        f"format_{n + 1}" for n in range(FORMAT_VERSION)
-    }
+def require_pinned_answers(subject, path):
+    found, pinned = answers(subject), np.load(path.with_suffix(".npz"))
+    assert set(pinned) <= set(found)
+    for name, values in pinned.items():
+        if values.dtype.kind == "U":
+            np.testing.assert_array_equal(found[name], values, err_msg=name)
+        else:  # The tolerance is for another machine's rounding alone.
+            np.testing.assert_allclose(found[name], values, rtol=1e-9, atol=1e-11, err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("format_*/*_fit.nc")), ids=lambda path: path.parent.name
-)
-def test_a_stored_fit_still_transports(path):
-    effect = bt.transport(bt.load(path), ridge(), unmeasured=None).effect()
-    assert abs(effect.mean() - 7.6) < effect.std()
+def test_every_earlier_format_has_files():
+    assert {path.parent.name for path in FILES} >= {f"format_{n}" for n in range(1, FORMAT_VERSION)}
 
 
-@pytest.mark.parametrize(
-    "path",
-    sorted(FOLDER.glob("format_*/*_result.nc")),
-    ids=lambda path: f"{path.parent.name}/{path.stem}",
-)
-def test_a_stored_result_gives_what_was_written_beside_it(path, tmp_path):
-    result, written = bt.load(path), xr.load_datatree(path, engine="h5netcdf")["posterior"]
-    for name, values in written.data_vars.items():
-        np.testing.assert_allclose(result.idata.posterior[name], values, err_msg=name)
-    # Its parts still work together, and not only its stored means.
-    again = result.scenarios["total"].standardize().at_mean_shares[0, :, 0]
-    spread = result.means["total"].std(axis=0)
-    assert (np.abs(again - result.means["total"]).mean(axis=0) < spread).all()
-    assert all(
-        len(table)
-        for table in (
-            result.summary(),
-            result.uncertainty(),
-            result.sharing,
-            result.support.balance,
-        )
-    )
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_file_answers_as_it_did_in_its_own_release(path):
+    require_pinned_answers(bt.load(path), path)
+
+
+@pytest.mark.parametrize("name", ["pilot_result", "survey_result", "survival_result"])
+def test_an_old_result_is_reported(name, tmp_path):
+    result = bt.load(FOLDER / "format_1" / f"{name}.nc")
     bt.write_report(result, tmp_path / "report.md", sensitivity=False)
     assert result.name in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+def test_an_old_result_still_knows_its_evidence():
+    result = bt.load(FOLDER / "format_1" / "harbor_result.nc")
+    table = bt.effect_by(result, "prep", population="trial", evidence=harbor_trial())
+    np.testing.assert_allclose(table.xs("raw", level="estimate")["mean"], [10, 2])
+
+
+def test_the_upgrade_imports_no_live_class():
+    tree = ast.parse(Path(format_1.__file__).read_text(encoding="utf-8"))
+    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {m for m in modules if "bayestransport" in m} == {"bayestransport.storage.plain"}

@@ -1,0 +1,303 @@
+"""Format 2: every record's fields, and the live attributes that they hold.
+
+On the left of each `=` is the file's name, which never changes within a format. On the right is
+the live attribute, which may. docs/stored-files.md says what each record means.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from bayestransport.analysis.prediction.comparison import Groups
+from bayestransport.analysis.prediction.performance import PredictionRisk
+from bayestransport.effects.preparation import Placement
+from bayestransport.effects.quantities.base import Mean
+from bayestransport.effects.quantities.expected import Expected, Layer, _Learnt
+from bayestransport.effects.quantities.features import Features
+from bayestransport.effects.quantities.own_outcomes import Correction
+from bayestransport.effects.quantities.survival import RestrictedMean, SurvivalAt
+from bayestransport.effects.request import Request
+from bayestransport.effects.result import Result
+from bayestransport.effects.standardize import Drawn, Scenario
+from bayestransport.effects.updates.adherence import Adherence
+from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
+from bayestransport.effects.updates.baseline import Anchor
+from bayestransport.effects.updates.delta import Centring, Component
+from bayestransport.evidence.reference import Reference
+from bayestransport.populations import shares
+from bayestransport.populations.inputs.survey import Replication
+from bayestransport.populations.population import Population
+from bayestransport.populations.support.account import Support
+from bayestransport.regression.description import Description
+from bayestransport.regression.diagram.domains import Domain
+from bayestransport.regression.diagram.mediation import Mediation
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.posterior.diagnostics import Diagnostics
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.priors.defaults import Yardstick
+from bayestransport.regression.priors.stated import Prior, Priors
+from bayestransport.regression.structure.predictor import Block, Parameter, Predictor
+from bayestransport.regression.structure.terms import Factor, Grouping, Term
+from bayestransport.storage.layout import Layout, Layouts
+from bayestransport.storage.plain import Record, Records, require_names
+from bayestransport.tables.columns import Covariate
+
+type Subject = Fit | Result | PredictionRisk
+
+_MODEL = (
+    Layout(
+        "model",
+        Description,
+        "name outcome treatment better roles arguments measured domains observational warnings",
+        inner={"predictor": Predictor, "yardstick": Yardstick},
+        family="family_name",
+        link="yardstick.link",
+        outcome_centre="yardstick.centre",
+        outcome_within_sd="yardstick.within_sd",
+        outcome_total_sd="yardstick.total_sd",
+        outcome_sign="yardstick.side",
+        outcome_signature="yardstick.signature",
+        contrast_scale="only_scale",
+        arms="predictor.arms",
+        studies="predictor.studies",
+        terms="predictor.terms",
+        groupings="predictor.groupings",
+        blocks="predictor.blocks",
+        hyperparameters="predictor.scales",
+        allocation="predictor.allocation",
+        row_allocation="predictor.row_allocation",
+        family_parameters="nuisances",
+        variance_terms="noise_terms",
+        baseline_hazard="timeline",
+        arms_by_study="study_arms",
+        has_rows_by_study="study_has_rows",
+        # From here on, the `trial` record.
+        participants="reference",
+        people_by_study="study_counts",
+        exposure="exposure",
+        donors="donors",
+        donors_by_study="donor_counts",
+        mediators="mediation",
+        dropped="dropped",
+        fingerprint="digest",
+    ),
+    Layout("term", Term, "factors centre", sd="spread", lower_terms="lower", projection="overlap"),
+    Layout("factor", Factor, "levels centre", expression="text", transforms="state"),
+    Layout("grouping", Grouping, "cells"),
+    Layout(
+        "block",
+        Block,
+        "labels coding mean sd prior is_default indexed part",
+        variable="kind",
+        term="source",
+        hyperparameter="scale",
+    ),
+    Layout("parameter", Parameter, "name meaning prior is_default by_arm typical"),
+    Layout("prior", Prior, "parameters", distribution="name"),
+    Layout(
+        "priors",
+        Priors,
+        "intercept effect prognostic modifiers subgroup_sd study_sd baseline_sd cluster_sd terms",
+    ),
+    Layout("piecewise_hazard", Timeline, "basis follow_up", cut_points="starts"),
+    Layout("domain", Domain, "study selection is_used reason"),
+)
+
+_TRIAL_FIELDS = (
+    "participants",
+    "people_by_study",
+    "exposure",
+    "donors",
+    "donors_by_study",
+    "mediators",
+    "dropped",
+    "fingerprint",
+)
+_TRIAL = (
+    Layout(
+        "sample",
+        Reference,
+        "covariates patterns arms modifiers published study_level",
+        people="counts",
+        subgroups="cells",
+    ),
+    Layout("covariate", Covariate, "name levels"),
+    Layout("mediators", Mediation, "given reason", names="columns", sample="trial"),
+)
+
+_FIT = (
+    Layout("fit", Fit, "draws diagnostics seed", warnings="cautions", unsaved="description model"),
+    Layout("draws", Draws, "chains coefficients parameters statistics"),
+    Layout(
+        "diagnostics",
+        Diagnostics,
+        "engine draws r_hat ess_bulk ess_tail divergences weight_ess pareto_k problems",
+        engine_choice="choice",
+    ),
+)
+
+_SURVEY: dict[str, Any] = {
+    "inner": {"replication": Replication},
+    "units_by_stratum": "replication.sizes",
+    "unit_totals": "totals",
+}
+_TARGET = (
+    Layout(
+        "target",
+        Placement,
+        "population support study given open_path warnings donor_studies by_exposure groups",
+        trial_population="trial",
+        unsupported_reasons="reasons",
+        conditions="regions",
+        whole="within",
+    ),
+    Layout(
+        "population",
+        Population,
+        "name size points shares segments filled notes warnings",
+        compression_error="error",
+        fingerprint="digest",
+    ),
+    Layout("known_shares", shares.ExactShares, "mean"),
+    Layout("bootstrap_shares", shares.GammaShares, "mean shape"),
+    Layout("survey_shares", shares.SurveyShares, "mean", **_SURVEY),
+    Layout("compressed_shares", shares.ThinnedShares, "mean shape", variation="spreads"),
+    Layout(
+        "compressed_survey_shares",
+        shares.ThinnedSurveyShares,
+        "mean",
+        variation="spreads",
+        **_SURVEY,
+    ),
+    Layout("share_variation", shares.Spread, "start loadings unit_totals"),
+    Layout("split_shares", shares.FilledShares, "base parent fraction varied replicates"),
+    Layout(
+        "support",
+        Support,
+        "unsupported_share unsupported balance overlap ess trial_size scores concerns evidence "
+        "influence is_decided_by_unsupported",
+    ),
+)
+
+_RESULT = (
+    Layout(
+        "result",
+        Result,
+        "pilot_check",
+        inner={"request": Request},
+        quantity="request.quantity",
+        unmeasured="request.unmeasured",
+        unsupported="request.unsupported",
+        baseline="request.baseline",
+        adherence="request.adherence",
+        has_pilot="request.has_pilot",
+        sites="request.sites",
+        seed="request.seed",
+        arm_means="means",
+        intervals="scenarios",
+        benefit_bounds="chances",
+        warnings="cautions",
+        unsaved="fit placement target request.pilot",
+    ),
+    Layout(
+        "interval",
+        Scenario,
+        "delta study",
+        updated_draws="draws",
+        updated_shares="weights",
+        new_levels="learnt",
+        baseline="anchor",
+        whole="within",
+        unsaved="description population regions quantity seed",
+    ),
+    Layout("delta_draws", Drawn, "component scores"),
+    Layout(
+        "delta",
+        Component,
+        "name origin on scale prior loading where times sites statistical centring",
+        between_studies="between",
+    ),
+    Layout("centring", Centring, "link knee variance offset"),
+    Layout("baseline_draws", Anchor, "arm quantity observed", carry="carried"),
+    Layout("unmeasured", Unmeasured, "name prior on arm where scale times"),
+    Layout("baseline", Baseline, "events n mean se arm carry"),
+    Layout("adherence", Adherence, "table amounts are_shares n"),
+    Layout("mean", Mean),
+    Layout("survival_at", SurvivalAt, "time extrapolate"),
+    Layout("restricted_mean", RestrictedMean, "time extrapolate"),
+    Layout(
+        "expected", Expected, "name empirical layer", fitted="learnt", unsaved="function evidence"
+    ),
+    Layout("layer", Layer, "deductible limit"),
+    Layout("fitted_expectation", _Learnt, "bounds correction warnings", fingerprint="digest"),
+    Layout("residual_regression", Correction, "features coefficients"),
+    Layout("features", Features, "covariates cells knots products"),
+)
+
+_PREDICTION = (
+    Layout(
+        "prediction",
+        PredictionRisk,
+        "title estimates shares changes pilot_groups support is_restricted seed notes warnings",
+        calibration="curves",
+    ),
+    Layout("calibration_groups", Groups, "labels share cases predicted observed"),
+)
+
+LAYOUTS = Layouts([*_MODEL, *_TRIAL, *_FIT, *_TARGET, *_RESULT, *_PREDICTION])
+
+
+def to_records(subject: Subject) -> Records:
+    if isinstance(subject, PredictionRisk):
+        return {"prediction": LAYOUTS.plain(subject)}
+    if isinstance(subject, Result):
+        scenarios = {name: _detached(s, subject.fit) for name, s in subject.scenarios.items()}
+        return to_records(subject.fit) | {
+            "target": LAYOUTS.plain(subject.placement),
+            "result": LAYOUTS.plain(replace(subject, scenarios=scenarios)),
+        }
+    model = LAYOUTS.plain(subject.description)
+    trial = Record("trial", {name: model.fields.pop(name) for name in _TRIAL_FIELDS})
+    return {"model": model, "trial": trial, "fit": LAYOUTS.plain(subject)}
+
+
+def from_records(records: Records) -> Subject:
+    names = ["prediction"] if "prediction" in records else ["model", "trial", "fit"]
+    require_names(records, [*names, "target", "result"] if "result" in records else names, "it")
+    for name, record in records.items():
+        require_names([record.kind], [name], f"the group {name!r}")
+    if "prediction" in records:
+        risk: PredictionRisk = LAYOUTS.live(records["prediction"])
+        return risk
+    require_names(records["trial"].fields, _TRIAL_FIELDS, "a 'trial' record")
+    model = Record("model", records["model"].fields | records["trial"].fields)
+    fit: Fit = replace(LAYOUTS.live(records["fit"]), description=LAYOUTS.live(model))
+    if "result" not in records:
+        return fit
+    placement = LAYOUTS.live(records["target"])
+    result: Result = replace(LAYOUTS.live(records["result"]), fit=fit, placement=placement)
+    scenarios = {name: _attached(s, result, placement) for name, s in result.scenarios.items()}
+    return replace(result, scenarios=scenarios)
+
+
+def _detached(scenario: Any, fit: Fit) -> Any:
+    """A scenario holds draws of its own only where a pilot has updated the fit's."""
+    return replace(
+        scenario,
+        draws=None if scenario.draws is fit.draws else scenario.draws,
+        within=scenario.within and _detached(scenario.within, fit),
+    )
+
+
+def _attached(scenario: Any, result: Result, placement: Any) -> Any:
+    """A scenario with what the other records hold."""
+    return replace(
+        scenario,
+        description=result.description,
+        draws=scenario.draws or result.fit.draws,
+        population=placement.population,
+        regions=placement.regions,
+        quantity=result.request.quantity,
+        seed=result.request.seed,
+        within=scenario.within and _attached(scenario.within, result, placement.within),
+    )
