@@ -31,6 +31,7 @@ from .effects.updates.assumptions import Baseline as Baseline
 from .effects.updates.assumptions import Unmeasured as Unmeasured
 from .evidence.published_arms import PublishedArms as PublishedArms
 from .evidence.published_effects import PublishedEffects as PublishedEffects
+from .evidence.reconstruction import reconstruct_times as reconstruct_times
 from .evidence.trial import Trial as Trial
 from .graph.diagram import SelectionDiagram as SelectionDiagram
 from .populations.target import Target as Target

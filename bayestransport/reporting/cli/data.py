@@ -1,4 +1,4 @@
-"""The tables that an analysis file names: a path, rows written out, or a packaged data set."""
+"""The tables that an analysis file names: a path, rows, a packaged data set or a curve."""
 
 import importlib
 from dataclasses import dataclass, field
@@ -71,5 +71,8 @@ _SELECTION = Section(_select, path=read_path)
 
 def read_data(value: Any, origin: Origin) -> Any:
     if isinstance(value, dict):
-        return _SELECTION(value, origin)
+        return (_CURVE if "curve" in value else _SELECTION)(value, origin)
     return value if isinstance(value, list) else read_path(value, origin)
+
+
+_CURVE = Section("reconstruct_times", curve=read_data, at_risk=read_data)
