@@ -1,7 +1,7 @@
 """Inverting one Kaplan-Meier curve, given its numbers at risk."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -153,6 +153,7 @@ class _Stretch(NamedTuple):
 
 def invert(curve: Curve, counts: AtRisk, total: int | None) -> tuple[Floats, Integers]:
     """Each patient's time and event, in order of time. `total` is the number of events."""
+    curve = _visits_aligned(curve, counts)
     levels, done = _levels(curve, counts), list[_Stretch]()
     ends = np.append(counts.time[1:], max(curve.end, counts.time[-1]))
     estimate = 1.0
@@ -181,6 +182,19 @@ def invert(curve: Curve, counts: AtRisk, total: int | None) -> tuple[Floats, Int
     time = np.append(time, np.full(counts.number[0] - len(time), ends[-1]))
     order = np.argsort(time, kind="stable")
     return time[order], (order < len(events)).astype(np.int64)
+
+
+def _visits_aligned(curve: Curve, counts: AtRisk) -> Curve:
+    """Put a lone step beside a number at risk on its time: both are from one scheduled visit."""
+    time = curve.time.copy()
+    for at, number in zip(counts.time[1:], counts.number[1:], strict=True):
+        near, around = (np.abs(curve.time - at) <= k * curve.slack for k in (1, 2))
+        if near[0] or not near.any():
+            continue
+        fall, wider = np.ptp(curve.survival[near]), np.ptp(curve.survival[around])
+        if fall > 0.8 * wider and fall * number > 1.5 * curve.survival[near][0]:
+            time[near] = at
+    return replace(curve, time=time)
 
 
 def _levels(curve: Curve, counts: AtRisk) -> Floats:

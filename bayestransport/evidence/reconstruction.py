@@ -101,7 +101,7 @@ def _complete(column: pd.Series, argument: str) -> Floats:
     values = numbers(column, argument=argument)
     if (blank := np.isnan(values)).any():
         raise BayesTransportError(
-            f"{argument}: {describe_cell(column, int(blank.argmax()))}. Fill it in, or delete the row."
+            f"{argument}: {describe_cell(column, int(blank.argmax()))}. Fill it in or delete it."
         )
     return values
 
@@ -133,8 +133,9 @@ def _numbers_at_risk(
     others = [c for c in table.columns if c not in (time, match_column(table.columns, by))]
     if len(others) != 1:
         raise BayesTransportError(
-            f"Beside its times and by=, at_risk must have one column, of the numbers at risk. It "
-            f"has {listing(others)}. Name the column that tells curves apart in by=, and drop the rest."
+            "Beside its times and by=, at_risk must have one column, of the numbers at risk. It "
+            f"has {listing(others)}. Name the column that tells curves apart in by=, and drop "
+            "the rest."
         )
     times, counts = _complete(table[time], "at_risk"), numbers(table[others[0]], argument="at_risk")
     known = ~np.isnan(counts)
