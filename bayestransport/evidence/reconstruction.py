@@ -158,7 +158,7 @@ def _by_curve(given: Any, labels: tuple[Label, ...], argument: str) -> list[int 
             )
         given = {labels[0]: given}
     for label, value in given.items():
-        if not isinstance(value, int | float | np.number) or value < 0 or value % 1:
+        if not isinstance(value, int | float | np.number) or value < 0 or float(value) % 1:
             raise BayesTransportError(f"{argument}={value!r} must be a whole number, 0 or more.")
         found[0 if labels == ("",) else find_label(label, labels, argument=argument)] = int(value)
     return found
