@@ -74,9 +74,9 @@ def summary(
                 )
             )
         for name, values, share, basis in lines:
-            centre = {"mean": values.mean(), "median": np.median(values)}
-            about = {"share": share, "basis": basis}
-            rows[contrast, name] = centre | summarize_draws(values, probability) | about
+            centre = {} if is_ratio else {"mean": values.mean(), "median": np.median(values)}
+            found = centre | summarize_draws(values, probability, is_ratio=is_ratio)
+            rows[contrast, name] = found | {"share": share, "basis": basis}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
     route = f"{result.description.name} to {result.name}"
     heading = f"{what_is_estimated(result, scale)}: {route}, {100 * probability:g}% intervals"
