@@ -1,12 +1,12 @@
 """Features together: every output is right, or is refused with a reason.
 
-`COMBINATIONS=400 pytest tests/test_combinations.py` runs more of them, with every family.
+`COMBINATIONS=400 pytest tests/test_combinations.py` searches random ones, with every family.
 """
 
 import os
 import re
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import matplotlib.figure
@@ -16,7 +16,6 @@ import pytest
 
 import bayestransport as bt
 from tests.combinations import (
-    EVIDENCE,
     SCALES,
     Case,
     as_trial,
@@ -53,6 +52,10 @@ class Run:
         if self.case.arms == 1:
             return result.mean_outcome(**options).to_numpy().ravel()
         return result.effect(**self.asked | options).to_numpy().ravel()
+
+    def estimate(self, draws):
+        is_ratio = self.scale.endswith("ratio") and not self.scale.startswith("log")
+        return np.median(draws) if is_ratio else draws.mean()
 
     def again(self, **changes):
         return bt.transport(self.result.fit, self.result.target, **self.case.options() | changes)
@@ -215,7 +218,7 @@ def e_value(run):
 def sensitivity(run):
     options = {"progress": False, **run.asked}
     table = shown(bt.prior_sensitivity(run.result, **options))
-    close(table.loc["as given", "effect"], run.draws().mean(), 1)
+    close(table.loc["as given", "effect"], run.estimate(run.draws()), 1)
     # Wider priors can make a mean impossible, and nothing else may fail.
     failed = [note for note in table.attrs["notes"] if note.startswith("Failed")]
     assert all("would be impossible" in note for note in failed)
@@ -223,7 +226,7 @@ def sensitivity(run):
     if run.case.pilot is None:
         table = bt.prior_sensitivity(run.result, unmeasured=np.linspace(-0.3, 0.3, 7), **options)
         exact = run.draws(run.again(unmeasured=0.2))
-        close(table.loc["delta=0.2", "effect"], exact.mean(), exact.std(), 0.03)
+        close(table.loc["delta=0.2", "effect"], run.estimate(exact), exact.std(), 0.03)
 
 
 @check
@@ -268,7 +271,7 @@ def weighting(run):
 def carried(run):
     table = shown(bt.baseline_scales(run.result, **run.asked)).droplevel("contrast")
     if run.case.baseline in table.index:
-        own = run.draws(uncertainty="statistical").mean()
+        own = run.estimate(run.draws(uncertainty="statistical"))
         close(table.loc[run.case.baseline, "effect"], own, 1)
 
 
@@ -311,7 +314,6 @@ def saved(run):
     evidence = {"evidence": evidence_of(case.evidence, case.family, case.arms)[0]}
     limit = {"threshold": run.threshold, **run.asked}
     questions = [
-        (bt.Result.summary, {}, {}),
         (bt.explain_shift, {}, {}),
         (bt.effect_by, {"by": "region"}, target),
         (bt.individual_effect, {"covariates": {"x": 0.5, "group": "a"}}, {}),
@@ -321,12 +323,15 @@ def saved(run):
         (bt.baseline_scales, {}, {}),
         (bt.median_survival, {}, {}),
     ]
+    assert repr(loaded) == repr(run.result)
     for ask, options, lost in questions:
         try:
             expected = repr(ask(run.result, **options))
         except bt.BayesTransportError:
+            with pytest.raises(bt.BayesTransportError):
+                ask(loaded, **options, **lost)
             continue
-        assert repr(ask(loaded, **options, **lost)) == expected
+        assert repr(attempt(partial(ask, loaded, **options, **lost))) == expected
 
 
 @check
@@ -340,44 +345,119 @@ def report(run):
 def attempt(step, *arguments):
     """What a step returns, or None if it is refused in at least a whole sentence."""
     try:
-        return step(*arguments) or True
+        found = step(*arguments)
+        return True if found is None else found
     except bt.BayesTransportError as error:
         reason = str(error)
     assert re.fullmatch(r"(\S+ ){6,}.*[.?]", reason, re.DOTALL)
     return None
 
 
-DIRECT = {"families": list(SCALES), "kinds": [k for k in EVIDENCE if k != "published arms"]}
+def refused_checks(run, skipped=()):
+    return {name for name in CHECKS if name not in skipped and not attempt(CHECKS[name], run)}
+
+
 COSTLY = ("sensitivity", "held_out", "saved", "report", "plots", "prior")
+# Each case, the costly checks that it runs, and the only checks that may refuse it.
+PINNED = [
+    (
+        Case(evidence="domains", target="study", unmeasured="outcome", pilot="estimate"),
+        "sensitivity",
+        "subgroups power carried curves",
+    ),
+    (
+        Case(evidence="clusters", target="thinned", unmeasured="factor"),
+        "held_out",
+        "carried curves held_out",
+    ),
+    (Case(target="weights", unmeasured="where"), "saved", "carried curves"),
+    (
+        Case("binomial", "counts", 2, "thinned", "none", pilot="rows", scale="odds_ratio"),
+        "report",
+        "power carried curves",
+    ),
+    (
+        Case("gaussian", "counts", 3, "shares", "factor", pilot="rows"),
+        "plots",
+        "power carried curves",
+    ),
+    (
+        Case("poisson", "plain", 1, "past the edge", "prior", "extrapolate", quantity="layer"),
+        "prior",
+        "decision weighting carried curves",
+    ),
+    (
+        Case("poisson", "studies", 2, "blanks", "number", "restrict", scale="hazard_ratio"),
+        "sensitivity",
+        "carried curves",
+    ),
+    (
+        Case("survival", "mediators", 3, "survey", "none", quantity="at", scale="hazard_ratio"),
+        "held_out",
+        "weighting carried held_out",
+    ),
+    (Case("survival", "counts", 2, "summaries", quantity="at"), "saved", "subgroups carried"),
+    (
+        Case("poisson", "published effects", 2, "thinned", "number", "restrict"),
+        "report",
+        "tipping decision weighting carried curves",
+    ),
+    (
+        Case("survival", arms=3, target="study", unmeasured="prior", quantity="restricted mean"),
+        "plots",
+        "subgroups carried",
+    ),
+    (
+        Case("binomial", "plain", 1, "shares", "none", quantity="layer"),
+        "",
+        "decision weighting carried curves",
+    ),
+    (
+        Case("binomial", "studies", 3, "survey", "where", baseline="link"),
+        "held_out saved plots",
+        "curves",
+    ),
+    (
+        Case("survival", "mediators", target="blanks", pilot="rows", quantity="at"),
+        "held_out saved plots",
+        "power weighting carried held_out",
+    ),
+]
 
 
-@pytest.mark.parametrize("seed", range(MANY or 14))
-def test_a_combination_is_right_or_refused(seed, tmp_path):
-    case = Case.drawn(seed, **{} if MANY else DIRECT)
-    print(case)
-    run = attempt(start, case, tmp_path, "auto" if MANY else "direct")
-    # The slice takes the costly checks in turn.
-    skipped = set() if MANY else set(COSTLY) - {COSTLY[seed % len(COSTLY)]}
-    for name in CHECKS if run else ():
-        if name not in skipped:
-            attempt(CHECKS[name], run)
+@pytest.mark.parametrize(("case", "costly", "refused"), PINNED)
+def test_a_combination_is_right_or_refused(case, costly, refused, tmp_path):
+    run = start(case, tmp_path)
+    assert refused_checks(run, set(COSTLY) - set(costly.split())) == set(refused.split())
+
+
+def test_every_check_is_passed_by_some_combination():
+    passed = set()
+    for _, costly, refused in PINNED:
+        passed |= (set(CHECKS) - set(COSTLY) | set(costly.split())) - set(refused.split())
+    assert passed == set(CHECKS)
 
 
 @pytest.mark.parametrize(
-    ("case", "refused"),
+    ("case", "reason"),
     [
-        (Case("binomial", "studies", 3, "survey", "where", baseline="link"), {"curves"}),
-        (
-            Case("survival", "mediators", target="blanks", pilot="rows", quantity="at"),
-            {"power", "weighting", "carried", "held_out"},
-        ),
+        (Case("survival", "published effects", target="fill-in"), "The target lacks 'group'"),
+        (Case("poisson", "published effects", pilot="estimate"), "one marginal estimate"),
     ],
-    ids=["a survey", "survival with mediators"],
 )
-def test_only_what_must_be_refused_is(case, refused, tmp_path):
-    run = start(case, tmp_path)
-    names = [name for name in CHECKS if name not in ("sensitivity", "report", "prior")]
-    assert {name for name in names if not attempt(CHECKS[name], run)} == refused
+def test_a_combination_is_refused_from_the_start(case, reason, tmp_path):
+    with pytest.raises(bt.BayesTransportError, match=reason):
+        start(case, tmp_path)
+
+
+@pytest.mark.skipif(not MANY, reason="set COMBINATIONS to search random combinations")
+def test_random_combinations_are_right_and_mostly_answered(tmp_path):
+    answered = 0
+    for seed in range(MANY):
+        print(seed, case := Case.drawn(seed))
+        if run := attempt(start, case, tmp_path):
+            answered += len(CHECKS) - len(refused_checks(run))
+    assert answered > MANY * len(CHECKS) / 3
 
 
 def every_number(result):

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bayestransport import BayesTransportError, SelectionDiagram
@@ -86,6 +86,8 @@ PIECES = ["S", "a", "b c", "é", "->", "<-", "<->", "dag", "latent", *'-;,{}[]="
 
 
 @fuzz
+@example("S -> a", "", "")
+@example("dag {", "a -> b", "}")
 @given(
     st.sampled_from(["", "S -> a", "dag {"]),
     st.one_of(st.text(max_size=20), st.lists(st.sampled_from(PIECES), max_size=12).map("".join)),
@@ -95,6 +97,7 @@ def test_any_text_is_read_or_refused(start, middle, end):
     try:
         diagram = SelectionDiagram(start + middle + end, selection=())
     except BayesTransportError:
+        assert start + middle + end not in ("S -> a", "dag {a -> b}")
         return
     assert SelectionDiagram(diagram.to_dagitty(), selection=()) == diagram
 

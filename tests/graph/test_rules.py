@@ -160,7 +160,7 @@ def test_whatever_is_licensed_is_exactly_right(observational):
 
 @pytest.mark.parametrize("observational", [False, True])
 def test_chosen_terms_reach_every_target_that_can_be_reached(observational):
-    rng = np.random.default_rng(2)
+    rng, reached = np.random.default_rng(2), 0
     for _ in range(150):
         diagram = random_diagram(rng, 8, hidden=0.07)
         covariates = diagram.covariates(**AY)
@@ -178,6 +178,8 @@ def test_chosen_terms_reach_every_target_that_can_be_reached(observational):
         for target in subsets(covariates):
             found = check_transport(**query, model_columns=terms, target_columns=target)
             assert found.admissible == any(z <= target for z in sets), (diagram, target)
+            reached += found.admissible
             if found.verdict == "measure":
                 more = {*target, *found.needed}
                 assert check_transport(**query, model_columns=terms, target_columns=more).admissible
+    assert reached > 150

@@ -237,7 +237,14 @@ def test_without_a_trial_columns_are_independent_standard_families():
     assert "independent" in made.notes[0]
     assert (points.latitude == 44.5).all()
     exact = stats.norm(1, 2).expect(expit) * stats.gamma(16 / 9, scale=9 / 4).expect(np.sqrt)
-    assert weights @ (expit(points.x) * np.sqrt(points.cost)) == pytest.approx(exact, rel=0.003)
+    # Removing the lattice's correlations makes a product right, at some cost to a curved function.
+    # The default's few points must still beat as many random ones seven times over.
+    curved = expit(points.x) * np.sqrt(points.cost)
+    assert abs(weights @ curved - exact) < mean_sd(curved, weights)[1] / len(points) ** 0.5 / 7
+    more = points_for(mapping, None, size=4096)
+    x, cost = more.points.x, more.points.cost
+    assert more.weights @ (expit(x) * np.sqrt(cost)) == pytest.approx(exact, rel=0.001)
+    assert more.weights @ (x * cost) == pytest.approx(4)
     assert weights @ points.area**3 == pytest.approx(stats.beta(1.275, 2.975).moment(3), rel=0.005)
     exact = points_for({"a": 0.2, "b": {"u": 0.3, "v": 0.7}}, None)
     assert exact.weights == pytest.approx([0.24, 0.56, 0.06, 0.14])
