@@ -14,6 +14,7 @@ from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.own_studies import in_no_study
 from bayestransport.effects.preparation import place_trial
 from bayestransport.effects.result import Result
 from bayestransport.effects.standardize import Scenario
@@ -87,7 +88,9 @@ def shift_draws(
         mix = place_trial(result.fit, result.request, by_exposure=by_exposure, in_own_studies=False)
     trial = replace(as_fitted(result, mix), draws=total.draws)
     start, end, changes = _by_covariate(
-        result, trial, replace(trial, population=total.population, weights=total.weights)
+        result,
+        trial,
+        replace(trial, population=in_no_study(total.population), weights=total.weights),
     )
     found = {}
     for contrast, own in signs.items():
@@ -116,9 +119,10 @@ def shift_draws(
 def _later_steps(result: Result, means: Floats) -> dict[Part, tuple[Floats, Floats]]:
     """Arm means before and after each thing that the target adds to its covariates."""
     total, inside, steps = result.scenarios["total"], covered(result)[None], {}
+    points = total.population.points
     stated = [shift for shift in total.shifts if shift.component.scale == "replace"]
     for source, applies, shifts in (
-        ("the study's own outcomes", total.study is not None, []),
+        ("the study's own outcomes", total.study is not None or STUDY in points, []),
         ("effect where unsupported", bool(stated), stated),
     ):
         if applies:

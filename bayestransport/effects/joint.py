@@ -183,7 +183,7 @@ def _evenly_drawn(scenario: Scenario) -> Scenario:
 def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
     placement, components, pilot = _prepare(fit, target, request)
     population, quantity = placement.population, request.quantity
-    posterior = replace(trial, study=placement.study)
+    posterior = replace(trial, study=study_of(population.points, placement.study))
     # ArviZ's summary mislabels a variable that shares its second dim with another.
     dims = ("point", "mean_point", "effect_point")
     pm.modelcontext(None).add_coords(dict.fromkeys(dims, _point_labels(population.points)))

@@ -12,10 +12,11 @@ from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
 from bayestransport.effects.linear_predictor import STUDY, Linear, study_of
+from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.updates.adherence import Mediated
-from bayestransport.effects.updates.delta import UNSUPPORTED
+from bayestransport.effects.updates.delta import NEW_STUDY, UNSUPPORTED
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
@@ -31,7 +32,8 @@ from bayestransport.tables.formulas.expressions import columns_in, condition
 from bayestransport.tables.labels import Label, find_label
 
 _PROBES = 256
-# A segment's number holds the reason for non-support, then a bit per condition, then the group.
+# A segment's number holds the reason for non-support, then a bit per condition and one for a new
+# study, then the group.
 _REASONS = 8
 
 
@@ -53,7 +55,7 @@ class Placement:
     reasons
         Why each point is unsupported; 0 where it is supported.
     regions
-        For each condition, and for the unsupported part, 1 at the points that it covers.
+        For each condition, the unsupported part and any new study, 1 at the points that it covers.
     groups
         Each point's group under a `Split`, otherwise 0.
     given
@@ -92,22 +94,28 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     description, conditions = fit.description, request.conditions
     informants, columns = description.informants, description.reference.columns
     plan = license_transport(description, target, request)
-    study = study_position(description, target)
+    study, by_study = study_position(description, target), StudyColumn.of(description, target)
     filling = plan.filling(columns)
     rule = learn_support(informants, *sample_rows(target, plan.donors, **filling), columns=columns)
 
     def segment(frame: pd.DataFrame) -> Integers:
         number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
+        if by_study is not None:
+            number = 2 * number + (by_study.positions(frame) < 0)
         for text in reversed(conditions):
             number = 2 * number + condition(text, frame, argument="where", check_labels=False)
         return number * _REASONS + rule.reasons(frame)
 
     known = dict.fromkeys([*columns, *target.columns])
     wanted = [c for text in conditions for c in columns_in(text, known)]
+    if by_study is not None:
+        wanted.append(by_study.name)
     extra = [
         c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
     ]
     probe, mediate = _through_mediators(fit, request, study, in_target=True)
+    if by_study is not None:
+        probe = by_study.probing(probe)
     population = resolve(
         target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
     )
@@ -119,13 +127,18 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
     _require_somebody(regions, population.points)
+    groups = flags >> len(conditions)
+    if by_study is not None:
+        (population, study), groups = by_study.locate(population), groups >> 1
+    if STUDY in population.points:
+        regions[NEW_STUDY] = (population.points[STUDY].to_numpy() < 0).astype(float)
     by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
     return Placement(
         population=population,
         trial=place_trial(fit, request, by_exposure=by_exposure),
         reasons=reasons,
         regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
-        groups=flags >> len(conditions),
+        groups=groups,
         support=support,
         study=study,
         given=plan.given,

@@ -20,6 +20,8 @@ from bayestransport.effects.updates.assumptions import Baseline
 from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import (
+    NEW_STUDY,
+    STATED,
     UNSUPPORTED,
     Component,
     assumed_baseline,
@@ -237,11 +239,15 @@ def delta_components(
 ) -> list[Component]:
     found: list[Component] = []
     known = request.observes_baseline or description.only_scale is not None
-    if placement.study is not None:  # a study differs from itself only as the user says
+    is_new = placement.regions.get(NEW_STUDY)
+    # A study differs from itself only as the user says.
+    if placement.study is not None or (is_new is not None and not is_new.any()):
         found = [stated_component(statement, description) for statement in request.stated]
     elif request.unmeasured is not None:
         stated = None if request.unmeasured == "default" else request.stated
         found = components(description, stated, sites=request.sites, baseline_is_known=known)
+        if is_new is not None:
+            found = [c if c.origin == STATED else replace(c, where=NEW_STUDY) for c in found]
     if request.unmeasured == "wide":
         found += assumed_effect(description, 2)
         if not known:

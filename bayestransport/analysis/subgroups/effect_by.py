@@ -23,6 +23,7 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.preparation import Split, place, place_trial
 from bayestransport.effects.result import INTERVALS, Result
 from bayestransport.effects.summary import estimates, what_is_estimated
@@ -76,8 +77,8 @@ def effect_by(
         Cut points for a number, or ``{column: cut points}``. By default a number with more than 20
         values is cut near its quartiles.
     population
-        "trial" gives the participants' own subgroups, for columns in the model. Where the rows are
-        at hand, each has its "raw" estimate beside the model's.
+        "trial" gives the participants' own subgroups, for its `study` or columns in the model.
+        Where the rows are at hand, each has its "raw" estimate beside the model's.
     target, evidence
         The same target or trial again, for a result loaded from a file.
 
@@ -100,7 +101,10 @@ def effect_by(
         groups = _in_target(result, own_target(result, target), names, bins)
     else:
         groups, people = _in_trial(result, names, bins), _rows_at_hand(result, evidence)
-    member = None if people is None else _number(groups.cuts, people.covariates)
+    member = None
+    if people is not None:
+        frame = people.covariates.assign(**{STUDY: people.study})
+        member = _number(groups.cuts, _with_study_labels(result, frame))
     summarize, rows = partial(summarize_draws, is_ratio=Scale.named(scale).is_ratio), {}
     for contrast, estimate in estimates(result, scale, arm, versus).items():
         for k, number in enumerate(groups.numbers):
@@ -195,28 +199,44 @@ def _target_cuts(
 
 
 def _in_trial(result: Result, names: Sequence[str], bins: Any) -> _Groups:
-    reference = result.description.reference
+    reference, trial = result.description.reference, result.placement.trial
+    points = _with_study_labels(result, trial.points)
+    known = [c for c in points if c in (*reference.columns, result.description.roles.get("study"))]
     argument = "With population='trial' only the model's columns are known, and by"
-    columns = list(
-        dict.fromkeys(find_column(reference.columns, n, argument=argument) for n in names)
-    )
+    columns = list(dict.fromkeys(find_column(known, n, argument=argument) for n in names))
     edges, people = checked_bins(bins, columns), reference.counts.sum(axis=1)
     cuts = [
         Cut.learn(_as_placed(own), _weight_by_value([(own, people)]), edges.get(column))
-        for column, own in reference.patterns[columns].items()
+        if (own := reference.patterns.get(column)) is not None
+        else Cut.learn(
+            _as_placed(points[column]),
+            _weight_by_value([(points[column], trial.shares.mean)]),
+            edges.get(column),
+        )
+        for column in columns
     ]
     _require_few(cuts)
-    trial = result.placement.trial
+
+    def number(frame: pd.DataFrame) -> Integers:
+        return _number(cuts, _with_study_labels(result, frame))
+
     if trial.error:
         by_exposure = result.placement.by_exposure
-        trial = place_trial(
-            result.fit, result.request, by_exposure=by_exposure, segment=partial(_number, cuts)
-        )
-    member = _number(cuts, trial.points)
+        trial = place_trial(result.fit, result.request, by_exposure=by_exposure, segment=number)
+    member = number(trial.points)
     numbers = np.unique(member)
     members = member == numbers[:, None]
     means = {"statistical": as_fitted(result, trial).standardize(None, members).means[0]}
     return _Groups(cuts, numbers, members @ trial.shares.mean, np.ones(len(numbers)), means)
+
+
+def _with_study_labels(result: Result, frame: pd.DataFrame) -> pd.DataFrame:
+    """The trial's rows with its `study` column, where they hold their study's position."""
+    name = result.description.roles.get("study")
+    if name is None or name in frame or STUDY not in frame:
+        return frame
+    studies = list(result.description.predictor.studies)
+    return frame.assign(**{name: pd.Categorical.from_codes(frame[STUDY].astype(int), studies)})
 
 
 def _as_placed(column: pd.Series) -> Covariate:
@@ -271,7 +291,8 @@ def _raw(
 
 def _notes(result: Result, columns: Sequence[str], *, has_raw: bool) -> list[str]:
     reference, notes = result.description.reference, []
-    if outside := [column for column in columns if column not in reference.columns]:
+    used = (*reference.columns, result.description.roles.get("study"))
+    if outside := [column for column in columns if column not in used]:
         notes.append(
             f"The model does not use {listing(outside)}. Those groups differ only through its own "
             "columns, so like effects are no evidence that it does not matter."

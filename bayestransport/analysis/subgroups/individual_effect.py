@@ -13,11 +13,13 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability
+from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.preparation import Placement, Split, place
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.result import Result
 from bayestransport.effects.transport import conclude
-from bayestransport.effects.updates.delta import UNSUPPORTED
+from bayestransport.effects.updates.delta import NEW_STUDY, UNSUPPORTED
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.patterns import stack
 from bayestransport.populations.support.account import describe_support
@@ -26,7 +28,7 @@ from bayestransport.populations.support.rule import learn_support
 from bayestransport.populations.target import Target
 from bayestransport.tables.columns import match_column
 from bayestransport.tables.formulas.expressions import columns_in, condition
-from bayestransport.tables.labels import Label, find_label
+from bayestransport.tables.labels import Label, find_label, match_label
 
 type Bounds = tuple[Floats, Floats]
 
@@ -94,6 +96,7 @@ def _as_mapping(covariates: Any) -> dict[str, Any]:
 def _place(result: Result, values: dict[str, Any]) -> Placement:
     """The profile as a target of its own, inside the result's."""
     request, whole = result.request, result.placement.within or result.placement
+    _require_the_targets_study(result, whole, values)
     cells = Cells(pd.DataFrame([values]), np.ones(1), None)
     study = None if whole.study is None else result.description.predictor.studies[whole.study]
     target = Target(cells, "shares", "covariates", None, study=study)
@@ -127,16 +130,40 @@ def _place(result: Result, values: dict[str, Any]) -> Placement:
         for text in request.conditions
     }
     used = dict.fromkeys([*own.given, *tested])
+    by_study = StudyColumn.of(result.description, target)
+    if by_study is not None and STUDY in whole.population.points:
+        position = by_study.positions(points)
+        points, used[by_study.name] = points.assign(**{STUDY: position}), None
+        regions[NEW_STUDY] = (position < 0).astype(float)
     profile = ", ".join(f"{c} = {values[name]}" for c in used if (name := match_column(values, c)))
     note = "This is the average effect among people like them, not the effect for any one person."
     population = replace(
         own.population,
+        points=points,
         name=f"people in {whole.population.name} with {profile or 'any profile'}",
         notes=(note, *own.population.notes),
     )
     for message in own.warnings:
         warn(message)
     return replace(own, population=population, regions=own.regions | regions, within=whole)
+
+
+def _require_the_targets_study(result: Result, whole: Placement, values: dict[str, Any]) -> None:
+    """A profile takes its delta from the target, so it must live where some of the target does."""
+    description, points = result.description, whole.population.points
+    if (name := description.roles.get("study")) is None:
+        return
+    homes = set(points[STUDY]) if STUDY in points else {-1 if whole.study is None else whole.study}
+    if (spelt := match_column(values, name)) is None:
+        if len(homes) > 1:
+            raise BayesTransportError(
+                f"The target's people live in several studies. Add {name!r} to covariates."
+            )
+    elif max(match_label(values[spelt], description.predictor.studies), -1) not in homes:
+        raise BayesTransportError(
+            f"covariates has {name} = {values[spelt]!r}, and nobody in the target lives there. "
+            f"Leave it out, or transport to a target whose column {name!r} holds that value."
+        )
 
 
 def _judged_within(result: Result, own: Placement, whole: Placement) -> Placement:

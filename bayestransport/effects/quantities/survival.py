@@ -30,7 +30,8 @@ class Hazard:
         description, study = posterior.description, posterior.study
         assert description.timeline is not None
         if isinstance(study, np.ndarray):
-            studies, own = tuple(range(len(description.predictor.studies))), study
+            # The average study comes last, where a position of -1 finds it.
+            studies, own = (*range(len(description.predictor.studies)), -1), study
         else:
             studies, own = () if study is None else (study,), np.zeros(1, dtype=np.int64)
         logs = _design(description, arm, studies).predict(posterior.coefficients)

@@ -22,6 +22,8 @@ ESTIMATED = "estimated between studies"
 STATED = "stated by the user"
 # The `where` of a component for the people whom the trial does not cover.
 UNSUPPORTED = "<unsupported>"
+# And for those outside the evidence's studies, in a target whose other people are in them.
+NEW_STUDY = "<new study>"
 
 
 @stored("centring")
@@ -124,7 +126,9 @@ class Component:
         units = "outcome units" if self.scale == "outcome" else description.link.units
         text = f"{self.prior}" if self.times == 1 else f"{self.prior} x {self.times}"
         text = f"effect x {text}" if self.scale == "factor" else f"{text} in {units}"
-        return text + (f" where {self.where}" if self.where not in (None, UNSUPPORTED) else "")
+        return text + (
+            f" where {self.where}" if self.where not in (None, UNSUPPORTED, NEW_STUDY) else ""
+        )
 
 
 def _between_studies(posterior: Posterior, kind: str) -> Tensor:

@@ -67,8 +67,9 @@ class Timeline:
         terms = {"hazard_shape": (shapes, basis), "arm_hazard_shape": (shapes, basis)}
         if study is not None:
             each = predictor.count("study_hazard_shape") // len(predictor.studies)
-            own = np.repeat(study, len(self.starts)) * each + shapes[:each]
-            terms["study_hazard_shape"] = own, basis[:each]
+            rows = np.repeat(study, len(self.starts))
+            own = np.maximum(rows, 0) * each + shapes[:each]
+            terms["study_hazard_shape"] = own, basis[:each] * (rows >= 0)
         return predictor.own_design(np.repeat(arm, len(self.starts)), terms)
 
 

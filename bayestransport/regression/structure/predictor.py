@@ -160,7 +160,7 @@ class Predictor:
     ) -> Design:
         """The design for rows in given arms. Without a study, that of the average study.
 
-        A cluster or cell at position -1 adds nothing.
+        A study, cluster or cell at position -1 adds nothing.
         """
         rows = len(features[""])
         dense = np.zeros((rows, self.width), order="F")
@@ -210,13 +210,12 @@ class Predictor:
 
     def _source(self, block: Block, features: Mapping[str, Any], study: Any, cluster: Any) -> Any:
         if block.kind == "allocation":
-            return None if study is None else np.atleast_2d(self.allocation[study])
+            return None if study is None else _of_study(self.allocation, study)
         if block.kind == "allocation_slope":
             if study is None:
                 return None
             product = (
-                features[block.source][:, :, None]
-                * np.atleast_2d(self.row_allocation[study])[:, None]
+                features[block.source][:, :, None] * _of_study(self.row_allocation, study)[:, None]
             )
             return product.reshape(len(product), -1)
         if block.kind in STUDY_KINDS:
@@ -226,6 +225,10 @@ class Predictor:
         if not block.indexed:
             return features[block.source]
         return features[cells_key(block.source)] if block.source else None
+
+
+def _of_study(rows: Floats, study: Integers | int) -> Floats:
+    return np.atleast_2d(rows[study] * (np.asarray(study) >= 0)[..., None])
 
 
 def in_part(part: str, name: str) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
 from bayestransport.effects.standardize import Scenario
@@ -46,6 +47,12 @@ def read_pilot(source: Any, scenario: Scenario) -> Pilot:
         raise BayesTransportError(
             "pilot= is taken to share the target's delta, but sites= says that the target spans "
             f"many. Leave sites= out. {AS_EVIDENCE} if it is one site among them."
+        )
+    if STUDY in scenario.population.points:
+        raise BayesTransportError(
+            "pilot= is taken to come from one place, but the target's column "
+            f"{description.roles['study']!r} puts it in several studies. Drop that column. "
+            f"{AS_EVIDENCE} if it is one of them."
         )
     if isinstance(source, PublishedEffects):
         return _from_estimate(source, scenario)
