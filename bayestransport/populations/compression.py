@@ -17,7 +17,7 @@ from bayestransport.core.arrays import Floats, Integers, slices
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.numerics.balancing import InfeasibleBalanceError, entropy_weights
 from bayestransport.core.numerics.grouping import members
-from bayestransport.core.numerics.weighted import moments, orthonormal
+from bayestransport.core.numerics.weighted import control_variates, moments
 from bayestransport.populations.patterns import Patterns, Reservoir, join
 from bayestransport.tables.columns import Covariate
 
@@ -229,7 +229,10 @@ class _Sampler:
         shares = points.weight / chance[chance < 1]
         shares /= shares.sum()
         spread = _spread(self._by_draw(totals.sums / totals.sums[0]) + controls.centre, values)
-        basis = _basis(values[:, :width], shares, controls, float(spread.min()))
+        least, most = controls.draws * (TOLERANCE * spread.min()) ** 2, len(values) // 8
+        basis = np.hstack(
+            control_variates(values[:, :width], shares, controls.balanced, least=least, most=most)
+        )
         features = values[:, :width] @ basis
         try:
             raked = entropy_weights(features, rest.sums[:width] @ basis / weight, shares)
@@ -261,18 +264,6 @@ def _with_noise(thinned: Thinned, features: Floats, basis: Floats, rest: _Totals
         return replace(thinned, kept=join([thinned.kept, points]), points=None)
     variances, directions = np.linalg.eigh(basis.T @ rest.noise @ basis)
     return replace(thinned, loadings=(directions * np.sqrt(np.maximum(variances, 0))).T @ loadings)
-
-
-def _basis(values: Floats, shares: Floats, controls: _Controls, spread: float) -> Floats:
-    """The combinations to calibrate: all covariates, and the probe values that matter."""
-    split = controls.balanced
-    balanced = orthonormal(values[:, :split], shares)
-    first = np.pad(balanced, ((0, values.shape[1] - split), (0, 0)))
-    explained = ((values @ first).T * shares) @ values[:, split:]
-    residual = np.eye(values.shape[1])[:, split:] - first @ explained
-    least = controls.draws * (TOLERANCE * spread) ** 2
-    second = orthonormal(values @ residual, shares, least=least, most=len(values) // 8)
-    return np.hstack([first, residual @ second])
 
 
 def _spread(means: Floats, values: Floats) -> Floats:

@@ -90,12 +90,3 @@ def quantiles(effects: Floats, probability: float) -> Floats:
         ordered[..., np.ceil(ranks).astype(int)],
     )
     return np.asarray(np.moveaxis(below + (above - below) * (ranks % 1), -1, 0))
-
-
-def bisect(gap: Callable[[float], float], near: float, far: float) -> float:
-    """Where `gap` changes sign between two values."""
-    is_positive = gap(near) > 0
-    for _ in range(40):
-        middle = (near + far) / 2
-        near, far = (middle, far) if (gap(middle) > 0) == is_positive else (near, middle)
-    return (near + far) / 2

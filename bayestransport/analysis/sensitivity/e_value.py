@@ -14,8 +14,9 @@ import numpy as np
 
 from bayestransport.analysis.contrast import Contrast
 from bayestransport.analysis.decisions.thresholds import require_result
-from bayestransport.analysis.sensitivity.delta_response import bisect, quantiles
+from bayestransport.analysis.sensitivity.delta_response import quantiles
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.solvers import bisect
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.result import Result

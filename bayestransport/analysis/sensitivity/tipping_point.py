@@ -13,12 +13,12 @@ from bayestransport.analysis.contrast import Contrast
 from bayestransport.analysis.sensitivity.delta_response import (
     Means,
     Response,
-    bisect,
     in_chunks,
     quantiles,
 )
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated
 from bayestransport.effects.arm_means import Scale

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.solvers import newton
 
 _TOLERANCE = 1e-11  # in SDs of a feature
 _ACCEPTED = 1e-8
@@ -55,7 +56,7 @@ def entropy_weights(
     gaps -= goal
     # The floor keeps rounding error in a constant feature from being blown up into a constraint.
     gaps /= np.maximum(np.sqrt(np.mean(gaps**2, axis=0)), 1e-4 * np.abs(goal) + 1e-12)
-    solved = _newton(gaps, np.log(start[kept] / start.sum()))
+    solved = _tilted(gaps, np.log(start[kept] / start.sum()))
     if np.abs(solved @ gaps).max(initial=0.0) > _ACCEPTED:
         raise InfeasibleBalanceError(
             "No weighting of the rows gives the requested means: singly or together, they lie "
@@ -66,25 +67,22 @@ def entropy_weights(
     return weights
 
 
-def _newton(gaps: Floats, log_base: Floats) -> Floats:
-    """Minimise the convex dual, log(sum(base * exp(gaps @ multipliers)))."""
-    log_weights = log_base
-    dual = 0.0
-    for _ in range(_STEPS):
-        weights = np.exp(log_weights)
+def _tilted(gaps: Floats, log_base: Floats) -> Floats:
+    """Minimise the convex dual, log(sum(base * exp(gaps @ multipliers))), over the exponents."""
+
+    def dual(logs: Floats) -> float:
+        return float(logs.max() + np.log(np.exp(logs - logs.max()).sum()))
+
+    def step_from(logs: Floats) -> Floats | None:
+        weights = np.exp(logs - (value := dual(logs)))
         gradient = weights @ gaps
         # No divergence exceeds -log(smallest base weight), so a lower dual proves infeasibility.
-        if np.abs(gradient).max(initial=0.0) < _TOLERANCE or dual < log_base.min() - 1:
-            break
+        if np.abs(gradient).max(initial=0.0) < _TOLERANCE or value < log_base.min() - 1:
+            return None
         hessian = (gaps.T * weights) @ gaps - np.outer(gradient, gradient)
         hessian += np.eye(len(gradient)) * (1e-12 * np.trace(hessian) + 1e-18)
-        direction = -gaps @ np.linalg.solve(hessian, gradient)
-        slope = weights @ direction
-        for length in 0.5 ** np.arange(70):
-            moved = log_weights + length * direction
-            change = float(moved.max() + np.log(np.exp(moved - moved.max()).sum()))
-            if change <= 1e-4 * length * slope + 1e-14:
-                break
-        log_weights, dual = moved - change, dual + change
-    weights = np.exp(log_weights)
+        return np.asarray(-gaps @ np.linalg.solve(hessian, gradient))
+
+    logs = newton(lambda logs: -dual(logs), step_from, log_base, steps=_STEPS)
+    weights = np.exp(logs - logs.max())
     return np.asarray(weights / weights.sum())

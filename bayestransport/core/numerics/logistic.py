@@ -1,4 +1,6 @@
-"""Newton's method for a weighted logistic regression with a ridge."""
+"""The log posterior of a weighted logistic regression with a ridge."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,41 +8,27 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.numerics.weighted import gram
 
 
-class LogisticSearch:
-    """Coefficients on their way from zero to the mode. The caller chooses the steps and the end.
+@dataclass(frozen=True, eq=False)
+class Logistic:
+    """`precision` is that of each coefficient's normal prior."""
 
-    `precision` is that of each coefficient's normal prior, and may change between steps.
-    """
+    design: Floats
+    y: Floats
+    weights: Floats
+    precision: Floats
+    offset: float = 0.0
 
-    def __init__(self, design: Floats, y: Floats, weights: Floats, offset: float = 0.0) -> None:
-        self._design, self._sign, self._weights, self._offset = design, 2 * y - 1, weights, offset
-        self._move_to(np.zeros(design.shape[1]))
+    def _losses(self, coefficients: Floats) -> Floats:
+        margin = (2 * self.y - 1) * (self.design @ coefficients + self.offset)
+        return np.asarray(np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0.0))
 
-    @property
-    def scores(self) -> Floats:
-        """Each row's weighted residual."""
-        return self._weights * self._sign * self._miss
+    def height(self, coefficients: Floats) -> float:
+        penalty = self.precision @ coefficients**2 / 2
+        return -float(self.weights @ self._losses(coefficients) + penalty)
 
-    def derivatives(self, precision: Floats) -> tuple[Floats, Floats]:
-        """The gradient of the log posterior, and minus its Hessian."""
-        hessian = gram(self._design, self._weights * self._miss * (1 - self._miss))
-        gradient = self.scores @ self._design - precision * self.coefficients
-        return gradient, hessian + np.diag(precision)
-
-    def advance(self, step: Floats, precision: Floats) -> Floats:
-        """Take the step, halved until it does no harm, and return what was taken."""
-        start, before = self.coefficients, self._penalized(precision)
-        self._move_to(start + step)
-        while self._penalized(precision) > before * (1 + 1e-12):
-            step = step / 2
-            self._move_to(start + step)
-        return step
-
-    def _penalized(self, precision: Floats) -> float:
-        return float(self._loss + precision @ self.coefficients**2 / 2)
-
-    def _move_to(self, coefficients: Floats) -> None:
-        margin = self._sign * (self._design @ coefficients + self._offset)
-        losses = np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0.0)
-        self.coefficients, self._loss = coefficients, float(self._weights @ losses)
-        self._miss: Floats = -np.expm1(-losses)
+    def derivatives(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's weighted residual, the gradient, and minus the Hessian."""
+        miss = -np.expm1(-self._losses(coefficients))
+        scores = self.weights * (2 * self.y - 1) * miss
+        hessian = gram(self.design, self.weights * miss * (1 - miss)) + np.diag(self.precision)
+        return scores, scores @ self.design - self.precision * coefficients, hessian

@@ -1,6 +1,6 @@
 """The penalised regression from which fill-in borrows where donors are sparse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Self
@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.numerics.logistic import LogisticSearch
+from bayestransport.core.numerics.logistic import Logistic
+from bayestransport.core.numerics.solvers import ascend
 from bayestransport.core.numerics.weighted import moments
 
 _MOST_INTERACTIONS = 120
@@ -174,17 +175,19 @@ def fit_positive(design: Floats, groups: Integers, y: Floats, people: Floats) ->
 
 def fit_logistic(design: Floats, groups: Integers, y: Floats, people: Floats) -> PenalizedFit:
     """Fit the probability that `y` is 1."""
-    precision = np.where(groups == 0, _MAIN_PRECISION, 4.0)
-    search = LogisticSearch(design, y, people)
+    model = Logistic(design, y, people, np.where(groups == 0, _MAIN_PRECISION, 4.0))
+    coefficients = np.zeros(design.shape[1])
     for step in range(40):
-        gradient, hessian = search.derivatives(precision)
+        _, gradient, hessian = model.derivatives(start := coefficients)
         covariance = np.linalg.inv(hessian)
-        move = search.advance(covariance @ gradient, precision)
+        coefficients = ascend(model.height, start, covariance @ gradient, model.height(start))[0]
         if 1 <= step < 7:
-            precision = _learn_precision(groups, search.coefficients, covariance, precision, 4.0)
-        elif step >= 7 and move @ gradient < 1e-3:
+            precision = _learn_precision(groups, coefficients, covariance, model.precision, 4.0)
+            model = replace(model, precision=precision)
+        elif step >= 7 and (coefficients - start) @ gradient < 1e-3:
             break
-    return PenalizedFit(search.coefficients, covariance, precision, search.scores)
+    scores = model.derivatives(coefficients)[0]
+    return PenalizedFit(coefficients, covariance, model.precision, scores)
 
 
 def _learn_precision(

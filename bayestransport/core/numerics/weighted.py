@@ -61,6 +61,21 @@ def orthonormal(values: Floats, shares: Floats, *, least: float = 0.0, most: int
     return np.asarray(directions[:, kept] / np.sqrt(squares[kept]))
 
 
+def control_variates(
+    values: Floats, shares: Floats, required: int, *, least: float, most: int
+) -> tuple[Floats, Floats]:
+    """The combinations of columns to which a reduced sample is calibrated, all orthonormal.
+
+    The first set spans the `required` leading columns. The second is what the other columns add
+    to those, weakest first, within the limits of `orthonormal`.
+    """
+    first = orthonormal(values[:, :required], shares)
+    first = np.pad(first, ((0, values.shape[1] - required), (0, 0)))
+    explained = ((values @ first).T * shares) @ values[:, required:]
+    residual = np.eye(values.shape[1])[:, required:] - first @ explained
+    return first, residual @ orthonormal(values @ residual, shares, least=least, most=most)
+
+
 def some_rows(weights: Floats, most: int, rng: np.random.Generator) -> tuple[Integers, Floats]:
     """At most `most` rows that stand for all, and their shares."""
     shares = weights / weights.sum()

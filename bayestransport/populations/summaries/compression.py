@@ -6,6 +6,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.numerics.balancing import InfeasibleBalanceError
+from bayestransport.core.numerics.weighted import control_variates
 from bayestransport.populations.summaries.cloud import Cloud, standard_scores
 from bayestransport.populations.summaries.constraints import Constraints, as_columns
 
@@ -112,18 +113,16 @@ class Thinner:
     def _calibrate(self, rows: Integers, base: Floats) -> Floats | None:
         required = self._required.take(rows)
         zero, at_least_zero = required.zero, required.at_least_zero
-        probes = self._probes[rows]
-        root = np.sqrt(base)[:, None]
-        known = np.column_stack([np.ones(len(rows)), *zero]) * root
-        residual = probes * root - known @ np.linalg.lstsq(known, probes * root)[0]
-        _, strengths, axes = np.linalg.svd(residual, full_matrices=False)
-        count = min(len(rows) // 2 - len(zero), _MOST_CONTROLS, int(np.sum(strengths > 1e-4)))
+        values = np.column_stack([np.ones(len(rows)), *zero, self._probes[rows]])
+        most = max(min(len(rows) // 2 - len(zero), _MOST_CONTROLS), 0)
+        _, added = control_variates(values, base, 1 + len(zero), least=1e-8, most=most)
+        # The curves alone are combined, since each has a mean of zero in the cloud.
+        controls = list((self._probes[rows] @ added[1 + len(zero) :]).T[::-1])
         while True:
-            controls = axes[: max(count, 0)] @ probes.T
             try:
                 weights = Constraints([*zero, *controls], at_least_zero).solve(base)
             except InfeasibleBalanceError:
                 weights = None
-            if count <= 0 or (weights is not None and np.sum(weights**2 / base) < 2):
+            if not controls or (weights is not None and np.sum(weights**2 / base) < 2):
                 return weights
-            count = count * 2 // 3
+            controls = controls[: len(controls) * 2 // 3]

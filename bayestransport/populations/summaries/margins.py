@@ -1,6 +1,5 @@
 """One column's distribution in a summarised target: the trial's shape, moved to the summaries."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.core.numerics.balancing import InfeasibleBalanceError
 from bayestransport.core.numerics.regression import expit
+from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.summaries.constraints import Constraints
 from bayestransport.populations.summaries.values import Summary
@@ -19,6 +19,7 @@ from bayestransport.tables.labels import label_key
 
 _FEW_VALUES = 12
 _NORMAL_IQR = 1.349
+_HALVINGS = 15  # close enough for calibration to finish the job
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,33 +232,23 @@ def _fit(scores: Floats, weights: Floats, stated: Summary, low: float, high: flo
         else:
             guess = _link(np.array([stated.mean]), low, high)[0]
             reach = slope * np.abs(scores[free]).max() + 8
-            shift = _root(
+            shift = bisect(
                 lambda a: float(shares @ _unlink(a + slope * distinct, low, high)) - stated.centre,
                 guess - reach,
                 guess + reach,
+                _HALVINGS,
             )
         return _unlink(shift + slope * distinct, low, high)
 
     slope = 1.0
     if stated.sd and width > 0:
         goal = stated.sd
-        slope = np.exp(_root(lambda b: moments(line(np.exp(b)), shares)[1] - goal, -9, 7))
+        slope = np.exp(
+            bisect(lambda b: moments(line(np.exp(b)), shares)[1] - goal, -9, 7, _HALVINGS)
+        )
     elif len(at) > 1 and np.ptp(at) > 0 and np.ptp(goals) > 0:
         slope = np.ptp(goals) / np.ptp(at)
     return line(float(slope))[index]
-
-
-def _root(function: Callable[[float], float], low: float, high: float) -> float:
-    """Where a rising function crosses zero, closely enough for calibration to finish the job."""
-    below = above = 0.0
-    for _ in range(15):
-        middle = (low + high) / 2
-        value = function(middle)
-        if value < 0:
-            low, below = middle, value
-        else:
-            high, above = middle, value
-    return low + (high - low) * (below / (below - above) if below < above else 0.5)
 
 
 def read_margin(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
+from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.numerics.weighted import effective_size, ranked_values, some_rows
 from bayestransport.populations.support.informants import Group
 from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
@@ -108,11 +109,7 @@ class Comparison:
 
         if surprise(1.0) < evidence:
             return math.inf
-        low, high = 0.0, 1.0
-        for _ in range(24):
-            middle = (low + high) / 2
-            low, high = (middle, high) if surprise(middle) < evidence else (low, middle)
-        return high
+        return bisect(lambda share: surprise(share) - evidence, 0.0, 1.0, steps=20)
 
     def features(self) -> ScoreFeatures:
         """Every number, and an indicator for each of the commoner levels."""

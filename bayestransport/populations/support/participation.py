@@ -1,16 +1,18 @@
 """How much likelier a covariate pattern is in the target than in the trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.numerics.logistic import LogisticSearch
+from bayestransport.core.numerics.logistic import Logistic
+from bayestransport.core.numerics.solvers import newton
 from bayestransport.core.numerics.weighted import standardize
 
 _STEPS = 30
+_SETTLED = 1e-7
 _PEOPLE_PER_CELL = 10
 
 
@@ -61,28 +63,30 @@ def fit_participation(
     weights = np.concatenate([trial_weights, target_weights])
     y = np.repeat([0.0, 1.0], [len(trial), len(target)])
     offset = float(np.log(totals[1] / totals[0]))
-    beta, converged = _maximize(LogisticSearch(design, y, weights, offset), precision=0.0)
+    model = Logistic(design, y, weights, np.zeros(design.shape[1]), offset)
+    beta, converged = _maximize(model)
     if not converged:
-        beta, _ = _maximize(LogisticSearch(design, y, weights, offset), precision=2.5**-2)
+        beta, _ = _maximize(replace(model, precision=np.r_[0.0, np.full(len(scale), 2.5**-2)]))
     coefficients = beta[1:] / scale
     return Participation(float(beta[0] - centre @ coefficients), coefficients, not converged)
 
 
-def _maximize(search: LogisticSearch, precision: float) -> tuple[Floats, bool]:
-    """The coefficients, and whether they settled. The first, the intercept, has no prior."""
-    penalty = np.full(len(search.coefficients), precision)
-    penalty[0] = 0.0
-    first_rank = None
-    for _ in range(_STEPS):
-        gradient, hessian = search.derivatives(penalty)
+def _maximize(model: Logistic) -> tuple[Floats, bool]:
+    """The coefficients, and whether they settled."""
+    ranks, sizes = [], [np.inf]
+
+    def step_from(beta: Floats) -> Floats | None:
+        _, gradient, hessian = model.derivatives(beta)
         step, _, rank, _ = np.linalg.lstsq(hessian, gradient, rcond=1e-11)
-        first_rank = first_rank or rank
-        if rank < first_rank:  # The likelihood went flat along a separating direction.
-            break
-        if np.abs(step).max() < 1e-7:
-            return search.coefficients + step, True
-        search.advance(step, penalty)
-    return search.coefficients, False
+        ranks.append(rank)
+        # The rank falls where the likelihood goes flat along a separating direction.
+        if rank < ranks[0] or sizes[-1] < _SETTLED:
+            return None
+        sizes.append(np.abs(step).max())
+        return step
+
+    beta = newton(model.height, step_from, np.zeros(len(model.precision)), steps=_STEPS)
+    return beta, bool(sizes[-1] < _SETTLED)
 
 
 def saturated_shares(
