@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.formatting import number
+from bayestransport.core.formatting import decimals, number
 from bayestransport.regression.printing import paragraphs
 from bayestransport.regression.priors.stated import is_number
 
@@ -95,13 +95,6 @@ def annotated(table: pd.DataFrame, heading: str, notes: Sequence[str] = ()) -> p
     result = Annotated(in_given_order(table))
     result.attrs = {"heading": heading, "notes": list(notes)}
     return result
-
-
-def decimals(sds: Floats) -> int | None:
-    """Enough decimal places for two figures of a typical SD, or None if that is too many."""
-    sds = sds[np.isfinite(sds) & (sds > 1e-12)]
-    places = 1 - math.floor(math.log10(np.sort(sds)[len(sds) // 2])) if len(sds) else 3
-    return None if places > 8 else max(places, 0)
 
 
 def require_probability(probability: Any) -> None:

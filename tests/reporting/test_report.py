@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
+from bayestransport.core.formatting import Numerals, percent, percent_chance
 from bayestransport.reporting.cli.tables import write_csv
-from bayestransport.reporting.numerals import Numerals, chance, percent
 from bayestransport.reporting.report import answer_sections
 from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
 from tests.reporting import kinds
@@ -193,7 +193,7 @@ def test_an_unexpected_error_is_not_swallowed(written, monkeypatch, tmp_path):
 def test_rounding_claims_no_more_than_is_known():
     assert Numerals(1).interval(-0.02, 3.14) == "\N{MINUS SIGN}0.02 to 3.14"
     assert Numerals(2, null=1).interval(0.5, 0.996) == "0.500 to 0.996"
-    assert [chance(p) for p in (0, 0.5, 0.996)] == ["under 1%", "50%", "over 99%"]
+    assert [percent_chance(p) for p in (0, 0.5, 0.996)] == ["under 1%", "50%", "over 99%"]
     assert [percent(p) for p in (0, 1e-5, 0.9999, 1)] == ["0%", "under 0.1%", "over 99.9%", "100%"]
 
 

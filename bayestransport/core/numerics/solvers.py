@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from bayestransport.core.arrays import Floats
 
 _HALVINGS = 70
@@ -38,6 +40,38 @@ def ascend(
             return point + step, reached
         step = step / 2
     return point, current
+
+
+def maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
+    """A smooth function's peak and curvature there, where it has no derivatives to give.
+
+    Its differences and its step lengths are each tried in one batch, which `newton` cannot do.
+    """
+    size, point, width = len(start), start, 0.03
+    rows, columns = np.triu_indices(size)
+    unit = np.eye(size) * width
+    stencil = np.vstack(
+        [np.zeros(size), unit, -unit, unit[rows] + unit[columns], -unit[rows] - unit[columns]]
+    )
+    lengths = 2.0 ** -np.arange(-1, 7)[:, None]
+    for _ in range(60):
+        here, up, down, both_up, both_down = np.split(
+            density(point + stencil), np.cumsum([1, size, size, len(rows)])
+        )
+        bends = up + down - 2 * here
+        curvature = np.zeros((size, size))
+        mixed = both_up + both_down - 2 * here - bends[rows] - bends[columns]
+        curvature[rows, columns] = curvature[columns, rows] = -mixed / (2 * width**2)
+        strengths, directions = np.linalg.eigh(curvature)
+        curvature = (directions * np.maximum(np.abs(strengths), 0.05)) @ directions.T
+        step = np.linalg.solve(curvature, (up - down) / (2 * width))
+        candidates = point + lengths * step / max(1, np.abs(step).max() / 1.5)
+        heights = np.nan_to_num(density(candidates), nan=-np.inf)
+        if heights.max() > here[0]:
+            point = candidates[heights.argmax()]
+        if heights.max() < here[0] + 0.01:
+            break
+    return point, curvature
 
 
 def bisect(gap: Callable[[float], float], near: float, far: float, steps: int = 40) -> float:

@@ -85,7 +85,8 @@ class Support:
     def uncovered(self) -> str:
         """How much of the target is unsupported, and its largest groups, to end a sentence."""
         groups = (f"{row.who} ({row.why})" for row in self.unsupported.head(3).itertuples())
-        return f"{percent(max(self.unsupported_share, 1e-9))} of the target: {'; '.join(groups)}"
+        share = percent(max(self.unsupported_share, 1e-6), fixed=True)
+        return f"{share} of the target: {'; '.join(groups)}"
 
     def judge(self, reasons: Integers, choice: object, called: str, choices: str) -> list[str]:
         """Refuse what `unsupported=choice` does not allow, and give the warnings for the rest."""
@@ -131,7 +132,7 @@ class Support:
 
     def _headlines(self) -> list[str]:
         lines = [
-            f"Unsupported: {percent(self.unsupported_share)} of the target",
+            f"Unsupported: {percent(self.unsupported_share, fixed=True)} of the target",
             f"Overlap index: {self.overlap:.2f} (1 is identical, under 0.5 is low)",
             f"Effective trial size: {self.ess:,.1f} of {self.trial_size:,.0f}",
         ]

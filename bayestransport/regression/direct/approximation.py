@@ -4,7 +4,6 @@ The direct engine proposes from it, and NUTS takes its geometry from it. It is e
 outcome. The positive unknowns are handled on an unbounded scale, as one vector per setting.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, sub
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
+from bayestransport.core.numerics.solvers import maximize, newton
 from bayestransport.core.threads import in_threads
 from bayestransport.regression.direct.elimination import Arrow, Solution, independent_groups
 from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, Rows
@@ -272,7 +272,7 @@ class Approximation:
         return logs + self.plugged.constrain(settings)[1]
 
     def _climb_coefficients(self) -> None:
-        """Newton's method on the coefficients, halving a step that overshoots."""
+        """Newton's method on the coefficients."""
         if not self.inexact:
             return self.expand(self.mean())
         sd = self.sd_at(self.setting[None])[0]
@@ -283,46 +283,9 @@ class Approximation:
                 fit = sum(part.evaluate(point[None], given)[0] for part in self.others)
             return float(fit - (((point - self.prior_mean) / sd) ** 2).sum() / 2)
 
-        current = height(self.centre)
-        for _ in range(100):
-            step = self.mean()[0] - self.centre
-            for _ in range(40):
-                if (reached := height(self.centre + step)) >= current:
-                    break
-                step /= 2
-            else:
-                break
-            self.expand((self.centre + step)[None])
-            gain, current = reached - current, reached
-            if gain < 0.01:
-                break
-        return None
+        def step_from(point: Floats) -> Floats:
+            if point is not self.centre:
+                self.expand(point[None])
+            return np.asarray(self.mean()[0] - point)
 
-
-def maximize(density: Callable[[Floats], Floats], start: Floats) -> tuple[Floats, Floats]:
-    """A smooth function's peak and curvature there, by Newton steps evaluated in batches."""
-    size, point, width = len(start), start, 0.03
-    rows, columns = np.triu_indices(size)
-    unit = np.eye(size) * width
-    stencil = np.vstack(
-        [np.zeros(size), unit, -unit, unit[rows] + unit[columns], -unit[rows] - unit[columns]]
-    )
-    lengths = 2.0 ** -np.arange(-1, 7)[:, None]
-    for _ in range(60):
-        here, up, down, both_up, both_down = np.split(
-            density(point + stencil), np.cumsum([1, size, size, len(rows)])
-        )
-        bends = up + down - 2 * here
-        curvature = np.zeros((size, size))
-        mixed = both_up + both_down - 2 * here - bends[rows] - bends[columns]
-        curvature[rows, columns] = curvature[columns, rows] = -mixed / (2 * width**2)
-        strengths, directions = np.linalg.eigh(curvature)
-        curvature = (directions * np.maximum(np.abs(strengths), 0.05)) @ directions.T
-        step = np.linalg.solve(curvature, (up - down) / (2 * width))
-        candidates = point + lengths * step / max(1, np.abs(step).max() / 1.5)
-        heights = np.nan_to_num(density(candidates), nan=-np.inf)
-        if heights.max() > here[0]:
-            point = candidates[heights.argmax()]
-        if heights.max() < here[0] + 0.01:
-            break
-    return point, curvature
+        return self.expand(newton(height, step_from, self.centre, steps=100, least_gain=0.01)[None])

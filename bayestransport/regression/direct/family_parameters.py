@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayestransport.core.arrays import Floats
-from bayestransport.regression.direct.approximation import Approximation, maximize
+from bayestransport.core.numerics.solvers import maximize
+from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.direct.proposal import Proposal
 
 # Rows times draws of the coefficients, for one setting. With many rows the draws hardly matter.

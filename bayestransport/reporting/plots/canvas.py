@@ -18,8 +18,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 from matplotlib.transforms import ScaledTranslation
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import Numerals, exact
 from bayestransport.effects.annotated import headline
-from bayestransport.reporting.numerals import Numerals, exact
 
 # Okabe and Ito's colours. Shape, weight or dashes also tell any two things apart.
 INK, GREY, FAINT = "#222222", "#6B7280", "#E5E7EB"

@@ -18,9 +18,9 @@ from bayestransport.analysis.subgroups.effect_by import effect_by
 from bayestransport.analysis.survival_curves import survival_curves
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
+from bayestransport.core.formatting import Numerals, percent
 from bayestransport.effects.result import Result
 from bayestransport.effects.summary import what_is_estimated
-from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import NESTED, Mark, Row
 from bayestransport.tables.columns import describe_covariate

@@ -9,9 +9,9 @@ from matplotlib.ticker import PercentFormatter
 
 from bayestransport.analysis.weighting.weighting_check import WeightingCheck, weighting_check
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import Numerals, percent
 from bayestransport.effects.result import Result
 from bayestransport.populations.support.account import Support
-from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import canvas
 
 _MOST_LEVELS = 40

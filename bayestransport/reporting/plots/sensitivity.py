@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import Numerals, exact
 from bayestransport.effects.summary import what_is_estimated
-from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from bayestransport.analysis.explain_shift import explain_shift
 from bayestransport.analysis.survival_curves import median_survival
+from bayestransport.core.formatting import Numerals, percent
 from bayestransport.effects.annotated import summarize_draws
 from bayestransport.effects.quantities.survival import UpToTime
-from bayestransport.reporting.numerals import Numerals, percent
 from bayestransport.reporting.plots import effects as effect_plots
 from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram
 from bayestransport.reporting.plots.populations import mix_rows, plot_mix, plot_overlap

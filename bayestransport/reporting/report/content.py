@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import Numerals
 from bayestransport.effects.annotated import headline
-from bayestransport.reporting.numerals import Numerals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

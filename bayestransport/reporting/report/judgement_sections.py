@@ -13,8 +13,7 @@ from bayestransport.analysis.revisiting import quietly
 from bayestransport.analysis.sensitivity.alternatives import standard_deltas
 from bayestransport.analysis.sensitivity.prior_sensitivity import prior_sensitivity
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint, tipping_point
-from bayestransport.effects.annotated import decimals
-from bayestransport.reporting.numerals import Numerals, chance, exact, percent
+from bayestransport.core.formatting import Numerals, decimals, exact, percent, percent_chance
 from bayestransport.reporting.plots.effects import plot_uncertainty
 from bayestransport.reporting.plots.sensitivity import delta_units, plot_sensitivity, plot_tipping
 from bayestransport.reporting.report.content import (
@@ -163,7 +162,7 @@ def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
         own = table[kind][contrast]
         if f"{measure}, lower" in own:
             return Numerals().estimate(*own[[measure, f"{measure}, lower", f"{measure}, upper"]])
-        return (chance if measure.startswith("probability") else q.numerals)(own[measure])
+        return (percent_chance if measure.startswith("probability") else q.numerals)(own[measure])
 
     shown = table[~table.index.get_level_values("measure").str.endswith((", lower", ", upper"))]
     columns = {capital(kind): [cell(kind, *row) for row in shown.index] for kind in table}
@@ -180,7 +179,7 @@ def _information(q: Question) -> Iterator[Block]:
         "Worth": list(
             map(Numerals(decimals(np.array([table["value"].max() / 10]))), table["value"])
         ),
-        "Chance of a new choice": list(map(chance, table["changes_choice"])),
+        "Chance of a new choice": list(map(percent_chance, table["changes_choice"])),
     }
     yield Table(table.attrs["heading"].split(". Today")[0], labels(table) | columns, table)
     yield from notes(table, [*q.result.warnings, "What to learn next"])

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from bayestransport.core.formatting import Numerals, exact, percent, percent_chance
 from bayestransport.effects.annotated import headline
-from bayestransport.reporting.numerals import Numerals, chance, exact, percent
 from bayestransport.reporting.plots.effects import trial_name
 from bayestransport.reporting.report.content import (
     INTERVALS,
@@ -103,7 +103,7 @@ def _readings(q: Question, contrast: str) -> Iterator[str]:
         side, odds = ("above", above) if above >= 0.5 else ("below", 1 - above)
         yield (
             f"With total uncertainty, the probability of a value {side} the threshold of "
-            f"{exact(q.threshold)} is {chance(odds)}."
+            f"{exact(q.threshold)} is {percent_chance(odds)}."
         )
 
 
@@ -143,7 +143,9 @@ def _several_answers(q: Question) -> Iterator[Block]:
         )
         columns[f"{capital(name)} (95%)"] = [q.numerals.estimate(*row) for row in rows]
     if q.threshold is not None:
-        columns[f"Chance above {exact(q.threshold)}"] = [chance(_above(q, c)) for c in q.each]
+        columns[f"Chance above {exact(q.threshold)}"] = [
+            percent_chance(_above(q, c)) for c in q.each
+        ]
     yield Table(f"{q.what}, against {control}", columns | {"Direction": directions})
 
 

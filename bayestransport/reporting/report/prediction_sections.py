@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.prediction.performance import PILOT, PredictionRisk
-from bayestransport.reporting.numerals import Numerals, chance, percent
+from bayestransport.core.formatting import Numerals, percent, percent_chance
 from bayestransport.reporting.plots.predictions import MEASURES, plot_calibration, plot_drift
 from bayestransport.reporting.report.answer_sections import coverage
 from bayestransport.reporting.report.content import (
@@ -82,7 +82,7 @@ def _answer(
     if bar is not None:
         table = risk.adequacy(**bar)
         columns = {
-            "Probability": list(map(chance, table["probability"])),
+            "Probability": list(map(percent_chance, table["probability"])),
             "Share": list(map(percent, table["share"])),
             "Basis": table["basis"],
         }

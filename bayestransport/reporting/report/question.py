@@ -9,12 +9,12 @@ import pandas as pd
 from bayestransport.analysis.decisions.thresholds import require_threshold
 from bayestransport.analysis.revisiting import own_target, quietly, scale_of
 from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.formatting import Numerals, exact
 from bayestransport.effects.result import Result
 from bayestransport.effects.summary import Estimate, estimates, what_is_estimated
 from bayestransport.effects.updates.delta import Component
 from bayestransport.populations.target import Target
 from bayestransport.regression.sources.combining import Evidence
-from bayestransport.reporting.numerals import Numerals, exact
 from bayestransport.reporting.plots.effects import arm_name
 from bayestransport.reporting.report.scope import Scope
 from bayestransport.tables.labels import Label

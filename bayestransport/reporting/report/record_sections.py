@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.weighting.weighting_check import weighting_check
+from bayestransport.core.formatting import Numerals
 from bayestransport.regression.printing import overview, prior_table
-from bayestransport.reporting.numerals import Numerals
 from bayestransport.reporting.plots.effects import plot_held_out
 from bayestransport.reporting.plots.populations import plot_weights
 from bayestransport.reporting.report.content import (

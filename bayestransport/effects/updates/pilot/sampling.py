@@ -13,6 +13,7 @@ import numpy as np
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.solvers import maximize
 from bayestransport.core.threads import in_threads
 from bayestransport.effects.arm_means import Shift
 from bayestransport.effects.linear_predictor import Linear
@@ -20,7 +21,7 @@ from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.standardize import Drawn, Scenario
 from bayestransport.effects.updates.pilot.likelihood import CLUSTER_SD, Pilot
 from bayestransport.populations.shares import ExactShares
-from bayestransport.regression.direct.approximation import Unknowns, maximize
+from bayestransport.regression.direct.approximation import Unknowns
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.reweighting import Weights
