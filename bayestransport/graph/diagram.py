@@ -11,7 +11,6 @@ from numbers import Integral
 from typing import Any
 
 from bayestransport.core.errors import BayesTransportError, suggestion
-from bayestransport.core.stored import stored
 from bayestransport.graph import reading
 from bayestransport.graph.identification import Identification, identify
 from bayestransport.graph.mixed import Edge, MixedGraph
@@ -31,7 +30,6 @@ class _Default(tuple[str, ...]):
 _S = _Default(("S",))
 
 
-@stored("selection_diagram")
 @dataclass(frozen=True, init=False, repr=False)
 class SelectionDiagram:
     """A causal diagram whose selection nodes point at what differs between populations.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
@@ -15,7 +14,6 @@ from bayestransport.populations.population import Shares
 _CHUNK_VALUES = 2**20
 
 
-@stored("exact_shares")
 @dataclass(frozen=True, eq=False)
 class ExactShares:
     """Shares that are known."""
@@ -26,7 +24,6 @@ class ExactShares:
         return np.tile(self.mean, (size, 1))
 
 
-@stored("gamma_shares")
 @dataclass(frozen=True, eq=False)
 class GammaShares:
     """Shares proportional to ``mean * Gamma(shape) / shape``: a weighted Bayesian bootstrap.
@@ -47,7 +44,6 @@ class GammaShares:
         return _normalised(lambda n: _gamma(rng, n, self.mean, self.shape), size, len(self.mean))
 
 
-@stored("survey_shares")
 @dataclass(frozen=True, eq=False)
 class SurveyShares:
     """Shares under a survey's design. `totals` is a sparse array of points by units."""
@@ -65,7 +61,6 @@ class SurveyShares:
         )
 
 
-@stored("spread")
 @dataclass(frozen=True, eq=False)
 class Spread:
     """How a run of calibrated points moves, so that its totals vary as those of all its rows do.
@@ -82,7 +77,6 @@ class Spread:
         weights[:, self.start : self.start + self.loadings.shape[1]] += noise @ self.loadings
 
 
-@stored("thinned_shares")
 @dataclass(frozen=True, eq=False)
 class ThinnedShares:
     """`GammaShares` for the first ``len(shape)`` points, and their normal limit for the others.
@@ -107,7 +101,6 @@ class ThinnedShares:
         return _normalised(weights, size, len(self.mean))
 
 
-@stored("thinned_survey_shares")
 @dataclass(frozen=True, eq=False)
 class ThinnedSurveyShares:
     """`SurveyShares` for the points in `totals`; the later ones follow the same replicates."""
@@ -133,7 +126,6 @@ class ThinnedSurveyShares:
         return _normalised(weights, size, max(len(self.mean), self.replication.units))
 
 
-@stored("filled_shares")
 @dataclass(frozen=True, eq=False)
 class FilledShares:
     """Each pattern's share, split between the points that complete it.

@@ -52,7 +52,7 @@ _TAGS = {
     "exact_shares": "known_shares: mean",
     "gamma_shares": "bootstrap_shares: mean shape",
     "survey_shares": "survey_shares: mean replication unit_totals=totals",
-    "replication": ": units_by_stratum=sizes",
+    "replication": "strata: units_by_stratum=sizes",
     "thinned_shares": "compressed_shares: mean shape variation=spreads",
     "thinned_survey_shares": "compressed_survey_shares: mean replication unit_totals=totals "
     "variation=spreads",
@@ -93,6 +93,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     },
     "support": {"evidence": "", "influence": 0.0, "is_decided_by_unsupported": False},
     "block": {"part": ""},
+    "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
     "delta": {"centring": None},
 }
 # The same for the arguments of `Model`.

@@ -24,6 +24,7 @@ from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.delta import Centring, Component
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations import shares
+from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.account import Support
@@ -136,11 +137,6 @@ _FIT = (
     ),
 )
 
-_SURVEY: dict[str, Any] = {
-    "inner": {"replication": Replication},
-    "units_by_stratum": "replication.sizes",
-    "unit_totals": "totals",
-}
 _TARGET = (
     Layout(
         "target",
@@ -160,14 +156,22 @@ _TARGET = (
     ),
     Layout("known_shares", shares.ExactShares, "mean"),
     Layout("bootstrap_shares", shares.GammaShares, "mean shape"),
-    Layout("survey_shares", shares.SurveyShares, "mean", **_SURVEY),
+    Layout("survey_shares", shares.SurveyShares, "mean replication", unit_totals="totals"),
+    Layout(
+        "strata",
+        Replication,
+        units_by_stratum="sizes",
+        unsampled_fraction="unsampled",
+        lonely_shares="shares",
+    ),
+    Layout("replicate_weights", ReplicateScales, "scales"),
     Layout("compressed_shares", shares.ThinnedShares, "mean shape", variation="spreads"),
     Layout(
         "compressed_survey_shares",
         shares.ThinnedSurveyShares,
-        "mean",
+        "mean replication",
         variation="spreads",
-        **_SURVEY,
+        unit_totals="totals",
     ),
     Layout("share_variation", shares.Spread, "start loadings unit_totals"),
     Layout("split_shares", shares.FilledShares, "base parent fraction varied replicates"),

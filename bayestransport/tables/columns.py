@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.errors import BayesTransportError, listing, suggestion
-from bayestransport.core.stored import stored
 from bayestransport.tables.labels import (
     UNSEEN,
     VALUE_LABELS,
@@ -151,7 +150,6 @@ def describe_row(index: pd.Index, position: int) -> str:
     return f"row {number + 1} of the data"
 
 
-@stored("covariate")
 @dataclass(frozen=True)
 class Covariate:
     """A column that the model reads. `levels` is None for a number."""

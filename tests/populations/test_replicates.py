@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import hadamard
 
+import bayestransport as bt
 from bayestransport import BayesTransportError, BayesTransportWarning, Target
 from tests.populations.test_survey import Y, survey
 from tests.populations.toys import exact, share_draws
@@ -46,6 +48,23 @@ def test_each_method_has_its_textbook_standard_error(method, subset):
     draws = share_draws(population, population.points["y"], 20_000)  # an SD to 0.5%
     assert draws.std() == pytest.approx(expected, rel=0.02)
     assert draws.mean() == pytest.approx(mean, abs=4 * expected / np.sqrt(20_000))
+
+
+@pytest.mark.parametrize("people", [300, 6000])  # summed exactly, and compressed
+def test_replicates_reach_the_effect_and_survive_saving(people, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.uniform(-1, 1, 2000), "arm": np.arange(2000) % 2})
+    rows["y"] = rng.normal(rows["arm"] * rows["x"], 1e-4)  # the effect is the target's mean x
+    trial = bt.Trial(rows, outcome="y", treatment="arm")
+    fit = bt.fit(bt.Model(trial, modifiers="x", flexible=False), seed=1)
+    x, group = rng.uniform(-0.9, 0.9, people), np.arange(people) % 20
+    weights = (group[:, None] != np.arange(20)) * 20 / 19
+    data = pd.DataFrame(weights).add_prefix("w").assign(w=1, x=x)
+    target = Target.from_rows(data, weights="w", replicates="w*", replicate_method="jk1")
+    bt.transport(fit, target).save(tmp_path / "result.nc")
+    draws = bt.load(tmp_path / "result.nc").effect(uncertainty="statistical").to_numpy()
+    expected = np.sqrt(19 / 20 * np.sum((x @ weights / people - x.mean()) ** 2))
+    assert draws.std() == pytest.approx(expected, rel=4 / np.sqrt(2 * draws.size))
 
 
 def test_weights_of_another_method_are_noticed():

@@ -10,7 +10,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
-from bayestransport.core.stored import stored
 from bayestransport.tables.columns import describe_cell, find_column, numbers
 
 type Method = Literal["jk1", "jkn", "brr", "fay", "sdr", "bootstrap"]
@@ -18,7 +17,6 @@ type Method = Literal["jk1", "jkn", "brr", "fay", "sdr", "bootstrap"]
 MOST_REPLICATES = 2000
 
 
-@stored("replicate_scales")
 @dataclass(frozen=True, eq=False)
 class ReplicateScales:
     """The multiplier of each replicate's squared deviation in the variance of an estimate.

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 
 # Larger designs are combined at random into this many strata of two units and of three. That moves
 # a share's SD by under 2%, and keeps the cost of a draw apart from the size of the survey.
@@ -17,7 +16,6 @@ SINGLES = 1024
 _TINY = 1e-9
 
 
-@stored("replication")
 @dataclass(frozen=True, eq=False)
 class Replication:
     """Resampling units, numbered stratum by stratum.
@@ -33,8 +31,8 @@ class Replication:
     """
 
     sizes: Integers
-    unsampled: Floats | float = 1.0
-    shares: Floats | float = 0.0
+    unsampled: Floats | float
+    shares: Floats | float
 
     @property
     def units(self) -> int:

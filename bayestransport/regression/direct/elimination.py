@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.threads import one_blas_thread
 from bayestransport.regression.structure.predictor import Predictor
 
 # With this few coefficients one dense factorization is quicker.
@@ -195,12 +196,9 @@ def _substitute(lower: Floats, right: Floats) -> Floats:
     if lower.shape[-1] > max(len(lower), _ALL_DENSE):
         from scipy.linalg import solve_triangular
 
-        return np.array(
-            [
-                solve_triangular(*system, lower=True, check_finite=False)
-                for system in zip(lower, right, strict=True)
-            ]
-        )
+        with one_blas_thread():  # SciPy's own BLAS may have loaded only now.
+            systems = zip(lower, right, strict=True)
+            return np.array([solve_triangular(*s, lower=True, check_finite=False) for s in systems])
     solved = np.empty(right.shape)
     for row in range(lower.shape[-1]):
         known = np.einsum("...j,...jk->...k", lower[..., row, :row], solved[..., :row, :])
