@@ -224,6 +224,8 @@ class Chunk:
             return start + solve(gap, len(start), step)
 
         step = self.scenario.description.yardstick.width("delta_baseline")
+        if anchor.carried in ("log", "logit"):  # the model's own link may be in outcome units
+            step = 1.0
         drawn = match(self.shares, none, step)
         return drawn, match(self.scenario.population.shares.mean, drawn, step / 10)
 

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import bayestransport as bt
 from tests.analysis.sensitivity_cases import groups, risk_fit
-from tests.harbor import harbor_fit, ridge
+from tests.harbor import harbor_fit, harbor_rows, ridge
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,14 @@ def test_a_baseline_on_the_treated_arm_keeps_its_uncertainty_and_replaces_the_ba
 def test_the_standardized_mean_meets_the_baseline(harbor):
     result = bt.transport(harbor, ridge(n=50), baseline=bt.Baseline(mean=40))
     np.testing.assert_allclose(result.arm_means()[:, 0], 40, atol=1e-6)
+
+
+def test_a_carried_ratio_meets_the_baseline_in_any_units():
+    rows = harbor_rows().assign(score=lambda rows: 1000 * rows["score"])
+    trial = bt.Trial(rows, outcome="score", treatment="arm", control="usual")
+    fit = bt.fit(bt.Model(trial, modifiers="prep"), seed=1, draws=100)
+    result = bt.transport(fit, ridge(), baseline=bt.Baseline(mean=40_000, carry="ratio"))
+    np.testing.assert_allclose(result.arm_means()[:, 0], 40_000)
 
 
 @pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")

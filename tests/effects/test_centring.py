@@ -78,6 +78,21 @@ def test_it_keeps_a_rare_subgroups_mean_beside_a_common_one(kind):
     assert (abs(total["mean"] - plain["mean"]) < 4 * total["sd"] / 2000**0.5).all()
 
 
+@pytest.mark.parametrize("kind", ["survival", "cost"])
+def test_it_holds_over_many_points(kind):
+    rows = people().assign(x=np.random.default_rng(3).normal(people()["group"] == "high", 0.4))
+    fit = bt.fit(
+        bt.Model(bt.Trial(rows, treatment="arm", **KINDS[kind]), modifiers="x", flexible=False),
+        seed=1,
+        draws=100,
+    )
+    mix = bt.Target.from_shares(rows[["x"]][:600].assign(share=1 / 600), share="share")
+    change = added(
+        bt.transport(fit, mix, quantity=bt.SurvivalAt(0.8) if kind == "survival" else None)
+    )
+    assert (np.abs(change.mean(axis=0)) < 0.01 * change.std(axis=0)).all()
+
+
 def test_the_doubt_about_unsupported_people_keeps_the_mean_too():
     options = {"unmeasured": bt.Unmeasured("nothing", 0), "unsupported": "extrapolate"}
     assert_kept(bt.transport(fit_of("log"), target(("new", "high")), **options))

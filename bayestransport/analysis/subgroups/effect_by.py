@@ -291,8 +291,8 @@ def _raw(
 
 def _notes(result: Result, columns: Sequence[str], *, has_raw: bool) -> list[str]:
     reference, notes = result.description.reference, []
-    used = (*reference.columns, result.description.roles.get("study"))
-    if outside := [column for column in columns if column not in used]:
+    study = match_column(columns, result.description.roles.get("study", STUDY))
+    if outside := [column for column in columns if column not in (*reference.columns, study)]:
         notes.append(
             f"The model does not use {listing(outside)}. Those groups differ only through its own "
             "columns, so like effects are no evidence that it does not matter."

@@ -17,6 +17,7 @@ from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.result import Result
 from bayestransport.effects.summary import estimates, what_is_estimated
 from bayestransport.evidence.trial import Trial
@@ -204,6 +205,8 @@ def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:
         notes.append("Studies without all the arms compared are left out, with weights of 0.")
     if len(result.description.predictor.studies) > 1:
         notes.append("Weights alone pool these studies' people, with no spread between studies.")
+    if STUDY in result.placement.population.points:
+        notes.append("Weights alone also ignore which studies the target's people live in.")
     if (
         result.request.baseline
         or result.request.has_pilot

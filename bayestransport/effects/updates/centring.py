@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
+from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.standardize import Drawn, Scenario
 from bayestransport.effects.updates.delta import ASSUMED, Centring
+from bayestransport.evidence.participants import distinct
 from bayestransport.populations.shares import ExactShares
 
 # An arm's mean is kept to this part of the SD that delta gives it.
@@ -15,6 +17,7 @@ _TOLERANCE = 1e-3
 # No offset goes past this many SDs of delta. Only a quantity that is not monotone can ask for more.
 _REACH = 2.0
 _STEPS = 8
+_BINS = 128
 
 
 def centred(scenario: Scenario, inside: NDArray[np.bool], known_arm: int | None) -> Scenario:
@@ -71,17 +74,48 @@ def _with_offsets(scenario: Scenario, names: list[str], amount: Floats) -> Scena
     return replace(scenario, delta=tuple(map(offset, scenario.delta)))
 
 
+def _on_few_points(
+    scenario: Scenario, inside: NDArray[np.bool]
+) -> tuple[Scenario, NDArray[np.bool]]:
+    """The target at its mean shares, with one point for those that are alike in risk and region."""
+    population, posterior = scenario.population, scenario.posterior()
+    shares, kept = population.shares.mean, np.arange(len(inside))
+    if len(inside) > _BINS:
+        typical = replace(posterior, coefficients=posterior.coefficients.mean(axis=0))
+        linear = Linear(scenario.description.predictor, population.points, posterior.study)
+        eta = np.mean(linear.predict(typical), axis=0)
+        masks = [mask.astype(np.int64) for mask in (inside, *scenario.regions.values())]
+        order = np.argsort(eta)
+        # Bins are narrow in share and in risk, so that both the bulk and the tails are resolved.
+        rank = np.interp(eta, eta[order], np.cumsum(shares[order]))
+        place = (rank + (eta - eta.min()) / (np.ptp(eta) or 1)) / 2
+        own, _ = distinct((place * _BINS).astype(np.int64), *masks)
+        middle = np.bincount(own, eta) / np.bincount(own)
+        nearest = np.lexsort([np.abs(eta - middle[own]), own])
+        kept, shares = (
+            nearest[np.unique(own[nearest], return_index=True)[1]],
+            np.bincount(own, shares),
+        )
+    points = population.points.iloc[kept].reset_index(drop=True)
+    few = replace(
+        scenario,
+        population=replace(population, points=points, shares=ExactShares(shares)),
+        regions={name: mask[kept] for name, mask in scenario.regions.items()},
+        weights=None,
+    )
+    return few, inside[kept]
+
+
 def _solve(
     scenario: Scenario, names: list[str], inside: NDArray[np.bool], known_arm: int | None
 ) -> Floats:
     """The amounts at which each arm's posterior mean is what it is without these components."""
-    shares = ExactShares(scenario.population.shares.mean)
-    fixed = replace(scenario, population=replace(scenario.population, shares=shares), weights=None)
+    scenario, inside = _on_few_points(scenario, inside)
     arms = len(scenario.description.arms)
     near, far = np.zeros(arms), 0.1 * (np.arange(arms) != known_arm)
     others = [shift for shift in scenario.shifts if shift.component.name not in names]
     variants = [others, scenario.shifts, _with_offsets(scenario, names, far).shifts]
-    plain, *moved = fixed.standardize(variants, inside[None]).means[:, :, 0]
+    plain, *moved = scenario.standardize(variants, inside[None]).means[:, :, 0]
     at_near, at_far = (np.mean(means - plain, axis=0) for means in moved)
     tolerance = _TOLERANCE * np.std(moved[0] - plain, axis=0) + 1e-12 * np.abs(plain).mean(axis=0)
     for _ in range(_STEPS):
@@ -95,5 +129,7 @@ def _solve(
         step = np.divide(at_near * (far - near), at_near - at_far, np.zeros(arms), where=is_open)
         far = np.clip(near + step, -_REACH, _REACH)
         shifts = _with_offsets(scenario, names, far).shifts
-        at_far = np.mean(fixed.standardize([shifts], inside[None]).means[0, :, 0] - plain, axis=0)
+        at_far = np.mean(
+            scenario.standardize([shifts], inside[None]).means[0, :, 0] - plain, axis=0
+        )
     return near

@@ -1,5 +1,7 @@
 """How a centred part of delta moves one point, for NumPy and PyTensor alike."""
 
+import math
+
 from bayestransport.core.arrays import Ops, Tensor
 
 
@@ -30,9 +32,9 @@ def slope_near_zero(ops: Ops, mean: Tensor, knee: float) -> Tensor:
 def short_of_zero(ops: Ops, mean: Tensor, shift: Tensor, variance: Tensor, knee: float) -> Tensor:
     """`mean + shift` far from zero, and `mean * exp(shift / knee)` close to it: a softplus."""
     size = mean / knee
-    inside, beyond = (size + abs(size)) / 2, (size - abs(size)) / 2
-    slope = slope_near_zero(ops, inside, 1.0)
-    step = shift / knee - variance / knee**2 * (1 - slope) / 2
+    inside = size.clip(1e-300, math.inf)
+    slope = -ops.expm1(-inside)
+    step = shift / knee + variance / (2 * knee**2) * (slope - 1)
     # A straight line can put some people past zero. Their part only shrinks, so a sum cannot cross.
-    shrunk = beyond * ops.exp((step - abs(step)) / 2)
+    shrunk = (size - inside) * ops.exp(step.clip(-math.inf, 0))
     return knee * (ops.softplus(inside + ops.log(slope) + step) + shrunk)
