@@ -13,6 +13,7 @@ from bayestransport.core.numerics.weighted import standardize
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.head_to_head import DESIGN
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.own_studies import in_no_study
 from bayestransport.effects.preparation import place_trial
@@ -66,7 +67,8 @@ def explain_shift(
                 found = {"mean": found["mean"]}
             rows[contrast, source] = dict.fromkeys(("mean", "sd", "lower", "upper"), np.nan) | found
             rows[contrast, source]["kind"] = kind  # type: ignore[assignment]
-        start, end = (named[contrast](result.means[key]).mean() for key in ("trial", "total"))
+        end = named[contrast](result.means["total"]).mean()
+        start = end - sum(values.mean() for values in parts.values())
         notes.append(f"{contrast}: {start:.4g} in the trial, {end:.4g} in the target.")
     index = pd.MultiIndex.from_tuples(rows, names=["contrast", "source"])
     heading = (
@@ -83,7 +85,7 @@ def shift_draws(
     signs, chosen = signs_of(result, scale, arm, versus), Scale.named(scale)
     total = result.scenarios["total"]
     mix = result.placement.trial
-    if has_studies := STUDY in mix.points:
+    if has_studies := STUDY in mix.points or DESIGN in mix.points:
         by_exposure = result.placement.by_exposure
         mix = place_trial(result.fit, result.request, by_exposure=by_exposure, in_own_studies=False)
     trial = replace(as_fitted(result, mix), draws=total.draws)
@@ -109,9 +111,11 @@ def shift_draws(
     if result.request.has_pilot:
         average = as_fitted(result, mix).standardize().means[0, :, 0]
         steps = {("target", "pilot"): (average, start)} | steps
-    if has_studies:
-        steps = {("target", STUDIES): (result.means["trial"], average)} | steps
-    for contrast, estimate in estimates(result, scale, arm, versus).items():
+    named, in_trial = estimates(result, scale, arm, versus), result.trial_means(arm, versus)
+    for (contrast, estimate), direct in zip(named.items(), in_trial, strict=True):
+        if has_studies:  # an indirect comparison starts from the participants of every study
+            first = result.means["trial"] if direct is None else direct
+            found[contrast]["target", STUDIES] = estimate(average) - estimate(first)
         found[contrast] |= {part: estimate(b) - estimate(a) for part, (a, b) in steps.items()}
     return found
 

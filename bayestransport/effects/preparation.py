@@ -11,6 +11,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
+from bayestransport.effects.head_to_head import DESIGN, designs
 from bayestransport.effects.linear_predictor import STUDY, Linear, study_of
 from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.quantities.base import Posterior, Quantity
@@ -165,22 +166,26 @@ def place_trial(
 ) -> Population:
     """The trial's own participants, or their exposure where that was recorded and is asked for."""
     description, reference = fit.description, fit.description.reference
-    frame, people, extra = reference.patterns, reference.counts.sum(axis=1), []
+    frame, people = reference.patterns, reference.counts.sum(axis=1)
     weights = description.exposure if by_exposure and description.exposure is not None else people
+    labels = {}
+    studies = np.arange(len(description.predictor.studies))
     # Published effects give their studies no level of their own.
-    if in_own_studies and len(description.predictor.studies) > 1 and not description.only_scale:
+    if in_own_studies and len(studies) > 1 and not description.only_scale:
+        labels[STUDY] = studies
+    if in_own_studies and segment is None and (network := designs(description)) is not None:
+        labels[DESIGN], segment = network[1], lambda rows: rows[DESIGN].to_numpy(dtype=np.int64)
+    if labels:
         counts = description.study_counts.tocoo()
-        frame, extra = (
-            frame.iloc[counts.col].reset_index(drop=True).assign(**{STUDY: counts.row}),
-            [STUDY],
-        )
+        frame = frame.iloc[counts.col].reset_index(drop=True)
+        frame = frame.assign(**{name: values[counts.row] for name, values in labels.items()})
         weights = (
             weights[counts.col] * counts.data / np.bincount(counts.col, counts.data)[counts.col]
         )
     own = Target(Cells(frame, weights / weights.sum(), None), "study", description.name, None)
     probe, mediate = _through_mediators(fit, request, None, in_target=False)
     return mediate(
-        resolve(own, reference, probe=probe, segment=segment, extra=extra, seed=request.seed)
+        resolve(own, reference, probe=probe, segment=segment, extra=[*labels], seed=request.seed)
     )
 
 

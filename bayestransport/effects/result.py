@@ -14,6 +14,7 @@ from bayestransport.core.stored import stored
 from bayestransport.effects import summary
 from bayestransport.effects.annotated import ShownAsTables, annotated
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.head_to_head import compared_means
 from bayestransport.effects.preparation import Placement
 from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
@@ -226,7 +227,8 @@ class Result(ShownAsTables):
             name after "log_".
         population
             "target"; "supported", the part of it that the trial covers; or "trial", the
-            participants themselves, each in their own study, with no delta.
+            participants themselves, each in their own study, with no delta. In a network they are
+            those of the studies that had both arms, and the effect is blank if none did.
         uncertainty
             "total" or "statistical".
         arm, versus
@@ -236,9 +238,31 @@ class Result(ShownAsTables):
         if population == "trial":
             self.require_published_scale(scale)
         values = self.contrast(self.arm_means(population, uncertainty), scale, arm, versus)
+        if population == "trial":
+            values = self._head_to_head(scale, arm, versus)
         arms = [self.description.arms[position] for position in self.compared(arm, versus)[0]]
         labelled = self._labelled(values, arms, Scale.named(scale).name, population, uncertainty)
         return labelled.isel(arm=0, drop=True) if len(arms) == 1 else labelled
+
+    def trial_means(self, arm: Label | None, versus: Label | None) -> list[Floats | None]:
+        """For each contrast, arm means in the studies that had both arms, or None if none did."""
+        if len(self.description.arms) == 1:
+            return [self.means["trial"]]
+        treated, control = self.compared(arm, versus)
+        return [compared_means(self.means, position, control) for position in treated]
+
+    def _head_to_head(self, scale: str, arm: Label | None, versus: Label | None) -> Floats:
+        each = self.trial_means(arm, versus)
+        values = np.full((len(self.means["trial"]), len(each)), np.nan)
+        for position, means in enumerate(each):
+            if means is not None:
+                values[:, position] = self.contrast(means, scale, arm, versus)[:, position]
+        if all(means is None for means in each):
+            raise BayesTransportError(
+                "No study compared those arms, so they have no effect in a trial. For one study's "
+                "participants, transport to Target.from_study(fit, study)."
+            )
+        return values
 
     def _labelled(
         self, values: Floats, arms: Any, name: str, population: str, uncertainty: str

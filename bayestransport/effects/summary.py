@@ -10,8 +10,10 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.head_to_head import HEAD_TO_HEAD
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.updates.delta import ESTIMATED, Component
+from bayestransport.regression.printing import assumptions
 from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
@@ -57,10 +59,11 @@ def summary(
     require_probability(probability)
     own = [component for component in _delta(result) if not component.statistical]
     is_ratio, rows = Scale.named(scale).is_ratio, {}
-    for contrast, estimate in estimates(result, scale, arm, versus).items():
-        lines = _intervals(
-            result, estimate, has_trial=result.is_published_scale(scale), has_delta=bool(own)
-        )
+    named, in_trial = estimates(result, scale, arm, versus), result.trial_means(arm, versus)
+    for (contrast, estimate), trial in zip(named.items(), in_trial, strict=True):
+        lines = _intervals(result, estimate, has_delta=bool(own))
+        if trial is not None and result.is_published_scale(scale):
+            lines.insert(0, ("trial", estimate(trial), np.nan, _trial_basis(result)))
         plain = estimate(result.means["without delta"])
         for component in own:
             moved = estimate(result.means[f"with {component.name}"])
@@ -83,16 +86,22 @@ def summary(
     return annotated(table, heading, _notes(result, own, is_ratio))
 
 
+def _trial_basis(result: "Result") -> str:
+    if len(result.description.predictor.studies) == 1:
+        return "its own participants"
+    whom = "studies with both arms" if HEAD_TO_HEAD in result.means else "its own participants"
+    if result.description.only_scale:
+        return f"{whom}, average study"
+    return whom if HEAD_TO_HEAD in result.means else f"{whom}, in their studies"
+
+
 def _intervals(
-    result: "Result", estimate: Estimate, *, has_trial: bool, has_delta: bool
+    result: "Result", estimate: Estimate, *, has_delta: bool
 ) -> list[tuple[str, Floats, float, str]]:
     """The name, draws, share and basis of each row that estimates the effect."""
     covered = 1 - result.support.unsupported_share
     target, share = ("supported", covered) if result.is_restricted else ("target", 1.0)
-    several = len(result.description.predictor.studies) > 1
-    where = ", average study" if result.description.only_scale else ", in their studies"
-    lines = [("trial", "trial", np.nan, "its own participants" + where * several)] * has_trial
-    lines += [
+    lines = [
         (f"{target}, statistical", "statistical", share, "no unmeasured difference"),
         (f"{target}, total", "total", share, "with delta" if has_delta else "no delta"),
     ]
@@ -132,6 +141,7 @@ def _notes(result: "Result", own: list[Component], is_ratio: bool) -> list[str]:
         notes.append(
             "With no n=, the trial's own mix and size are inferred from the standard errors."
         )
+    notes += assumptions(result.description)
     if result.description.observational:
         notes.append(
             "A source is observational: both intervals assume that the diagram shows all "

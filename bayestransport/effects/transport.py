@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.head_to_head import trial_means
 from bayestransport.effects.preparation import Placement, Split, place
 from bayestransport.effects.quantities.base import Quantity
 from bayestransport.effects.request import Delta, Request
@@ -30,6 +31,7 @@ from bayestransport.effects.updates.delta import (
     stated_component,
     unsupported_component,
 )
+from bayestransport.effects.updates.unreplicated import between_studies
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit, settle_seed
@@ -170,7 +172,7 @@ def conclude(
         }
     means = _all_means(scenarios["total"], scenarios["statistical"], placement, request)
     trial = Scenario(description, fit.draws, placement.trial, request.quantity, request.seed)
-    means["trial"] = trial.standardize().means[0, :, 0]
+    means |= trial_means(trial)
     return Result(
         fit, request, placement, scenarios, means, tuple(map(warn, cautions)), check, target
     )
@@ -248,6 +250,8 @@ def delta_components(
         found = components(description, stated, sites=request.sites, baseline_is_known=known)
         if is_new is not None:
             found = [c if c.origin == STATED else replace(c, where=NEW_STUDY) for c in found]
+    if request.unmeasured is not None:
+        found += between_studies(description, placement.study, request.sites)
     if request.unmeasured == "wide":
         found += assumed_effect(description, 2)
         if not known:

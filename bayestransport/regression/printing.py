@@ -4,7 +4,9 @@ import html
 
 import pandas as pd
 
+from bayestransport.core.notes import Note
 from bayestransport.regression.description import Description
+from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.structure.predictor import Block
 
 _BASELINE = {
@@ -100,8 +102,35 @@ def overview(description: Description) -> list[str]:
         f"{people}",
         equation(description),
         *(f"{title}: {', '.join(names)}" for title, names in listed.items() if names),
+        *assumptions(description),
         f"Priors, in {units}:",
     ]
+
+
+def assumptions(description: Description) -> list[Note]:
+    """What the model takes for granted about the effect, and no figure would show."""
+    if len(description.arms) == 1:
+        return []
+    predictor, units, found = description.predictor, description.link.units, []
+    if any(predictor.of_kind("modifier", "cell_effect")):
+        for group in description.arguments["same_modifiers"] or ():
+            text = (
+                f"By same_modifiers, {' and '.join(map(str, group))} are assumed to share their "
+                f"modifiers, so the effect between them, in {units}, is the same for everyone."
+            )
+            found.append(Note("same_modifiers", text, {"arms": list(group)}))
+    else:
+        text = "The model has no modifiers, so a target's covariates cannot change the effect"
+        if description.link.name != "identity" and any(predictor.of_kind("prognostic", "cell")):
+            text += f" in {units}. They move the answer only through the baseline"
+        found.append(Note("no_modifiers", f"{text}.", {}))
+    if (sd := assumed_study_sd(description)) is not None:
+        text = (
+            "No comparison is replicated and no loop is closed, so the SD of the effect over "
+            f"studies cannot be estimated. The total interval alone assumes study_sd={sd}."
+        )
+        found.append(Note("assumed_study_sd", text, {}))
+    return found
 
 
 def text_table(table: pd.DataFrame) -> str:

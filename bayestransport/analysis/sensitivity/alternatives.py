@@ -12,6 +12,7 @@ from bayestransport.effects.request import Delta
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.assumptions import Unmeasured
 from bayestransport.regression.description import Description
+from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.priors.stated import Prior, Priors, is_number
 
 AS_GIVEN = "as given"
@@ -99,6 +100,8 @@ def standard_priors(description: Description) -> dict[str, Priors]:
         found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
     slopes = {block.source: block.prior for block in predictor.of_kind(kind) if block.prior}
     scales = {parameter.name: parameter.prior for parameter in predictor.scales}
+    if isinstance(assumed := assumed_study_sd(description), Prior):
+        scales["study_sd"] = assumed
     for what, priors in ((f"{kind} priors", slopes), ("SD priors", scales)):
         for word, factor in (("half", 0.5), ("twice", 2.0)) if priors else ():
             terms = {n: _stretched(p, factor, positive=priors is scales) for n, p in priors.items()}

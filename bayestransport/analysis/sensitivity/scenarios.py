@@ -19,6 +19,7 @@ from bayestransport.effects.summary import estimates
 from bayestransport.effects.transport import rerun
 from bayestransport.regression.fitting import Fit, fit
 from bayestransport.regression.model import Model
+from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.posterior.reweighting import Weights
 from bayestransport.regression.priors.prior_draws import exchange_prior
 from bayestransport.regression.priors.stated import Priors, is_number
@@ -141,6 +142,8 @@ def _weights(result: Result, model: Model) -> Weights | str:
         return "a pilot has moved the draws"
     if not result.fit.diagnostics.ok:
         return "the first fit failed a check"
+    if assumed_study_sd(old) != assumed_study_sd(new):
+        return "the assumed study_sd changes"
     weights = exchange_prior(result.fit.draws, old, new)
     if isinstance(weights, str):
         return weights

@@ -12,6 +12,7 @@ from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
 from bayestransport.regression.description import Description
+from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.blocks import exchangeable_coding
@@ -194,7 +195,7 @@ def components(
         coding = next(description.predictor.of_kind("study_effect")).coding
         effect = Component("effect of a new study", ESTIMATED, "effect", "link", 0.0, coding)
         found.append(replace(effect, between="study_effect", sites=sites))
-    elif stated is None:
+    elif stated is None and assumed_study_sd(description) is None:
         found += assumed_effect(description)
     if baseline_is_known:
         return found

@@ -5,6 +5,7 @@ import numpy as np
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.regression.likelihoods.hazard import Timeline
+from bayestransport.regression.network import is_replicated
 from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
 from bayestransport.regression.sources.combining import arm_sizes
 from bayestransport.regression.sources.pooling import Pooled
@@ -61,6 +62,10 @@ def build_predictor(
         builder.add_grouping(grouping, modifies=len(columns) > 1 or columns in formula.modifiers)
     if len(people.studies) > 1:
         builder.add_studies(people.studies, bool(np.abs(allocation).max() > 1e-9))
+        if not is_replicated(arm_sizes(people)):
+            # The SD would be its prior alone, which belongs to delta and not to the fit.
+            builder.blocks = [block for block in builder.blocks if block.kind != "study_effect"]
+            builder.scales = [scale for scale in builder.scales if scale.name != "study_sd"]
     if _varies_by_design(own_sizes):
         for written in filter(formula.modifiers.__contains__, terms):
             builder.add_allocation_slopes(terms[written])

@@ -1,0 +1,31 @@
+"""What the studies' arms can and cannot say of the spread between studies."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats
+from bayestransport.regression.priors.stated import Prior
+
+if TYPE_CHECKING:
+    from bayestransport.regression.description import Description
+
+
+def is_replicated(sizes: Floats) -> bool:
+    """Whether a comparison is made twice or a loop is closed, given people by study and arm.
+
+    Otherwise a connected network has just one estimate of each effect, and no spread to see.
+    """
+    comparisons = np.maximum(np.count_nonzero(sizes, axis=1) - 1, 0).sum()
+    return bool(comparisons > sizes.shape[1] - 1)
+
+
+def assumed_study_sd(description: "Description") -> Prior | float | None:
+    """The SD of the effect over studies, if there are several and none of them informs it."""
+    sizes, priors = description.study_arms, description.arguments["priors"]
+    if sizes is None or min(sizes.shape) < 2 or is_replicated(sizes):
+        return None
+    stated: Prior | float | None = priors.terms.get("study_sd", priors.study_sd)
+    if stated is None:
+        return Prior("HalfNormal", sigma=description.yardstick.width("study_sd"))
+    return stated or None
