@@ -34,7 +34,7 @@ from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.likelihoods.pointwise import Pointwise
 from bayestransport.regression.model import Model
-from bayestransport.regression.nuts.pymc_model import PYTENSOR, Blueprint, Variable
+from bayestransport.regression.nuts.pymc_model import PYTENSOR, SHRUNK_DIM, Blueprint, Variable
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.variables import name_coefficients
@@ -98,7 +98,10 @@ def to_pymc(
 
 def _labels(model: Model) -> dict[str, list[Any]]:
     predictor = model.description.predictor
-    return name_coefficients(NUMPY, predictor, np.zeros(predictor.size)).coords
+    coords = name_coefficients(NUMPY, predictor, np.zeros(predictor.size)).coords
+    if predictor.shrunk:
+        coords[SHRUNK_DIM] = [block.name for block in predictor.shrunk]
+    return coords
 
 
 def _rough_fit(model: Model, approximation: Approximation) -> Fit:

@@ -86,14 +86,16 @@ _TAGS = {
 # For each record, the fields that format 1 lacked, with the values that say what it did.
 _ADDED: dict[str, dict[str, Any]] = {
     "model": {
+        "derived_terms": {},
         "outcome_sign": 0,
         "outcome_signature": 0,
         "arms_by_study": None,
         "has_rows_by_study": None,
     },
     "support": {"evidence": "", "influence": 0.0, "is_decided_by_unsupported": False},
-    "block": {"part": ""},
     "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
+    "block": {"part": "", "shrinkage": None},
+    "priors": {"modifier_width": None},
     "delta": {"centring": None},
 }
 # The same for the arguments of `Model`.

@@ -36,7 +36,9 @@ from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.priors.defaults import Yardstick
+from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior, Priors
+from bayestransport.regression.structure.derived import Curve, Product, RiskScore
 from bayestransport.regression.structure.predictor import Block, Parameter, Predictor
 from bayestransport.regression.structure.terms import Factor, Grouping, Term
 from bayestransport.storage.layout import Layout, Layouts
@@ -66,6 +68,7 @@ _MODEL = (
         blocks="predictor.blocks",
         hyperparameters="predictor.scales",
         allocation="predictor.allocation",
+        derived_terms="predictor.derived",
         row_allocation="predictor.row_allocation",
         family_parameters="nuisances",
         variance_terms="noise_terms",
@@ -88,17 +91,22 @@ _MODEL = (
     Layout(
         "block",
         Block,
-        "labels coding mean sd prior is_default indexed part",
+        "labels coding mean sd prior is_default indexed part shrinkage",
         variable="kind",
         term="source",
         hyperparameter="scale",
     ),
+    Layout("shrinkage", Shrinkage, "typical floor"),
+    Layout("curve", Curve, "term unit knots weights"),
+    Layout("product", Product, "terms labels unit", projection="overlap"),
+    Layout("risk_score", RiskScore, "slopes curves"),
     Layout("parameter", Parameter, "name meaning prior is_default by_arm typical"),
     Layout("prior", Prior, "parameters", distribution="name"),
     Layout(
         "priors",
         Priors,
-        "intercept effect prognostic modifiers subgroup_sd study_sd baseline_sd cluster_sd terms",
+        "intercept effect prognostic modifiers modifier_width "
+        "subgroup_sd study_sd baseline_sd cluster_sd terms",
     ),
     Layout("piecewise_hazard", Timeline, "basis follow_up", cut_points="starts"),
     Layout("domain", Domain, "study selection is_used reason"),

@@ -15,6 +15,7 @@ from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.core.numerics.solvers import maximize, newton
 from bayestransport.core.threads import in_threads
 from bayestransport.regression.direct.elimination import Arrow, Solution, independent_groups
+from bayestransport.regression.direct.local_scales import LocalScales
 from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, Rows
 from bayestransport.regression.model import Model
 from bayestransport.regression.priors.stated import Prior
@@ -79,6 +80,8 @@ class Approximation:
         The coefficients around which the likelihood is expanded.
     setting
         The mode of the unknowns, and `curvature` the negative Hessian there.
+    local
+        A typical relative SD for each shrunk block, which is held while the mode is found.
     """
 
     def __init__(self, model: Model) -> None:
@@ -104,8 +107,14 @@ class Approximation:
         self.curvature = np.eye(len(self.setting))
         self._seen: Any = None
         self._groups: list[Integers] = []
+        self.local = np.full(len(predictor.shrunk), 0.3)
         self.expand(self.prior_mean[None])
         self._find_mode()
+        if predictor.shrunk:
+            chains = self.local_scales(32, np.random.default_rng(0))
+            chains.run(6)
+            self.local = chains.typical()
+            self._find_mode()
 
     @property
     def inexact(self) -> list[Likelihood]:
@@ -145,16 +154,24 @@ class Approximation:
             self._seen = seen
         self.arrow = Arrow(matrices, self._groups)
 
-    def prior_sd(self, values: dict[str, Floats], settings: int) -> Floats:
-        """Each coefficient's prior SD, by setting."""
-        ones = np.ones((settings, 1))
-        sds = np.hstack(
-            [b.sd * (ones if b.scale is None else values[b.scale]) for b in self.predictor.blocks]
-        )
-        return np.repeat(sds, [block.size for block in self.predictor.blocks], axis=1)
-
     def sd_at(self, settings: Floats) -> Floats:
-        return self.prior_sd(self.unknowns.constrain(settings)[0], len(settings))
+        """Each coefficient's prior SD, by setting.
+
+        Columns past the unknowns are the shrunk blocks' relative SDs, which are otherwise `local`.
+        """
+        blocks, (values, _) = self.predictor.blocks, self.unknowns.constrain(settings)
+        sds = np.tile([block.sd for block in blocks], (len(settings), 1))
+        for position, block in enumerate(blocks):
+            if block.scale is not None:
+                sds[:, position] *= values[block.scale][:, 0]
+        local = settings[:, len(self.setting) :]
+        sds[:, [b.shrinkage is not None for b in blocks]] *= local if local.size else self.local
+        return np.repeat(sds, [block.size for block in blocks], axis=1)
+
+    def local_scales(self, chains: int, rng: np.random.Generator) -> LocalScales:
+        """Chains for the shrunk blocks' scales, at the mode of the unknowns."""
+        sd = self.sd_at(self.setting[None])[0]
+        return LocalScales(self.predictor, self.quadratic(), self.centre, sd, chains, rng)
 
     def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
         columns = [values["sigma"][:, rows.arm[0]] ** -2.0 for rows in self.by_arm]
@@ -168,7 +185,7 @@ class Approximation:
 
     def _solve(self, settings: Floats, noise: Floats | None) -> Solution:
         values, log_density = self.unknowns.constrain(settings)
-        weights, sd = self._weights(values, len(settings)), self.prior_sd(values, len(settings))
+        weights, sd = self._weights(values, len(settings)), self.sd_at(settings)
         # Solving for the distance from the prior mean of pooled blocks, not from the centre, keeps
         # the sums accurate when a scale is near zero.
         origin = np.where(self._is_pooled, 0.0, self.centre)
@@ -190,7 +207,9 @@ class Approximation:
     @property
     def _is_pooled(self) -> np.ndarray:
         return np.asarray(
-            self.predictor.per_coefficient([b.scale is not None for b in self.predictor.blocks])
+            self.predictor.per_coefficient(
+                [bool(b.scale or b.shrinkage) for b in self.predictor.blocks]
+            )
         )
 
     def _chunks(self, settings: int, columns: int = 1) -> list[slice]:
@@ -230,20 +249,16 @@ class Approximation:
         """Each draw's approximate log density, up to a term in its setting."""
         values, _ = self.unknowns.constrain(settings)
         steps, weights = coefficients - self.centre, self._weights(values, len(settings))
-        total = (
-            -(((coefficients - self.prior_mean) / self.prior_sd(values, len(settings))) ** 2).sum(
-                axis=1
-            )
-            / 2
-        )
+        total = -(((coefficients - self.prior_mean) / self.sd_at(settings)) ** 2).sum(axis=1) / 2
         for weight, piece in zip(weights.T, self.pieces, strict=True):
             total += weight * piece.at(steps)
         return np.asarray(total)
 
     def covariance_times(self, vectors: Floats) -> Floats:
         """Rows multiplied by the coefficients' covariance at the mode of the unknowns."""
-        values, _ = self.unknowns.constrain(np.tile(self.setting, (len(vectors), 1)))
-        weights, sd = self._weights(values, len(vectors)), self.prior_sd(values, len(vectors))
+        settings = np.tile(self.setting, (len(vectors), 1))
+        values, _ = self.unknowns.constrain(settings)
+        weights, sd = self._weights(values, len(vectors)), self.sd_at(settings)
         parts = [
             self.arrow.solve(weights[s], sd[s] ** -2.0, vectors[s], 0 * vectors[s, :, None])
             for s in self._chunks(len(vectors))

@@ -5,6 +5,7 @@ It compiles nothing. It answers only where its checks hold, and otherwise says w
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +26,8 @@ _LEAST_EFFICIENCY = 0.25
 # A tail that was not stretched may exceed the approximation by at most this many log units.
 _TAIL_EXCESS = 1.5
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
-_BUDGET = 3e9
+_BUDGET, _SHRUNK_BUDGET = 3e9, 5e7
+_CHAINS, _WARM_UP = 100, 18
 _MOST_NUMBERS = 50_000_000
 # Stages of annealing to try, and the rows times draws times stages past which NUTS is quicker.
 _STAGES, _MOST_ANNEALING = (16, 64), 3e9
@@ -103,22 +105,45 @@ def _propose(
     approximation: Approximation, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
     """Settings, their log weights and coefficients, one row per proposal."""
-    if not len(approximation.setting):
+    is_shrunk = bool(approximation.predictor.shrunk)
+    if not (len(approximation.setting) or is_shrunk):
         _, coefficients = approximation.draw(np.zeros((1, 0)), count, rng)
         return np.zeros((count, 0)), np.zeros(count), coefficients
-    proposal = Proposal.adapt(
-        approximation.log_density, approximation.setting, approximation.curvature, rng
-    )
-    each = int(
-        np.clip(np.ceil(count * approximation.arrow.cost / _BUDGET), 1, max(1, count // 1000))
-    )
-    _, settings, log_proposal = proposal.draw(-(-count // each), rng)
+    cost = count * approximation.arrow.cost / (_SHRUNK_BUDGET if is_shrunk else _BUDGET)
+    each = int(np.clip(np.ceil(cost), 1, max(1, count // 1000)))
+    count = -(-count // each)
+    settings = np.zeros((count, 0))
+    if is_shrunk:
+        chains = approximation.local_scales(_CHAINS, rng)
+        chains.run(_WARM_UP)
+        settings = chains.run(-(-count // _CHAINS))[:count]
+    if len(approximation.setting):
+        settings, log_proposal = _with_unknowns(approximation, settings, rng)
     log_density, coefficients = approximation.draw(settings, each, rng)
-    return (
-        np.repeat(settings, each, axis=0),
-        np.repeat(log_density - log_proposal, each),
-        coefficients,
-    )
+    logs = log_density - log_proposal if len(approximation.setting) else np.zeros(count)
+    return np.repeat(settings, each, axis=0), np.repeat(logs, each), coefficients
+
+
+def _with_unknowns(
+    approximation: Approximation, local: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Settings with the unknowns drawn beside any local scales, and their log density.
+
+    The local scales came from their posterior at the unknowns' mode. Their own prior is left out
+    here as it is from `log_density`, and so cancels in the weights.
+    """
+
+    def density(unknowns: Floats, scales: Floats) -> Floats:
+        count = max(len(unknowns), len(scales))
+        both = (np.broadcast_to(part, (count, part.shape[1])) for part in (unknowns, scales))
+        return approximation.log_density(np.hstack(list(both)))
+
+    mode = approximation.setting
+    log_local = density(mode[None], local) if local.size else np.zeros(len(local))
+    middling = local[[np.argsort(log_local)[len(local) // 2]]]
+    proposal = Proposal.adapt(partial(density, scales=middling), mode, approximation.curvature, rng)
+    _, unknowns, log_proposal = proposal.draw(len(local), rng)
+    return np.hstack([unknowns, local]), log_proposal + log_local
 
 
 def _recentre(family: FamilyProposal, count: int, rng: np.random.Generator) -> tuple[Stretch, int]:

@@ -11,7 +11,7 @@ from bayestransport.core.arrays import NUMPY, Floats, Integers, Ops, Tensor
 from bayestransport.regression.direct.approximation import Approximation, unconstrained
 from bayestransport.regression.likelihoods.rows import Likelihood
 from bayestransport.regression.model import Model
-from bayestransport.regression.nuts.geometry import Stage, plan_stages
+from bayestransport.regression.nuts.geometry import LOCAL_SCALES, Stage, plan_stages
 from bayestransport.regression.priors.stated import Prior
 
 PYTENSOR = Ops(
@@ -28,6 +28,8 @@ PYTENSOR = Ops(
     stack=pt.stack,
     concatenate=pt.concatenate,
 )
+SHRUNK_DIM = "shrunk_block"
+_LOCAL = Prior("HalfCauchy", beta=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +84,12 @@ class Blueprint:
         description, predictor = model.description, model.description.predictor
         arms = len(description.arms)
         stages, order = plan_stages(approximation)
-        parameters = (
+        parameters = [
             Variable.of(p.name, p.prior, *((arms, "arm") if p.by_arm else (1, None)))
             for p in description.parameters
-        )
+        ]
+        if predictor.shrunk:
+            parameters.append(Variable.of(LOCAL_SCALES, _LOCAL, len(predictor.shrunk), SHRUNK_DIM))
         special = (
             Variable.of(f"{b.name}_raw", b.prior, b.size)
             for b in predictor.blocks
@@ -116,7 +120,7 @@ class Blueprint:
             own = slice(start, start := start + variable.size)
             done.append((values[variable.name] - self.mean[own]) / self.unit[own])
         for position, stage in enumerate(self.stages):
-            scale = 1.0 if stage.scale is None else values[stage.scale]
+            scale = stage.prior_sd(values)
             mean, sd = stage.conditional(scale, ops.concatenate(done, axis=-1) if done else None)
             done.append(stage.rotate(mean + sd * white(position, mean, sd, scale)))
         return (self.mean + self.unit * ops.concatenate(done, axis=-1))[..., self.inverse]
@@ -164,6 +168,8 @@ def stated_priors(model: Model) -> dict[str, Prior]:
     """The prior of each variable that is not whitened."""
     blocks = model.description.predictor.blocks
     priors = {parameter.name: parameter.prior for parameter in model.description.parameters}
+    if model.description.predictor.shrunk:
+        priors[LOCAL_SCALES] = _LOCAL
     return priors | {f"{b.name}_raw": b.prior for b in blocks if b.prior and not b.is_normal}
 
 
@@ -177,6 +183,9 @@ def starting_point(model: Model, approximation: Approximation) -> dict[str, Floa
         for name, span in approximation.plugged.spans.items()
     }
     predictor = model.description.predictor
+    if predictor.shrunk:
+        typical = [block.shrinkage.typical for block in predictor.blocks if block.shrinkage]
+        start[LOCAL_SCALES] = np.log(approximation.local / typical)
     for block in predictor.blocks:
         if block.prior and not block.is_normal:
             (lower, upper), margin = block.prior.support, 0.01 * block.sd

@@ -51,7 +51,7 @@ def sample(
     )
     predictor = model.description.predictor
     is_plain = (
-        not (predictor.scales or blueprint.special)
+        not (predictor.scales or predictor.shrunk or blueprint.special)
         and model.rarer_outcomes.min() >= _PLENTY_OF_EVENTS
     )
     # Numba calls SciPy's own BLAS, which is loaded only now.
@@ -79,7 +79,7 @@ def sample(
     result = Draws(
         chains,
         blueprint.recover(sampled),
-        {v.name: sampled[v.name] for v in blueprint.parameters},
+        {p.name: sampled[p.name] for p in model.description.parameters},
         statistics,
     )
     return result, check_chains(result, predictor.width)

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import Ops, Tensor
+from bayestransport.regression.structure.derived import RISK, RiskScore
 from bayestransport.regression.structure.predictor import Block, Predictor, in_part
 
 _DIMS = {
     "prognostic": "prognostic_term",
     "modifier": "modifier_term",
+    "flexible_prognostic": "flexible_prognostic_term",
+    "flexible_modifier": "flexible_modifier_term",
     "cell": "baseline_cell",
     "cell_effect": "effect_cell",
     "study_intercept": "study",
@@ -41,10 +44,7 @@ def name_coefficients(ops: Ops, predictor: Predictor, coefficients: Tensor) -> N
     for name in dict.fromkeys(block.variable for block in predictor.blocks):
         blocks = [block for block in predictor.blocks if block.variable == name]
         kind, by_arm = blocks[0].kind, _is_by_arm(blocks[0])
-        parts = [
-            _readable(predictor, block, coefficients[..., predictor.spans[block.name]])
-            for block in blocks
-        ]
+        parts = [readable(predictor, block, coefficients) for block in blocks]
         values = ops.concatenate(parts, axis=-2)
         dims = ["contrast"] if by_arm else []
         if blocks[0].labels == ("",):
@@ -61,16 +61,30 @@ def name_coefficients(ops: Ops, predictor: Predictor, coefficients: Tensor) -> N
     return named
 
 
+def _risk_name(part: str) -> str:
+    return in_part(part, f"flexible_modifier[{RISK}]")
+
+
 def _is_by_arm(block: Block) -> bool:
     return bool((block.coding != block.coding[0]).any())
 
 
-def _readable(predictor: Predictor, block: Block, own: Tensor) -> Tensor:
-    """A block as labels by contrasts."""
+def _by_contrast(predictor: Predictor, block: Block, coefficients: Tensor) -> Tensor:
+    own = coefficients[..., predictor.spans[block.name]]
     leading = [own.shape[axis] for axis in range(own.ndim - 1)]
     values = own.reshape((*leading, len(block.labels), block.coding.shape[1]))
-    if _is_by_arm(block):
-        values = values @ (block.coding[1:] - block.coding[0]).T
+    return values @ (block.coding[1:] - block.coding[0]).T if _is_by_arm(block) else values
+
+
+def readable(predictor: Predictor, block: Block, coefficients: Tensor) -> Tensor:
+    """A block as labels by contrasts. A modifier includes what it does through baseline risk."""
+    values, risk = _by_contrast(predictor, block, coefficients), predictor.derived.get(RISK)
+    if isinstance(risk, RiskScore):
+        shares = {"modifier": risk.slopes, "flexible_modifier": risk.curves}.get(block.kind, {})
+        if block.source in shares:
+            through = next(b for b in predictor.shrunk if b.name == _risk_name(block.part))
+            slope = _by_contrast(predictor, through, coefficients)
+            values = values + slope * shares[block.source][:, None]
     term = predictor.terms[block.source] if block.kind in ("prognostic", "modifier") else None
     if term is not None and len(term.levels or ()) > 2:
         # Only differences between levels are identified: show each against the trial's average.

@@ -1,5 +1,6 @@
 """The default priors and the default delta. The manual gives the evidence for each."""
 
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.links import LINKS
+from bayestransport.regression.priors.shrinkage import Shrinkage
 
 # Under the identity link, in outcome SDs; under the others, in log odds or log ratios.
 _WIDTHS = {
@@ -18,6 +20,7 @@ _WIDTHS = {
     "allocation_slope": (5.0, 5.0),
     "prognostic": (2.0, 1.5),
     "modifier": (0.5, 1.0),
+    "flexible_prognostic": (1.0, 2.0),
     "level_sd": (0.5, 1.0),
     "cell_sd": (0.5, 1.0),
     "cell_effect_sd": (0.5, 1.0),
@@ -43,6 +46,36 @@ PROPORTIONAL_DELTA = 0.35
 POOLED_LEVELS = 4
 # Past this many levels its baselines are pooled too, and it is indexed like a study.
 DENSE_LEVELS = 16
+# Up to this many terms, their slopes are not shrunk.
+FREE_TERMS = 3
+# The change in the effect for a unit of baseline risk: its full width, and its typical share of it.
+RISK_WIDTH, RISK_TYPICAL = 0.5, 0.3
+
+
+def modifier_shrinkage(terms: int, heredity: float, evenness: float) -> Shrinkage | None:
+    """For one slope among `terms` modifiers. Scales are shares of the full width.
+
+    The floor keeps slopes that are each lost in the noise from being hidden together. `evenness`
+    makes it the same for a difference between two levels, however rare one is.
+    """
+    floor = 0.19 / np.sqrt(1 + terms / 40) * evenness
+    return _among(terms, 0.1 / np.sqrt(terms) * heredity, floor)
+
+
+def baseline_shrinkage(terms: int) -> Shrinkage | None:
+    return _among(terms, 0.1 / np.sqrt(terms), 0.025)
+
+
+def _among(terms: int, typical: float, floor: float) -> Shrinkage | None:
+    if terms <= FREE_TERMS:
+        return None
+    freedom = np.exp(-(((terms - FREE_TERMS) / 2.5) ** 2))
+    return Shrinkage(float(typical), float(floor + (1 - floor) * freedom))
+
+
+def typical_scale(kind: str, terms: int, factors: int) -> float:
+    """That of one curve (with one factor) or product (two), given how many there could be."""
+    return (0.2 if kind == "modifier" else 0.3) / (math.comb(terms, factors) + 2)
 
 
 @stored("yardstick")

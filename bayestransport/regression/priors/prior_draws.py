@@ -9,6 +9,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.reweighting import Weights
+from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.predictor import Block
 
@@ -33,6 +34,7 @@ def draw_prior(description: Description, size: int, rng: np.random.Generator) ->
     blocks = [
         _own_prior(block).at_scores(rng.standard_normal((size, block.size)))
         * (1.0 if block.scale is None else parameters[block.scale])
+        * (1.0 if block.shrinkage is None else block.shrinkage.draw(size, rng))
         for block in description.predictor.blocks
     ]
     return Draws(1, np.hstack(blocks), parameters)
@@ -46,10 +48,13 @@ class Unknown:
     prior: Prior
     values: Floats
     is_coefficient: bool
+    shrinkage: Shrinkage | None = None
 
     @property
     def log_prior(self) -> Floats:
         """The log density by draw, up to a constant."""
+        if self.shrinkage is not None:
+            return self.shrinkage.log_density(self.values / self.prior.parameters["sigma"])
         lower, upper = self.prior.support
         inside = (self.values >= lower) & (self.values <= upper)
         return np.asarray(np.where(inside, self.prior.log_kernel(self.values), -np.inf).sum(axis=1))
@@ -61,7 +66,7 @@ def unknowns(description: Description, draws: Draws) -> Iterator[Unknown]:
     for block in predictor.blocks:
         if block.scale is None:
             values = draws.coefficients[:, predictor.spans[block.name]]
-            yield Unknown(block.name, _own_prior(block), values, True)
+            yield Unknown(block.name, _own_prior(block), values, True, block.shrinkage)
     for parameter in description.parameters:
         yield Unknown(parameter.name, parameter.prior, draws.parameters[parameter.name], False)
 
@@ -94,7 +99,10 @@ def exchange_prior(draws: Draws, old: Description, new: Description) -> Weights 
 def _structure(description: Description) -> list[object]:
     """All that gives the draws their meaning. The SD of a group's block also serves new groups."""
     return [
-        (b.name, b.labels, b.coding.round(12).tolist(), b.scale, (b.indexed or b.scale) and b.sd)
+        (
+            (b.name, b.labels, b.coding.round(12).tolist(), b.scale, b.shrinkage),
+            (b.indexed or b.scale or b.shrinkage) and b.sd,
+        )
         for b in description.predictor.blocks
     ]
 

@@ -185,6 +185,9 @@ class Priors:
         Each arm against control, at the trial's average covariates.
     prognostic, modifiers
         Each slope, or the difference between two levels of a factor.
+    modifier_width
+        A factor on every default prior for a modifier's slope, curve or product, which keeps its
+        form. Without a treatment it is for the prognostic terms.
     subgroup_sd, study_sd, baseline_sd, cluster_sd
         The SD of effects over subgroups, of effects over studies, of intercepts over studies, and
         of intercepts over clusters. A number fixes it, so `study_sd=0` is a common effect.
@@ -198,6 +201,7 @@ class Priors:
     effect: Prior | None = None
     prognostic: Prior | None = None
     modifiers: Prior | None = None
+    modifier_width: float | None = None
     subgroup_sd: Prior | float | None = None
     study_sd: Prior | float | None = None
     baseline_sd: Prior | float | None = None
@@ -211,6 +215,11 @@ class Priors:
         for name, value in self.stated().items():
             if name.endswith("_sd"):
                 require_scale(name, value)
+        width = self.modifier_width
+        if width is not None and not (is_number(width) and width > 0):
+            raise BayesTransportError(
+                f"modifier_width={width!r} must be a number above 0, such as 2 for twice as wide."
+            )
         coefficients = {name: getattr(self, name) for name in _COEFFICIENTS}
         for name, value in (
             coefficients | {f"terms[{k!r}]": v for k, v in self.terms.items()}

@@ -75,11 +75,18 @@ class BlockBuilder:
         self.offered += names
         for name, prior in self.priors.terms.items():
             if _spelling(name) in map(_spelling, names):
+                if general:
+                    self.used.add(general)  # overridden on purpose, so not idle
                 return prior
         if general is None or getattr(self.priors, general) is None:
             return None
         self.used.add(general)
         return getattr(self.priors, general)
+
+    def stretch(self, kind: str) -> float:
+        """The user's factor on a default prior for slopes of this kind."""
+        leading = "modifier" if len(self.arms) > 1 else "prognostic"
+        return float(self._stated((), "modifier_width") or 1) if kind == leading else 1.0
 
     def _coding(self, prior: Prior | None, classes: Sequence[int]) -> Floats:
         size = max(classes) + 1
@@ -175,7 +182,8 @@ class BlockBuilder:
         # A Normal prior is for the difference between two levels, so each level gets half its
         # variance.
         shrink = np.sqrt(0.5) if by_level and (not stated or stated.name == "Normal") else 1.0
-        default = Prior("Normal", sigma=self.yardstick.width(kind) / term.spread / shrink)
+        width = self.yardstick.width(kind) * (1.0 if stated else self.stretch(kind))
+        default = Prior("Normal", sigma=width / term.spread / shrink)
         block = {"kind": kind, "source": term.name, "labels": term.labels, "coding": coding}
         self._add_fixed(block, stated, default, shrink)
 

@@ -1,7 +1,7 @@
 """The linear predictor: named blocks of coefficients, and their design for any rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,14 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.design import Design as Design
 from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants
+from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.derived import Derived, derived_key
 from bayestransport.regression.structure.terms import Grouping, Term
 from bayestransport.tables.labels import Label
 
 STUDY_KINDS = ("study_intercept", "study_effect")
+FLEXIBLE_KINDS = ("flexible_prognostic", "flexible_modifier")
 
 
 @stored("parameter")
@@ -52,6 +55,8 @@ class Block:
         The prior as the user would state it. One that is not Normal replaces the above.
     part
         Where the outcome has several linear predictors, the name of any but the first.
+    shrinkage
+        If given, `sd` is the block's full width, which a local scale of its own multiplies.
     """
 
     kind: str
@@ -65,6 +70,7 @@ class Block:
     is_default: bool = True
     indexed: bool = False
     part: str = ""
+    shrinkage: Shrinkage | None = None
 
     @property
     def variable(self) -> str:
@@ -91,6 +97,7 @@ class Predictor:
 
     `allocation` holds, by study, each arm's share of the study less its average over studies.
     `row_allocation` is the same among the studies that have people's own rows, and zero for others.
+    `derived` holds a flexible model's curves, products and baseline risk.
     """
 
     arms: tuple[Label, ...]
@@ -101,6 +108,7 @@ class Predictor:
     scales: tuple[Parameter, ...]
     allocation: Floats
     row_allocation: Floats
+    derived: dict[str, Derived] = field(default_factory=dict)
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -116,6 +124,11 @@ class Predictor:
     def width(self) -> int:
         """The number of dense coefficients."""
         return sum(block.size for block in self.blocks if not block.indexed)
+
+    @cached_property
+    def shrunk(self) -> tuple[Block, ...]:
+        """The blocks that have a local scale."""
+        return tuple(block for block in self.blocks if block.shrinkage is not None)
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
@@ -145,6 +158,8 @@ class Predictor:
     def features(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Each term's columns and each grouping's positions, for conformed covariates."""
         found: dict[str, Any] = {name: term.columns(frame) for name, term in self.terms.items()}
+        for name, column in self.derived.items():
+            found[derived_key(name)] = column.columns(found)
         found |= {
             cells_key(name): grouping.index(frame) for name, grouping in self.groupings.items()
         }
@@ -222,6 +237,8 @@ class Predictor:
             return study
         if block.kind == "cluster_effect":
             return cluster
+        if block.kind in FLEXIBLE_KINDS:
+            return features[derived_key(block.source)]
         if not block.indexed:
             return features[block.source]
         return features[cells_key(block.source)] if block.source else None
