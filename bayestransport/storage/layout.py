@@ -137,8 +137,6 @@ def _values(column: Any) -> Any:
 
 def _table(rows: int, index: Any, columns: Any, attrs: Any) -> pd.DataFrame:
     table = pd.DataFrame(columns, index=pd.RangeIndex(rows))
-    if not rows:  # there are no labels from which to infer that they are text
-        table = table.astype(dict.fromkeys(table.select_dtypes(object), "str"))
     table.attrs = attrs
     if index:
         names, levels = zip(*index, strict=True)

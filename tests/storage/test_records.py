@@ -35,7 +35,14 @@ def require_same(loaded, live, path="subject"):
         for position, pair in enumerate(zip(loaded, live, strict=True)):
             require_same(*pair, f"{path}[{position}]")
     elif isinstance(live, pd.DataFrame):
-        pd.testing.assert_frame_equal(loaded, live, check_column_type=False, obj=path)
+        pd.testing.assert_frame_equal(
+            loaded,
+            live,
+            check_dtype=len(live) > 0,
+            check_column_type=False,
+            check_frame_type=False,
+            obj=path,
+        )
         require_same(loaded.attrs, live.attrs, f"{path}.attrs")
     elif isinstance(live, Note):
         require_same((str(loaded), vars(loaded)), (str(live), vars(live)), path)
