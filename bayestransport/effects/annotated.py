@@ -30,7 +30,11 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
         together = [
             c for c in self.columns if c in ("mean", "median", "sd", "lower", "upper", "shift")
         ]
-        places = decimals(self["sd"].to_numpy()) if "sd" in together else None
+        places = None
+        if "sd" in together:
+            sds = self["sd"].to_numpy()
+            # A ratio leads with its median, which a long tail's SD must not round away.
+            places = decimals(np.fmin(sds, self["median"]) if together[0] == "median" else sds)
         for column in self.select_dtypes("float"):
             if column in ("share", "supported", "unsupported"):
                 style = ".1%"

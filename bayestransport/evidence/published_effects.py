@@ -137,6 +137,18 @@ class PublishedEffects(Published):
             find_column(table.columns, c, argument="by")
             for c in ([by] if isinstance(by, str) else () if by is None else by)
         )
+        records, is_effect = self._read_effects(frame, arm, versus, control, level)
+        self._keep(records, 2 * summaries_by_row(summaries, frame[is_effect]))
+
+    def _read_effects(
+        self,
+        frame: pd.DataFrame,
+        arm: Label | None,
+        versus: Label | None,
+        control: Label | None,
+        level: float,
+    ) -> tuple[Participants, NDArray[np.bool_]]:
+        """Two records for each effect, and which of the table's rows are effects."""
         rows = blank_records(frame, self.roles.get("study"), self.name, ())
         rows = replace(rows, covariates=frame[list(self.by)])
         is_effect = ~np.isnan(figures(frame, self.roles, "estimate", rows, needed=False))
@@ -172,7 +184,7 @@ class PublishedEffects(Published):
             outcome=np.concatenate([self.estimates, 0 * self.estimates]),
             se=np.tile(self.errors, 2),
         )
-        self._keep(both, 2 * summaries_by_row(summaries, frame[is_effect]))
+        return both, is_effect
 
     def _read_estimates(
         self, frame: pd.DataFrame, rows: Participants, is_effect: NDArray[np.bool_], level: float

@@ -92,7 +92,7 @@ def _refuse_own_outcome(table: PublishedArms, key: str) -> None:
 
 
 def _forms(events: Floats, base: Floats) -> list[Floats]:
-    """The ways in which an observed risk, rate or mean is written down."""
+    """The ways in which an observed risk, rate or mean is written down, less any constant."""
     forms = [events / base, 100 * events / base, 1000 * events / base, -events / base]
     with np.errstate(divide="ignore", invalid="ignore"):
         for added in (0, 0.5, 0.5 * (events == 0)):
