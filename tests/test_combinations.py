@@ -202,7 +202,9 @@ def tipping(run):
         own = {"arm": "new"} if run.case.arms > 1 else {"on": "baseline"}
         # The tipping point is the whole of delta, so only its own share is compared.
         tipped = run.again(unmeasured=bt.Unmeasured("tip", found.delta, **own), sites=1)
-        effects = run.draws(replace(tipped, means={"total": tipped.means["with tip"]}))
+        effects = run.draws(
+            bt.Result(replace(tipped.estimand, means={"total": tipped.estimand.means["with tip"]}))
+        )
         close(np.median(effects), run.threshold, effects.std(), 0.03)
     shown(found.benchmarks)
     drawn(bt.plot_tipping_contour, found)
@@ -248,7 +250,7 @@ def decision(run):
     stakes = {"threshold": run.threshold, "better": "higher", **run.asked}
     table = shown(bt.decide(run.result, **stakes)).droplevel("contrast")
     above = np.mean(run.draws() > run.threshold)
-    is_reversed = run.scale == "hazard_ratio" and run.result.description.timeline
+    is_reversed = run.scale == "hazard_ratio" and run.result.fit.description.timeline
     close(table.loc["probability", "total"], 1 - above if is_reversed else above, 1)
     worth = shown(bt.value_of_information(run.result, **stakes))["value"]
     assert worth.between(0, worth.iloc[0]).all()
@@ -261,7 +263,7 @@ def decision(run):
 def weighting(run):
     found = shown(bt.weighting_check(run.result, **run.asked))
     model, *others = found.estimates.dropna(subset="sd").itertuples()
-    for other in others if run.result.placement.supported.all() else ():
+    for other in others if run.result.estimand.placement.supported.all() else ():
         close(other.mean, model.mean, other.sd, 3)
     drawn(bt.plot_weights, found)
     shown(bt.weighting_check(run.result, trim=1.5))
@@ -278,7 +280,7 @@ def carried(run):
 @check
 def curves(run):
     table = shown(bt.survival_curves(run.result)).xs("total", level="uncertainty")["mean"]
-    for arm, means in zip(run.result.description.arms, run.result.arm_means().T, strict=True):
+    for arm, means in zip(run.result.fit.description.arms, run.result.arm_means().T, strict=True):
         curve = table.loc[arm]
         end = curve.iloc[-1] if run.case.quantity == "at" else np.trapezoid(curve, curve.index)
         close(end, means.mean(), means.std(), 0.1)
@@ -303,7 +305,7 @@ def plots(run):
     drawn(bt.plot_effects, run.result, **run.asked)
     drawn(bt.plot_uncertainty, run.result, **run.asked)
     drawn(bt.plot_overlap, run.result)
-    drawn(bt.plot_diagram, run.result.description.diagram)
+    drawn(bt.plot_diagram, run.result.fit.description.diagram)
 
 
 @check
@@ -534,7 +536,7 @@ class TestRegressions:
 
     def test_an_ordinary_pilot_is_not_warned_of(self, tmp_path):
         for family in ("gaussian", "binomial"):
-            assert not start(Case(family, arms=3, pilot="rows"), tmp_path).result.cautions
+            assert not start(Case(family, arms=3, pilot="rows"), tmp_path).result.estimand.cautions
 
     def test_two_people_under_one_pilot_stay_paired(self, tmp_path):
         result = start(Case(pilot="rows"), tmp_path).result
@@ -603,7 +605,7 @@ class TestRegressions:
         result = start(Case("binomial", "published effects"), tmp_path).result
         with pytest.warns(bt.BayesTransportWarning) as raised:
             bt.to_pymc(result.fit.model, result.target)
-        assert tuple(str(warning.message) for warning in raised) == result.cautions
+        assert tuple(str(warning.message) for warning in raised) == result.estimand.cautions
         result = start(case := Case(pilot="one arm"), tmp_path).result
         with pytest.raises(bt.BayesTransportError, match="one arm"):
             bt.to_pymc(result.fit.model, result.target, pilot=case.options()["pilot"])

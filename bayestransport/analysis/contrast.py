@@ -9,8 +9,7 @@ from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.annotated import require_probability
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.effects.estimand import Estimand
 from bayestransport.tables.labels import Label
 
 
@@ -18,7 +17,7 @@ from bayestransport.tables.labels import Label
 class Contrast:
     """`treated` and `control` are positions among the arms. A plain outcome has no control."""
 
-    result: Result
+    estimand: Estimand
     name: str
     scale: Scale
     treated: int
@@ -29,38 +28,35 @@ class Contrast:
     @classmethod
     def checked(
         cls,
-        result: Result,
+        estimand: Estimand,
         threshold: float,
         scale: str,
         arm: Label | None,
         versus: Label | None,
         probability: float,
     ) -> "Contrast":
-        threshold = require_threshold(result, threshold, scale)
+        threshold = require_threshold(estimand, threshold, scale)
         require_probability(probability)
-        found = estimates(result, scale, arm, versus)
+        found = estimand.estimates(scale, arm, versus)
         if len(found) > 1:
             raise BayesTransportError(
                 f"This result has several contrasts: {listing(found)}. Choose one with arm=."
             )
         ((name, estimate),) = found.items()
-        estimate(result.means["statistical"])  # refuses a scale that the means do not suit
-        is_plain = result.description.treatment is None
-        treated, control = ([0], None) if is_plain else result.compared(arm, versus)
-        return cls(
-            result, name, result.scale_named(scale), treated[0], control, threshold, probability
-        )
+        estimate(estimand.draws("statistical"))  # refuses a scale that the means do not suit
+        arms = estimate.treated, estimate.control
+        return cls(estimand, name, estimate.scale, *arms, threshold, probability)
 
     @property
     def heading(self) -> str:
-        what = what_is_estimated(self.result, self.scale.name)
-        return f"{what}{f', {self.name},' * (self.control is not None)} in {self.result.name}"
+        what = self.estimand.title(self.scale.name)
+        return f"{what}{f', {self.name},' * (self.control is not None)} in {self.estimand.name}"
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The means for which the contrast exists."""
-        lower, upper = self.result.request.quantity.bounds(self.result.description)
-        if not self.result.knows_means and self.scale.link.name == "log":
+        lower, upper = self.estimand.bounds
+        if not self.estimand.knows_means and self.scale.link.name == "log":
             upper = np.inf  # the means only stand in for their ratio
         return (lower if self.scale.link.name == "identity" else max(lower, 0.0)), upper
 

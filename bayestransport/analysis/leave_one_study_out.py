@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.revisiting import as_fitted, quietly, scale_of, signs_of
 from bayestransport.analysis.weighting import observed_means
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError, warn
+from bayestransport.core.errors import BayesTransportError, quietly, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.quantities.base import Mean, Quantity
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import what_is_estimated
 from bayestransport.effects.transport import transport
 from bayestransport.evidence.participants import Participants
 from bayestransport.evidence.published_effects import PublishedEffects
@@ -67,7 +65,7 @@ def leave_one_study_out(
             f"fit must be a Fit, not {type(fit).__name__}. For a result, pass result.fit."
         )
     require_probability(probability)
-    labels = fit.description.predictor.studies
+    labels = fit.description.studies
     if len(labels) < 2:
         raise BayesTransportError(
             "leave_one_study_out needs two or more studies. Give the Trial study=, or the Model "
@@ -84,22 +82,23 @@ def leave_one_study_out(
         model = fit.require_model(evidence, "leave_one_study_out")
         whole = transport(
             fit, Target.from_study(fit, labels[0]), unsupported="extrapolate", quantity=quantity
-        )
-        scale = scale_of(whole, scale)
-        signs_of(whole, scale, None, None)
+        ).estimand
+        scale = whole.scale(scale).name
+        whole.estimates(scale)
     for position in positions:
         try:
             with quietly():
-                result = _predict(fit, model, position, quantity)
-            rows += _rows(result, model, position, Scale.named(scale), probability)
+                estimand = _predict(fit, model, position, quantity)
+            rows += _rows(estimand, model, position, Scale.named(scale), probability)
             notes += [
-                warn(f"Without {labels[position]!r}: {p}") for p in result.fit.diagnostics.problems
+                warn(f"Without {labels[position]!r}: {p}")
+                for p in estimand.fit.diagnostics.problems
             ]
         except BayesTransportError as error:
             rows.append({"study": labels[position]})
             notes.append(warn(f"{labels[position]!r} cannot be checked. {error}"))
-    heading = f"{what_is_estimated(whole, scale)}: each study from the others"
-    return _tallied(rows, f"{heading}, {100 * probability:g}% intervals", notes)
+    rest = f": each study from the others, {100 * probability:g}% intervals"
+    return _tallied(rows, whole.heading(scale, rest), notes)
 
 
 def _tallied(rows: list[dict[str, Any]], heading: str, notes: list[str]) -> pd.DataFrame:
@@ -123,8 +122,8 @@ _COLUMNS = [
 ]
 
 
-def _predict(fit: Fit, model: Model, position: int, quantity: Quantity | None) -> Result:
-    label = fit.description.predictor.studies[position]
+def _predict(fit: Fit, model: Model, position: int, quantity: Quantity | None) -> Estimand:
+    label = fit.description.studies[position]
     rest = [source.without_study(label) for source in model.evidence]
     smaller = Model.rebuild(fit.description, [source for source in rest if source is not None])
     chains = fit.draws.chains
@@ -132,20 +131,20 @@ def _predict(fit: Fit, model: Model, position: int, quantity: Quantity | None) -
         smaller, seed=fit.seed, draws=len(fit.draws) // chains, chains=chains, progress=False
     )
     target = replace(Target.from_study(fit, label), study=None)
-    return transport(refit, target, unsupported="extrapolate", quantity=quantity)
+    return transport(refit, target, unsupported="extrapolate", quantity=quantity).estimand
 
 
 def _rows(
-    result: Result, model: Model, position: int, scale: Scale, probability: float
+    estimand: Estimand, model: Model, position: int, scale: Scale, probability: float
 ) -> list[dict[str, Any]]:
-    study, known = model.description.predictor.studies[position], result.description.arms
+    study, known = model.description.studies[position], estimand.arms
     for source in model.evidence:
         if isinstance(source, PublishedEffects) and study in source.studies:
-            return _published_rows(result, source, study, scale, probability)
+            return _published_rows(estimand, source, study, scale, probability)
     people = model.participants.take(model.participants.study == position)
     seen = model.observed_arms()
     if study not in seen.index.get_level_values("study") or (
-        not len(people) and not isinstance(result.request.quantity, Mean)
+        not len(people) and not estimand.is_mean
     ):
         raise BayesTransportError("It does not report the quantity for each arm.")
     seen = seen.loc[study]
@@ -155,9 +154,9 @@ def _rows(
 
     def check(signs: dict[Label, float], scale: Scale) -> dict[str, Any]:
         columns, sign = [match_label(arm, known) for arm in signs], np.array(list(signs.values()))
-        means = {kind: result.means[kind][:, columns] for kind in ("total", "statistical")}
+        means = {kind: estimand.draws(kind)[:, columns] for kind in ("total", "statistical")}
         observed = _observe(
-            result, people, seen.loc[list(signs)], sign, means["total"].mean(axis=0), scale
+            estimand, people, seen.loc[list(signs)], sign, means["total"].mean(axis=0), scale
         )
         return _judge(
             {kind: observed_means.on_link(scale, m)[0] @ sign for kind, m in means.items()},
@@ -170,7 +169,7 @@ def _rows(
     common = {"study": study} | {f"control_{name}": value for name, value in first.items()}
     if len(arms) == 1:
         return [
-            common | first | {"contrast": result.description.outcome, "n": round(seen["n"].sum())}
+            common | first | {"contrast": estimand.description.outcome, "n": round(seen["n"].sum())}
         ]
     return [
         common
@@ -181,7 +180,7 @@ def _rows(
 
 
 def _published_rows(
-    result: Result, source: PublishedEffects, study: Label, scale: Scale, probability: float
+    estimand: Estimand, source: PublishedEffects, study: Label, scale: Scale, probability: float
 ) -> list[dict[str, Any]]:
     records, size = source.participants, len(source.estimates)
     own = np.flatnonzero(records.study[:size] == source.studies.index(study))
@@ -191,7 +190,7 @@ def _published_rows(
     rows = []
     for i, (arm, versus) in zip(own, pairs, strict=True):
         draws = {
-            kind: result.contrast(result.means[kind], scale.name, arm, versus)[:, 0]
+            kind: estimand.contrast(estimand.draws(kind), scale.name, arm, versus)[:, 0]
             for kind in ("total", "statistical")
         }
         draws = {
@@ -203,7 +202,7 @@ def _published_rows(
 
 
 def _observe(
-    result: Result,
+    estimand: Estimand,
     people: Participants,
     seen: pd.DataFrame,
     sign: Floats,
@@ -211,7 +210,7 @@ def _observe(
     scale: Scale,
 ) -> tuple[float, float, float]:
     """A study's own contrast on the scale's link, its standard error and degrees of freedom."""
-    description, quantity = result.description, result.request.quantity
+    description, quantity = estimand.description, estimand.quantity
     slopes = sign * observed_means.on_link(scale, expected)[1]
     if not len(people):
         linked, own = observed_means.on_link(scale, seen["mean"].to_numpy())
@@ -228,7 +227,7 @@ def _observe(
             people, values, np.ones(len(people)), dict(zip(arms, sign, strict=True)), scale
         )
         value, (se, freedom) = found.value, observed_means.sampling_error(people, found)
-        sd = as_fitted(result, result.placement.population).posterior().cluster_sd
+        sd = estimand.as_fitted(estimand.population).posterior().cluster_sd
         if (
             people.cluster.min() >= 0
             and people.clusters
@@ -237,7 +236,7 @@ def _observe(
         ):
             se, freedom = observed_means.sampling_error(replace(people, clusters=()), found)
             moves = np.zeros(len(people.arms))
-            moves[arms] = slopes * _response(result, expected)
+            moves[arms] = slopes * _response(estimand, expected)
             by_cluster = np.bincount(people.cluster, people.count * found.share * moves[people.arm])
             se = np.sqrt(se**2 + np.mean(sd**2) * (by_cluster @ by_cluster))
     if description.family_name == "binomial":
@@ -246,12 +245,12 @@ def _observe(
     return float(value), float(se), float(freedom if freedom > 0 else np.inf)
 
 
-def _response(result: Result, means: Floats) -> Floats:
+def _response(estimand: Estimand, means: Floats) -> Floats:
     """About how far the quantity moves for a unit of the linear predictor."""
-    description = result.description
-    if isinstance(result.request.quantity, Mean):
+    description = estimand.description
+    if estimand.is_mean:
         return description.link.slope(description.link.forward(means), means)
-    return np.asarray(means * np.log(means / result.request.quantity.bounds(description)[1]))
+    return np.asarray(means * np.log(means / estimand.bounds[1]))
 
 
 def _judge(

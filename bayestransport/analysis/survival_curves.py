@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayestransport.analysis.decisions.thresholds import require_result
-from bayestransport.analysis.revisiting import as_fitted, covered
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import (
     annotated,
@@ -15,14 +13,15 @@ from bayestransport.effects.annotated import (
     require_probability,
     summarize_draws,
 )
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.quantities.survival import (
     SurvivalAt,
     UpToTime,
     lattice_for,
     survival_at,
 )
-from bayestransport.effects.result import INTERVALS, Result
-from bayestransport.effects.standardize import Chunk, Scenario
+from bayestransport.effects.result import Result, estimand_of
 
 
 @one_blas_thread()
@@ -46,8 +45,9 @@ def survival_curves(
     -------
     A row per `arm`, `uncertainty` and `time`, with `mean`, `sd`, `lower` and `upper`.
     """
+    estimand = estimand_of(result)
     require_probability(probability)
-    quantity = _quantity(result)
+    quantity = _quantity(estimand)
     grid = (
         np.linspace(0, quantity.time, 101)
         if times is None
@@ -55,14 +55,14 @@ def survival_curves(
     )
     if grid.ndim != 1 or not len(grid) or not (grid >= 0).all() or not grid.any():
         raise BayesTransportError(f"times={times!r} must be times of 0 or more, not all 0.")
-    SurvivalAt(float(grid.max()), extrapolate=quantity.extrapolate).check(result.description)
+    SurvivalAt(float(grid.max()), extrapolate=quantity.extrapolate).check(estimand.description)
     # A few times are evaluated as they are. Between the many, cumulative hazards are interpolated.
-    knots = _knots(result, float(grid.max()))
+    knots = _knots(estimand, float(grid.max()))
     knots = knots if len(grid) > len(knots) else np.unique([0.0, *grid])
     spread = np.array([np.interp(grid, knots, unit) for unit in np.eye(len(knots))])
     rows = {}
-    for interval, hazards in _cumulative_hazards(result, knots, population).items():
-        for position, arm in enumerate(result.description.arms):
+    for interval, hazards in _cumulative_hazards(estimand, knots, population).items():
+        for position, arm in enumerate(estimand.arms):
             for time, survival in zip(
                 grid, np.exp(-spread.T @ hazards[..., position]), strict=True
             ):
@@ -80,13 +80,14 @@ def median_survival(
     A median is read from each draw's standardized curve, and never past follow-up. `reached` is
     the probability that the curve falls to a half by then; a figure beyond it is blank.
     """
+    estimand = estimand_of(result)
     require_probability(probability)
-    _quantity(result)
-    description = result.description
+    _quantity(estimand)
+    description = estimand.description
     assert description.timeline is not None
-    knots, arms = _knots(result, float(description.timeline.follow_up.min())), description.arms
+    knots, arms = _knots(estimand, float(description.timeline.follow_up.min())), description.arms
     rows = {}
-    for interval, hazards in _cumulative_hazards(result, knots, population).items():
+    for interval, hazards in _cumulative_hazards(estimand, knots, population).items():
         after = np.clip((hazards < np.log(2)).sum(axis=0), 1, len(knots) - 1)
         low, high = (np.take_along_axis(hazards, k[None], 0)[0] for k in (after - 1, after))
         within = knots[after - 1] + np.diff(knots)[after - 1] * (np.log(2) - low) / np.maximum(
@@ -102,7 +103,7 @@ def median_survival(
             least, most = capped[:, position] - medians[:, 0], medians[:, position] - capped[:, 0]
             rows[f"{arm} vs {arms[0]}", interval] = _quantiles(least, most, probability)
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty"])
-    whom = result.name_of(population)
+    whom = estimand.name_of(population)
     return annotated(
         table, f"Median {description.outcome} in {whom}, {100 * probability:g}% intervals"
     )
@@ -117,15 +118,14 @@ def _quantiles(least: Floats, most: Floats, probability: float) -> dict[str, flo
     return dict(zip(("median", "lower", "upper"), known, strict=True)) | {"reached": reached}
 
 
-def _quantity(result: Result) -> UpToTime:
-    require_result(result)
-    if not isinstance(quantity := result.request.quantity, UpToTime):
+def _quantity(estimand: Estimand) -> UpToTime:
+    if not isinstance(quantity := estimand.quantity, UpToTime):
         raise BayesTransportError(
-            f"This result is of the {result.label}, and curves need a time to an event. "
+            f"This result is of the {estimand.label}, and curves need a time to an event. "
             "Give the Trial event=, and transport with quantity=SurvivalAt(t)."
         )
-    baseline = result.request.baseline
-    if (baseline and baseline.carry) or any(s.scale == "outcome" for s in result.request.stated):
+    baseline = estimand.baseline
+    if (baseline and baseline.carry) or any(s.scale == "outcome" for s in estimand.stated):
         raise BayesTransportError(
             "carry= and components with scale='outcome' say what happens at one time only, so "
             "they give no curve. State them on the link scale."
@@ -133,40 +133,29 @@ def _quantity(result: Result) -> UpToTime:
     return quantity
 
 
-def _knots(result: Result, end: float) -> Floats:
+def _knots(estimand: Estimand, end: float) -> Floats:
     """Where the hazard steps, and enough other times for straight lines between them."""
-    assert result.description.timeline is not None
-    starts = result.description.timeline.starts
+    assert estimand.description.timeline is not None
+    starts = estimand.description.timeline.starts
     return np.unique([*starts[starts < end], *np.linspace(0, end, 9)])
 
 
-def _cumulative_hazards(result: Result, knots: Floats, population: str) -> dict[str, Floats]:
+def _cumulative_hazards(estimand: Estimand, knots: Floats, population: str) -> dict[str, Floats]:
     """For each interval, minus the log of standardized survival, as knots by draws by arms."""
-    require_choice("population", population, ("target", "supported", "trial"))
-    result.arm_means(population)
-    if population == "trial":
-        trial = as_fitted(result, result.placement.trial)
-        return {"statistical": _hazards(trial, np.ones(len(trial.population.points)), knots)}
-    inside = result.placement.supported * 1.0 if population == "supported" else covered(result)
-    return {name: _hazards(result.scenarios[name], inside, knots) for name in INTERVALS}
 
-
-def _hazards(scenario: Scenario, inside: Floats, knots: Floats) -> Floats:
-    """Each draw's points are gathered onto a few linear predictors, which serve for every time."""
-    amounts = scenario.standardize().amounts[0, 0] if scenario.anchor else None
-    at_mean = scenario.population.shares.mean * inside
-
-    def work(chunk: Chunk) -> Floats:
-        shares = chunk.shares * inside
-        shares = np.where(shares.sum(axis=1, keepdims=True) > 0, shares, at_mean)
-        shares, curves = shares / shares.sum(axis=1, keepdims=True), []
-        for arm, eta in enumerate(chunk.under(scenario.shifts).etas):
-            eta, weights = eta if amounts is None else eta + amounts[chunk.rows], shares
-            if (lattice := lattice_for(chunk.posterior, eta)) is not None:
+    def survival(posterior: Posterior, etas: list[Floats], shares: Floats) -> Floats:
+        curves = []
+        for arm, eta in enumerate(etas):
+            weights = shares
+            # Each draw's points are gathered onto a few linear predictors, which serve every time.
+            if (lattice := lattice_for(posterior, eta)) is not None:
                 eta, weights = lattice.nodes, lattice.gather(shares)
             curves.append(
-                [np.vecdot(at, weights) for at in survival_at(chunk.posterior, eta, arm, knots)]
+                [np.vecdot(at, weights) for at in survival_at(posterior, eta, arm, knots)]
             )
-        return np.moveaxis(np.array(curves), 0, -1)
+        return np.array(curves).T
 
-    return np.asarray(-np.log(np.concatenate(scenario.in_chunks(work), axis=1).clip(1e-300, 1)))
+    return {
+        interval: -np.log(curves.swapaxes(0, 1).clip(1e-300, 1))
+        for interval, curves in estimand.averaged(survival, population).items()
+    }

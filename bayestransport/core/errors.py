@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # A context manager that decorates a function adds a frame of its own.
@@ -22,6 +22,13 @@ def warn(message: str) -> str:
     """Warn at the user's own line, and return the message so that it can be kept."""
     warnings.warn(message, BayesTransportWarning, skip_file_prefixes=_NOT_THE_USERS)
     return message
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Do again what has warned once already."""
+    with warnings.catch_warnings(action="ignore", category=BayesTransportWarning):
+        yield
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

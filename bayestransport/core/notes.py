@@ -31,6 +31,6 @@ def code_of(message: str) -> str | None:
     return message.code if isinstance(message, Note) else None
 
 
-def as_warnings(warnings: Iterable[str]) -> list[Note]:
+def as_warnings(warnings: Iterable[str]) -> list[str]:
     """Warnings as they are listed among the notes under a table."""
     return [Note("warning", f"Warning: {text}", {"warning": text}) for text in warnings]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.updates.delta import Centring, Component
@@ -55,6 +55,11 @@ class Scale:
         """The value of no effect."""
         return float(self.is_ratio)
 
+    @property
+    def of_hazards(self) -> bool:
+        """Whether it contrasts chances of staying free of an event, and so falls as they rise."""
+        return self.link.name == "cloglog"
+
     def estimate(self, draws: Floats, axis: int = 0) -> Floats:
         """The mean, but a ratio's median, so that the reverse comparison is its reciprocal."""
         return np.asarray(np.median(draws, axis) if self.is_ratio else np.mean(draws, axis))
@@ -69,12 +74,43 @@ class Scale:
     def contrast(self, ops: Ops, treated: Tensor, control: Tensor) -> Tensor:
         if self.link.name == "identity":
             return treated - control
-        if self.link.name == "cloglog":
+        if self.of_hazards:
             treated, control = ops.log(treated), ops.log(control)
         ratio = treated / control
         if self.link.name == "logit":
             ratio = ratio * (1 - control) / (1 - treated)
         return ratio if self.is_ratio else ops.log(ratio)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One contrast, as a function of means whose last axis is arms.
+
+    `treated` and `control` are positions among the arms. A plain outcome has no control.
+    """
+
+    scale: Scale
+    treated: int
+    control: int | None
+    label: str
+
+    @property
+    def signs(self) -> dict[int, float]:
+        """The sign with which each arm enters."""
+        if self.control is None:
+            return {self.treated: 1.0}
+        return {self.treated: 1.0, self.control: -1.0}
+
+    def __call__(self, means: Floats) -> Floats:
+        if self.control is None:
+            return means[..., self.treated]
+        pair = means[..., self.treated], means[..., self.control]
+        if self.scale.link.name != "identity" and any((own <= 0).any() for own in pair):
+            raise BayesTransportError(
+                f"scale={self.scale.name!r} needs means above 0, and some draws of the "
+                f"{self.label} are not. Use 'difference'."
+            )
+        return np.asarray(self.scale.contrast(NUMPY, *pair))
 
 
 @dataclass(frozen=True, eq=False)

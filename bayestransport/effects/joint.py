@@ -14,12 +14,12 @@ from bayestransport.core.arrays import NUMPY, Tensor
 from bayestransport.core.errors import BayesTransportError, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.arm_means import Shift, point_means, shifted
+from bayestransport.effects.intervals import cautions_of, included, with_delta
 from bayestransport.effects.linear_predictor import Linear, study_of
 from bayestransport.effects.preparation import Placement, make_probe, place
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.standardize import Drawn, Scenario
-from bayestransport.effects.transport import cautions_of, included, with_delta
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import at_scores
 from bayestransport.effects.updates.centring import centred

@@ -1,10 +1,9 @@
 """What was shared with one target."""
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
 from bayestransport.effects.annotated import annotated
+from bayestransport.effects.estimand import Estimand
 from bayestransport.regression.diagram.sharing import (
     SHARED,
     SPECIFIC,
@@ -14,12 +13,9 @@ from bayestransport.regression.diagram.sharing import (
     sharing_table,
 )
 
-if TYPE_CHECKING:
-    from bayestransport.effects.result import Result
 
-
-def result_sharing(result: "Result") -> pd.DataFrame:
-    description, placement, request = result.description, result.placement, result.request
+def sharing_with_target(estimand: Estimand) -> pd.DataFrame:
+    description, placement, request = estimand.description, estimand.placement, estimand.request
     rows, filled = sharing_rows(description), placement.population.filled
     given = f" given {', '.join(placement.given)}" if placement.given else ""
     donors = ", ".join(map(str, placement.donor_studies)) or "the trial"
@@ -47,16 +43,11 @@ def result_sharing(result: "Result") -> pd.DataFrame:
             "pilot=" if request.has_pilot else "baseline=",
         )
     delta = rows.pop("delta")
-    components = [
-        drawn.component
-        for drawn in result.scenarios["total"].delta
-        if not drawn.component.statistical
-    ]
-    for component in components:
+    for component in estimand.delta:
         source = component.origin + ", updated by the pilot" * request.has_pilot
         rows[f"delta: {component.name}"] = Row(SPECIFIC, source, component.statement(description))
-    if not components:
+    if not estimand.delta:
         rows["delta"] = delta._replace(
             status=SHARED, learned_from="nothing: it is taken to be zero"
         )
-    return annotated(sharing_table(rows), f"What {result.name} shares with {description.name}")
+    return annotated(sharing_table(rows), f"What {estimand.name} shares with {description.name}")

@@ -81,6 +81,13 @@ class Scenario:
         )
         return replace(self, delta=(*self.delta, *drawn))
 
+    def at(self, population: Population, regions: dict[str, Floats]) -> "Scenario":
+        """The same draws at other points of the target. A baseline is still met on the whole."""
+        if population is self.population:
+            return self
+        whole = self.within or self
+        return replace(self, population=population, regions=regions, weights=None, within=whole)
+
     def posterior(self, rows: slice = slice(None)) -> Posterior:
         part = self.draws.take(rows)
         study = study_of(self.population.points, self.study)
@@ -99,18 +106,22 @@ class Scenario:
         )
 
     def standardize(
-        self, variants: Sequence[Sequence[Shift]] | None = None, groups: NDArray[Any] | None = None
+        self,
+        variants: Sequence[Sequence[Shift]] | None = None,
+        groups: Any = None,
+        count: int | None = None,
     ) -> Standardized:
         """Arm means under each list of shifts (by default its own), in each group of points.
 
-        `groups` is groups by points, true for members; by default there is one, of everyone.
+        `groups` is groups by points, dense or sparse, and true for members; by default there is
+        one, of everyone. With `count`, only the first draws are taken.
         Every variant and every call sees the same draws of the shares, so differences are paired.
         """
         variants = [self.shifts] if variants is None else variants
         points, mean = self.population.points, self.population.shares.mean
-        members = np.ones((len(points), 1)) if groups is None else np.asarray(groups, dtype=float).T
+        members = np.ones((len(points), 1)) if groups is None else groups.T.astype(float)
         fixed = members * mean[:, None]
-        correct, matched = self.quantity.corrector(points), self._matched_within(variants)
+        correct, matched = self.quantity.corrector(points), self._matched_within(variants, count)
 
         def work(chunk: Chunk) -> Standardized:
             shares, found = chunk.shares @ members, []
@@ -132,13 +143,35 @@ class Scenario:
             drawn = np.where(shares[..., None] > 0, drawn, at_mean)
             return Standardized(drawn, at_mean, shares, np.array(amounts))
 
-        parts = self.in_chunks(work)
+        parts = self.in_chunks(work, count)
         axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
         return Standardized(
             *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
         )
 
-    def in_chunks[T](self, work: "Callable[[Chunk], T]") -> list[T]:
+    def arm_means(self, inside: NDArray[Any] | None = None) -> Floats:
+        """Draws by arms, over the points `inside` or over all."""
+        return self.standardize(None, None if inside is None else inside[None]).means[0, :, 0]
+
+    def averaged(self, work: Callable[..., Floats], inside: Any = True) -> Floats:
+        """`work(posterior, etas, shares)` for the points `inside`, joined over draws on axis 0.
+
+        The linear predictors hold delta and any baseline, and each draw's shares sum to 1.
+        """
+        amounts = self.standardize().amounts[0, 0] if self.anchor else None
+        at_mean = self.population.shares.mean * inside
+
+        def one(chunk: Chunk) -> Floats:
+            shares, at = chunk.shares * inside, chunk.under(self.shifts)
+            shares = np.where(shares.sum(axis=1, keepdims=True) > 0, shares, at_mean)
+            etas = at.etas
+            if amounts is not None:
+                etas = [at.moved(arm, amounts[chunk.rows]) for arm in range(len(etas))]
+            return work(chunk.posterior, etas, shares / shares.sum(axis=1, keepdims=True))
+
+        return np.concatenate(self.in_chunks(one))
+
+    def in_chunks[T](self, work: "Callable[[Chunk], T]", count: int | None = None) -> list[T]:
         """`work` on a few draws at a time, in order."""
         points = self.population.points
         linear = Linear(self.description.predictor, points, study_of(points, self.study))
@@ -148,24 +181,29 @@ class Scenario:
         def one(rows: slice) -> T:
             posterior = self.posterior(rows)
             etas = linear.predict(posterior, {key: own[rows] for key, own in scores.items()})
-            return work(Chunk(self, rows, posterior, etas, self._shares(rows)))
+            return work(Chunk(self, rows, posterior, etas, self.shares(rows)))
 
-        return in_threads(one, list(slices(len(self.draws), max(8, CHUNK // len(points)))))
+        return in_threads(one, self.chunks(count or len(self.draws)))
 
-    def _shares(self, rows: slice) -> Floats:
+    def chunks(self, count: int) -> list[slice]:
+        return list(slices(count, max(8, CHUNK // len(self.population.points))))
+
+    def shares(self, rows: slice) -> Floats:
         if self.weights is not None:
             return self.weights[rows]
         rng = np.random.default_rng([self.seed, 4, rows.start])
         return self.population.shares.draw(rng, rows.stop - rows.start)
 
-    def _matched_within(self, variants: Sequence[Sequence[Shift]]) -> Floats | None:
+    def _matched_within(
+        self, variants: Sequence[Sequence[Shift]], count: int | None
+    ) -> Floats | None:
         if self.anchor is None or (whole := self.within) is None:
             return None
         moved = [
             [replace(s, mask=whole.regions.get(s.component.where or "")) for s in v]
             for v in variants
         ]
-        return whole.standardize(moved).amounts
+        return whole.standardize(moved, None, count).amounts
 
 
 @dataclass(frozen=True, eq=False)

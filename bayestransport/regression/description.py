@@ -97,6 +97,10 @@ class Description:
         return self.predictor.arms
 
     @property
+    def studies(self) -> tuple[Label, ...]:
+        return self.predictor.studies
+
+    @property
     def parameters(self) -> tuple[Parameter, ...]:
         """The positive unknowns: the blocks' scales, then the family's own."""
         return (*self.predictor.scales, *self.nuisances)

@@ -16,6 +16,7 @@ from bayestransport.core.files import PathLike
 from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.evidence.reference import Reference
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.direct import sampler as direct
 from bayestransport.regression.direct.approximation import Approximation
@@ -82,6 +83,7 @@ class Fit:
 
     def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
         """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""
+        require_regression(self.description, purpose)
         if evidence is None and self.model is None:
             raise BayesTransportError(
                 f"{purpose} needs the trial's rows, which a stored file does not hold. "
@@ -98,7 +100,7 @@ class Fit:
     def study_population(self, study: Label) -> tuple[Label, Reference]:
         """A study's label, and the covariate patterns of its own participants."""
         description = self.description
-        reference, studies = description.reference, description.predictor.studies
+        reference, studies = description.reference, description.studies
         position = find_label(study, studies, argument="study")
         if description.study_counts is None:
             return studies[position], reference

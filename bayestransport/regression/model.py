@@ -15,8 +15,8 @@ from bayestransport.outcomes import find_family
 from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import judge_domains, sharing_sources
 from bayestransport.regression.diagram.mediation import set_apart
+from bayestransport.regression.diagram.question import Question
 from bayestransport.regression.diagram.selection import (
-    Question,
     choose_formula,
     fill_in_donors,
     pool_for,

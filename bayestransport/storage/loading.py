@@ -6,6 +6,7 @@ from typing import Any
 from bayestransport.analysis.prediction.performance import PredictionRisk
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.files import PathLike
+from bayestransport.effects.result import Result
 from bayestransport.regression.description import Description
 from bayestransport.storage.netcdf import read
 from bayestransport.storage.plain import FormatError
@@ -21,7 +22,8 @@ def load(path: PathLike) -> Any:
     """
     subject = _opened(path)
     if not isinstance(subject, PredictionRisk):
-        _require_listed_functions(subject.description)
+        fit = subject.fit if isinstance(subject, Result) else subject
+        _require_listed_functions(fit.description)
     return subject
 
 

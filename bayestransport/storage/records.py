@@ -9,6 +9,7 @@ from typing import Any
 
 from bayestransport.analysis.prediction.comparison import Groups
 from bayestransport.analysis.prediction.performance import PredictionRisk
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.preparation import Placement
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.quantities.expected import Expected, Layer, _Learnt
@@ -195,21 +196,21 @@ _RESULT = (
     Layout(
         "result",
         Result,
-        "pilot_check",
-        inner={"request": Request},
-        quantity="request.quantity",
-        unmeasured="request.unmeasured",
-        unsupported="request.unsupported",
-        baseline="request.baseline",
-        adherence="request.adherence",
-        has_pilot="request.has_pilot",
-        sites="request.sites",
-        seed="request.seed",
-        arm_means="means",
-        intervals="scenarios",
+        inner={"estimand": Estimand, "estimand.request": Request},
+        pilot_check="estimand.pilot_check",
+        quantity="estimand.request.quantity",
+        unmeasured="estimand.request.unmeasured",
+        unsupported="estimand.request.unsupported",
+        baseline="estimand.request.baseline",
+        adherence="estimand.request.adherence",
+        has_pilot="estimand.request.has_pilot",
+        sites="estimand.request.sites",
+        seed="estimand.request.seed",
+        arm_means="estimand.means",
+        intervals="estimand.scenarios",
         benefit_bounds="chances",
-        warnings="cautions",
-        unsaved="fit placement target request.pilot",
+        warnings="estimand.cautions",
+        unsaved="estimand.fit estimand.placement estimand.target estimand.request.pilot",
     ),
     Layout(
         "interval",
@@ -263,10 +264,13 @@ def to_records(subject: Subject) -> Records:
     if isinstance(subject, PredictionRisk):
         return {"prediction": LAYOUTS.plain(subject)}
     if isinstance(subject, Result):
-        scenarios = {name: _detached(s, subject.fit) for name, s in subject.scenarios.items()}
+        estimand = subject.estimand
+        scenarios = {name: _detached(s, subject.fit) for name, s in estimand.scenarios.items()}
         return to_records(subject.fit) | {
-            "target": LAYOUTS.plain(subject.placement),
-            "result": LAYOUTS.plain(replace(subject, scenarios=scenarios)),
+            "target": LAYOUTS.plain(estimand.placement),
+            "result": LAYOUTS.plain(
+                Result(replace(estimand, scenarios=scenarios), subject.chances)
+            ),
         }
     model = LAYOUTS.plain(subject.description)
     trial = Record("trial", {name: model.fields.pop(name) for name in _TRIAL_FIELDS})
@@ -287,9 +291,10 @@ def from_records(records: Records) -> Subject:
     if "result" not in records:
         return fit
     placement = LAYOUTS.live(records["target"])
-    result: Result = replace(LAYOUTS.live(records["result"]), fit=fit, placement=placement)
-    scenarios = {name: _attached(s, result, placement) for name, s in result.scenarios.items()}
-    return replace(result, scenarios=scenarios)
+    result: Result = LAYOUTS.live(records["result"])
+    estimand = replace(result.estimand, fit=fit, placement=placement)
+    scenarios = {name: _attached(s, estimand, placement) for name, s in estimand.scenarios.items()}
+    return Result(replace(estimand, scenarios=scenarios), result.chances)
 
 
 def _detached(scenario: Any, fit: Fit) -> Any:
@@ -301,15 +306,15 @@ def _detached(scenario: Any, fit: Fit) -> Any:
     )
 
 
-def _attached(scenario: Any, result: Result, placement: Any) -> Any:
+def _attached(scenario: Any, estimand: Estimand, placement: Any) -> Any:
     """A scenario with what the other records hold."""
     return replace(
         scenario,
-        description=result.description,
-        draws=scenario.draws or result.fit.draws,
+        description=estimand.description,
+        draws=scenario.draws or estimand.fit.draws,
         population=placement.population,
         regions=placement.regions,
-        quantity=result.request.quantity,
-        seed=result.request.seed,
-        within=scenario.within and _attached(scenario.within, result, placement.within),
+        quantity=estimand.quantity,
+        seed=estimand.seed,
+        within=scenario.within and _attached(scenario.within, estimand, placement.within),
     )

@@ -23,5 +23,5 @@ def _for_arviz(subject: Subject) -> xr.DataTree:
     if isinstance(subject, Fit):
         return fit_tree(subject.description, subject.draws, None, subject.seed)
     if isinstance(subject, Result):
-        return result_tree(subject, with_people=False)
+        return result_tree(subject.estimand, with_people=False)
     return xr.DataTree()

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.effects.transport import rerun
 from tests.analysis import mixed
 from tests.harbor import harbor_fit, harbor_rows, ridge
 
@@ -57,11 +56,12 @@ def test_the_baseline_is_matched_in_the_whole_target(carry, tmp_path):
     low, high = (bt.individual_effect(result, {"c": c}) for c in ("low", "high"))
     for kind in ("statistical", "total"):
         np.testing.assert_allclose(
-            0.6 * low.means[kind] + 0.4 * high.means[kind], result.means[kind]
+            0.6 * low.estimand.means[kind] + 0.4 * high.estimand.means[kind],
+            result.estimand.means[kind],
         )
     high.save(tmp_path / "person.nc")
     loaded = bt.load(tmp_path / "person.nc")
-    np.testing.assert_allclose(rerun(loaded).means["total"], high.means["total"])
+    np.testing.assert_allclose(loaded.estimand.rerun().means["total"], high.estimand.means["total"])
     assert repr(loaded) == repr(high)
 
 

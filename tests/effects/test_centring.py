@@ -132,7 +132,7 @@ def test_a_pilot_of_one_arm_leaves_the_others_mean_alone():
 
 def scores(fit, **names):
     mix = bt.Target.from_rows(people()[["group"]].replace(names))
-    return bt.transport(fit, mix).scenarios["total"].delta[-1].scores[:, 0]
+    return bt.transport(fit, mix).estimand.scenarios["total"].delta[-1].scores[:, 0]
 
 
 def test_separate_fits_get_independent_deltas_under_one_seed():

@@ -128,7 +128,6 @@ def test_a_yes_or_no_outcome_needs_no_table():
 
 
 def test_stored_results_keep_a_layer_and_refuse_only_what_needs_a_function(tmp_path):
-    from bayestransport.effects.transport import rerun
 
     rows, loaded = harbor_rows(noise=5), {}
     for name, function in {"layer": bt.Layer(deductible=55), "own": lambda y: y > 60}.items():
@@ -136,10 +135,10 @@ def test_stored_results_keep_a_layer_and_refuse_only_what_needs_a_function(tmp_p
         result.save(tmp_path / "result.nc")
         loaded[name] = bt.load(tmp_path / "result.nc")
         assert repr(loaded[name]) == repr(result)
-    plain = rerun(loaded["layer"], unmeasured=None)
+    plain = bt.Result(loaded["layer"].estimand.rerun(unmeasured=None))
     assert np.allclose(plain.effect(), loaded["layer"].effect(uncertainty="statistical"))
     with pytest.raises(bt.BayesTransportError, match="needs Expected's function"):
-        rerun(loaded["own"], unmeasured=None)
+        loaded["own"].estimand.rerun(unmeasured=None)
     with pytest.raises(bt.BayesTransportError, match="empirical=False"):
         bt.transport(loaded["own"].fit, ridge(), quantity=bt.Expected(function))
     quantity = bt.Expected(function, evidence=harbor_trial(rows))

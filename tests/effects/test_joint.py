@@ -110,7 +110,9 @@ def test_prior_predictive_and_a_likelihood_of_ones_own():
 def test_weighted_shares_keep_their_variance():
     rows = harbor_rows(200).assign(w=np.random.default_rng(0).gamma(2, size=200))
     target = bt.Target.from_rows(rows[["prep", "w"]], weights="w")
-    shares = bt.transport(bt.fit(harbor_model(), seed=1), target).placement.population.shares
+    shares = bt.transport(
+        bt.fit(harbor_model(), seed=1), target
+    ).estimand.placement.population.shares
     expected = shares.draw(np.random.default_rng(0), 20_000)
     drawn = prior_draws(bt.to_pymc(harbor_model(), target), "shares", 2000)
     np.testing.assert_allclose(drawn.sum(axis=1), 1)

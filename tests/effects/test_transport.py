@@ -279,7 +279,7 @@ def test_a_thinned_target_gives_the_exact_sum():
     fit = fitted(simulate.trial("binomial"), modifiers=["x", "group"], draws=100)
     rows = simulate.target_rows(30_000).assign(w=np.random.default_rng(0).lognormal(0, 1.5, 30_000))
     result = bt.transport(fit, bt.Target.from_rows(rows, weights="w"), unmeasured=None)
-    assert len(result.placement.population.points) < 3000
+    assert len(result.estimand.placement.population.points) < 3000
     predictor, levels = fit.description.predictor, ["a", "b", "c"]
     features = predictor.features(rows.astype({"group": pd.CategoricalDtype(levels)}))
     means = [
@@ -288,7 +288,7 @@ def test_a_thinned_target_gives_the_exact_sum():
         / rows["w"].sum()
         for arm in (0, 1)
     ]
-    thinned = result.contrast(result.means["at mean shares"])[:, 0]
+    thinned = result.estimand.contrast(result.estimand.means["at mean shares"])[:, 0]
     assert np.abs(thinned - (means[1] - means[0])).max() < 0.05 * thinned.std()
 
 

@@ -112,7 +112,7 @@ def test_effects_that_name_no_arms_take_the_controls_side_from_a_source_that_nam
         result = bt.transport(
             fitted([means, paper, trial], priors=bt.Priors(study_sd=0)), ridge(), unmeasured=None
         )
-        assert result.description.arms == ("p", "d")
+        assert result.fit.description.arms == ("p", "d")
         assert_mean(result.effect(), 2, slack=0.001)
     with pytest.raises(bt.BayesTransportError, match="arm= and versus="):
         bt.Model([means, effects(table)])

@@ -14,7 +14,7 @@ from tests.reporting import kinds
 
 
 def tipping(result):
-    return bt.tipping_point(result, threshold=1, arm=result.description.arms[1])
+    return bt.tipping_point(result, threshold=1, arm=result.fit.description.arms[1])
 
 
 def held_out():

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.decisions.utility import Amount, Cost, Stakes, with_comparator
+from bayestransport.analysis.decisions.utility import Amount, Cost, Utility, with_comparator
 from bayestransport.core.arrays import Floats
+from bayestransport.core.notes import Note, as_warnings
 from bayestransport.effects.annotated import annotated, require_probability
-from bayestransport.effects.result import INTERVALS, Result
-from bayestransport.effects.summary import what_is_estimated
+from bayestransport.effects.estimand import INTERVALS
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.tables.labels import Label
 
 
@@ -46,58 +47,57 @@ def decide(
         holds the best arm under each: by net benefit if there is a `value`, else by the threshold.
         The cost per unit is the mean cost over the mean benefit, and infinite without a benefit.
     """
-    stakes = Stakes.checked(result, threshold, cost, value, scale, better, arm, versus)
+    estimand = estimand_of(result)
+    utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)
     require_probability(probability)
-    comparator, *options = stakes.names
+    comparator, *options = utility.names
     columns, choice = {}, {}
     if population == "trial":
         # Money is weighed against a difference, whatever the scale of the threshold.
-        for needed in [stakes.scale.name] + ["difference"] * (
+        for needed in [utility.scale.name] + ["difference"] * (
             cost is not None or value is not None
         ):
-            result.require_published_scale(needed)
+            estimand.require_in_trial(needed)
     for uncertainty in INTERVALS:
-        means = result.arm_means(population, uncertainty)
-        measures = _measures(stakes, means, probability)
+        means = estimand.draws(uncertainty, population)
+        measures = _measures(utility, means, probability)
         columns[uncertainty] = {
             (f"{option} vs {comparator}", name): float(values[position])
             for position, option in enumerate(options)
             for name, values in measures.items()
         }
-        if _can_choose(stakes):
-            best = with_comparator(stakes.worth(means)).mean(axis=0).argmax()
-            choice[uncertainty] = stakes.names[best]
+        if _can_choose(utility):
+            best = with_comparator(utility.worth(means)).mean(axis=0).argmax()
+            choice[uncertainty] = utility.names[best]
     table = pd.DataFrame(columns).rename_axis(["contrast", "measure"])
-    heading = (
-        f"Decision for {result.name_of(population)}. {what_is_estimated(result, stakes.scale.name)}"
-    )
-    table = annotated(table, heading, _notes(stakes, choice, table, probability))
+    heading = f"Decision for {estimand.name_of(population)}. {estimand.title(utility.scale.name)}"
+    table = annotated(table, heading, _notes(utility, choice, table, probability))
     table.attrs["choice"] = choice
     return table
 
 
-def _can_choose(stakes: Stakes) -> bool:
+def _can_choose(utility: Utility) -> bool:
     """A cost alone cannot be weighed against a benefit."""
-    return stakes.cost is None or stakes.value is not None or stakes.threshold is not None
+    return utility.cost is None or utility.value is not None or utility.threshold is not None
 
 
-def _measures(stakes: Stakes, means: Floats, probability: float) -> dict[str, Floats]:
+def _measures(utility: Utility, means: Floats, probability: float) -> dict[str, Floats]:
     tails = (1 - probability) / 2, (1 + probability) / 2
     found = {
-        "effect": stakes.scale.estimate(stakes.effect(means)),
-        "probability": (stakes.margin(means) > 0).mean(axis=0),
+        "effect": utility.scale.estimate(utility.effect(means)),
+        "probability": (utility.margin(means) > 0).mean(axis=0),
     }
-    if stakes.cost is not None:
-        found |= _cost_per_unit(stakes.cost, stakes.gain(means), tails)
-    worth = stakes.worth(means)
-    if stakes.value is not None:
+    if utility.cost is not None:
+        found |= _cost_per_unit(utility.cost, utility.gain(means), tails)
+    worth = utility.worth(means)
+    if utility.value is not None:
         lower, upper = np.quantile(worth, tails, axis=0)
         found |= {"net benefit": worth.mean(axis=0), "net benefit, lower": lower}
         found |= {
             "net benefit, upper": upper,
             "probability of net benefit": (worth > 0).mean(axis=0),
         }
-    if worth.shape[1] > 1 and _can_choose(stakes):
+    if worth.shape[1] > 1 and _can_choose(utility):
         best = with_comparator(worth).argmax(axis=1)
         found["probability best"] = np.bincount(best, minlength=worth.shape[1] + 1)[1:] / len(best)
     return found
@@ -121,25 +121,27 @@ def _cost_per_unit(cost: Floats, gain: Floats, tails: tuple[float, float]) -> di
 
 
 def _notes(
-    stakes: Stakes, choice: dict[str, Label], table: pd.DataFrame, probability: float
+    utility: Utility, choice: dict[str, Label], table: pd.DataFrame, probability: float
 ) -> list[str]:
-    side = "above" if stakes.good_side > 0 else "below"
-    notes = [f"The probability is that of an effect {side} {stakes.line:g}."]
-    if stakes.cost is not None or stakes.value is not None:
+    side = "above" if utility.good_side > 0 else "below"
+    notes = [f"The probability is that of an effect {side} {utility.line:g}."]
+    if utility.cost is not None or utility.value is not None:
         notes[0] += f" Money is per person, and limits are of {100 * probability:g}% intervals."
     if not np.isfinite(table.to_numpy()).all():
         notes.append(
             "There may be no benefit, so the cost per unit has no finite limit. Net benefit "
             "does not have this fault."
         )
-    basis = "expected effect against the threshold" if stakes.value is None else "net benefit"
+    basis = "expected effect against the threshold" if utility.value is None else "net benefit"
     if not choice:
         notes.append("To choose an arm, give value= or threshold=.")
     elif choice["total"] == choice["statistical"]:
-        notes.append(f"By {basis}, choose {choice['total']!r} under both intervals.")
+        text = f"By {basis}, choose {choice['total']!r} under both intervals."
+        notes.append(Note("choice", text))
     else:
-        notes.append(
+        text = (
             f"By {basis}, choose {choice['total']!r}. It would be {choice['statistical']!r} with "
             "no unmeasured difference, so the decision rests on delta."
         )
-    return notes + [f"Warning: {warning}" for warning in stakes.result.warnings]
+        notes.append(Note("choice", text))
+    return notes + as_warnings(utility.estimand.warnings)

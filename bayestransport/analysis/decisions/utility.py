@@ -9,13 +9,12 @@ import numpy as np
 
 from bayestransport.analysis.decisions.thresholds import (
     direction,
-    require_result,
     require_threshold,
 )
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.result import Result
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.updates.assumptions import at_scores, require_prior
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.tables.labels import Label, find_label
@@ -25,7 +24,7 @@ type Cost = Amount | Mapping[Label, Amount]
 
 
 @dataclass(frozen=True, eq=False)
-class Stakes:
+class Utility:
     """The options, each against one comparator. Arrays are draws by options.
 
     Attributes
@@ -34,7 +33,7 @@ class Stakes:
         The extra cost per person, and the worth of a unit of benefit.
     """
 
-    result: Result
+    estimand: Estimand
     scale: Scale
     arm: Label | None
     versus: Label | None
@@ -46,7 +45,7 @@ class Stakes:
     @classmethod
     def checked(
         cls,
-        result: Result,
+        estimand: Estimand,
         threshold: float | None,
         cost: Cost | None,
         value: Amount | None,
@@ -54,29 +53,28 @@ class Stakes:
         better: str | None,
         arm: Label | None,
         versus: Label | None,
-    ) -> "Stakes":
-        require_result(result)
-        treated, control = result.compared(arm, versus)
-        scale = result.natural_scale if scale is None else scale
+    ) -> "Utility":
+        treated, control = estimand.compared(arm, versus)
+        scale = estimand.natural_scale if scale is None else scale
         if threshold is not None:
-            threshold = require_threshold(result, threshold, scale)
-        sign = direction(result, better)
+            threshold = require_threshold(estimand, threshold, scale)
+        sign = direction(estimand, better)
         worth = None
         if value is not None:
-            worth = _draw(result, "value", value)[:, None]
+            worth = _draw(estimand, "value", value)[:, None]
             if np.median(worth) <= 0:
                 raise BayesTransportError(
                     f"value={value!r} must be above 0: it is the worth of one unit of benefit. "
                     "If a lower outcome is the benefit, give better='lower'."
                 )
-        costs = None if cost is None else _costs(result, cost, treated, control)
-        return cls(result, result.scale_named(scale), arm, versus, sign, threshold, costs, worth)
+        costs = None if cost is None else _costs(estimand, cost, treated, control)
+        return cls(estimand, estimand.scale(scale), arm, versus, sign, threshold, costs, worth)
 
     @property
     def names(self) -> list[Label]:
         """The comparator, then the options."""
-        treated, control = self.result.compared(self.arm, self.versus)
-        return [self.result.description.arms[position] for position in (control, *treated)]
+        treated, control = self.estimand.compared(self.arm, self.versus)
+        return [self.estimand.arms[position] for position in (control, *treated)]
 
     @property
     def line(self) -> float:
@@ -84,7 +82,7 @@ class Stakes:
         return self.scale.null if self.threshold is None else self.threshold
 
     def effect(self, means: Floats) -> Floats:
-        return self.result.contrast(means, self.scale.name, self.arm, self.versus)
+        return self.estimand.contrast(means, self.scale.name, self.arm, self.versus)
 
     def margin(self, means: Floats) -> Floats:
         """How far the effect is on the good side of the threshold: in logs for a ratio."""
@@ -96,11 +94,11 @@ class Stakes:
     def good_side(self) -> int:
         """+1 if a higher effect is better on this scale."""
         # A hazard ratio falls as survival rises.
-        return -self.sign if self.scale.link.name == "cloglog" else self.sign
+        return -self.sign if self.scale.of_hazards else self.sign
 
     def gain(self, means: Floats) -> Floats:
         """Units of benefit per person."""
-        return self.sign * self.result.contrast(means, "difference", self.arm, self.versus)
+        return self.sign * self.estimand.contrast(means, "difference", self.arm, self.versus)
 
     def measure(self, means: Floats) -> Floats:
         """The part of the worth that depends on the arms' means."""
@@ -125,21 +123,21 @@ def with_comparator(worth: Floats) -> Floats:
     return np.pad(worth, ((0, 0), (1, 0)))
 
 
-def _draw(result: Result, argument: str, amount: Any) -> Floats:
+def _draw(estimand: Estimand, argument: str, amount: Any) -> Floats:
     require_prior(argument, amount)
-    count = len(result.fit.draws)
-    rng = np.random.default_rng([result.request.seed, 8, zlib.crc32(argument.encode())])
+    count = len(estimand.fit.draws)
+    rng = np.random.default_rng([estimand.seed, 8, zlib.crc32(argument.encode())])
     # Scores in opposite pairs, so that a symmetric prior has exactly its own mean.
     half = rng.standard_normal(count // 2)
     return at_scores(amount, rng.permutation(np.concatenate([half, -half, [0.0] * (count % 2)])))
 
 
-def _costs(result: Result, cost: Cost, treated: list[int], control: int) -> Floats:
+def _costs(estimand: Estimand, cost: Cost, treated: list[int], control: int) -> Floats:
     if not isinstance(cost, Mapping):
-        return np.repeat(_draw(result, "cost", cost)[:, None], len(treated), axis=1)
-    arms = result.description.arms
+        return np.repeat(_draw(estimand, "cost", cost)[:, None], len(treated), axis=1)
+    arms = estimand.arms
     given = {find_label(label, arms, argument="cost"): amount for label, amount in cost.items()}
     if absent := [arms[p] for p in (*treated, control) if p not in given and p != 0]:
         raise BayesTransportError(f"cost= has none for {listing(absent)}. Give each arm its cost.")
-    drawn = {p: _draw(result, f"cost[{arms[p]!r}]", given.get(p, 0)) for p in (*treated, control)}
+    drawn = {p: _draw(estimand, f"cost[{arms[p]!r}]", given.get(p, 0)) for p in (*treated, control)}
     return np.column_stack([drawn[position] - drawn[control] for position in treated])

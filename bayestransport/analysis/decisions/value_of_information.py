@@ -6,23 +6,22 @@ chosen by BIC so that noise is not mistaken for information.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.decisions.utility import Amount, Cost, Stakes, with_comparator
-from bayestransport.analysis.revisiting import covered
+from bayestransport.analysis.decisions.utility import Amount, Cost, Utility, with_comparator
 from bayestransport.analysis.weighting.observed_means import on_link
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.notes import Note, as_warnings
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated
-from bayestransport.effects.quantities.base import Mean
-from bayestransport.effects.result import Result
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.result import Result, estimand_of
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.fitting import require_whole
-from bayestransport.regression.posterior.draws import Draws
 from bayestransport.tables.labels import Label
 
 # Simulated studies for each draw.
@@ -62,7 +61,9 @@ def value_of_information(
         that the decision would change. `attrs["ranking"]` lists the sources worth learning about,
         best first.
     """
-    stakes = Stakes.checked(result, threshold, cost, value, scale, better, arm, versus)
+    estimand = estimand_of(result)
+    require_regression(estimand.description, "value_of_information")
+    utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)
     if cost is not None and value is None and threshold is None:
         raise BayesTransportError(
             "cost= alone does not say which arm is best. Give value=, the worth of one unit of "
@@ -70,15 +71,15 @@ def value_of_information(
         )
     sizes: list[Any] = list(n) if isinstance(n, list | tuple | range | np.ndarray) else [n]
     for size in sizes:
-        require_whole("n", size, len(stakes.names))
-    worth = stakes.worth(result.means["total"])
+        require_whole("n", size, len(utility.names))
+    worth = utility.worth(estimand.draws())
     # Resampling repeats draws, and a repeat is no further evidence for a regression.
-    independent = len(np.unique(result.scenarios["total"].draws.coefficients[:, 0]))
-    mix = _mix_alone(stakes)
+    independent = estimand.distinct_draws
+    mix = _mix_alone(utility)
     rows = {("perfect", "everything"): _gain(worth)}
     for kind, found in (
-        ("perfect", _sources(stakes, mix)),
-        ("study", _studies(stakes, mix, sizes)),
+        ("perfect", _sources(utility, mix)),
+        ("study", _studies(utility, mix, sizes)),
     ):
         gains = {name: _gain(_expected(worth, seen, independent)) for name, seen in found}
         rows |= {(kind, name): gains[name] for name in sorted(gains, key=lambda k: -gains[k][0])}
@@ -88,7 +89,7 @@ def value_of_information(
     everything = table["value"].iloc[0]
     table["value"] = table["value"].clip(upper=everything)
     table.insert(1, "share", table["value"] / everything if everything else np.nan)
-    return _explained(table.rename_axis(["information", "source"]), stakes, worth)
+    return _explained(table.rename_axis(["information", "source"]), utility, worth)
 
 
 def _gain(expected: Floats) -> tuple[float, float]:
@@ -122,68 +123,51 @@ def _expected(worth: Floats, seen: Floats, independent: int) -> Floats:
     return fitted
 
 
-def _mix_alone(stakes: Stakes) -> Floats:
+def _mix_alone(utility: Utility) -> Floats:
     """The margin under each draw of the shares, with everything else at its mean."""
-    scenario = stakes.result.scenarios["total"]
-
-    def held(values: Floats) -> Floats:
-        return np.broadcast_to(values.mean(axis=0), values.shape)
-
-    draws, anchor = scenario.draws, scenario.anchor
-    parameters = {name: held(values) for name, values in draws.parameters.items()}
-    fixed = replace(
-        scenario,
-        draws=Draws(draws.chains, held(draws.coefficients), parameters),
-        learnt={key: held(scores) for key, scores in scenario.learnt.items()},
-        anchor=anchor and replace(anchor, observed=held(anchor.observed)),
-    )
-    done = fixed.standardize(
-        [[replace(shift, values=held(shift.values)) for shift in scenario.shifts]],
-        covered(stakes.result)[None],
-    )
-    worth = stakes.measure
-    moved = worth(done.means[0, :, 0]) - worth(done.at_mean_shares[0, :, 0])
-    return moved * (moved.std(axis=0) > 1e-9 * worth(stakes.result.means["total"]).std(axis=0))
+    (drawn, at_mean), worth = utility.estimand.mix_alone(), utility.measure
+    moved = worth(drawn) - worth(at_mean)
+    return moved * (moved.std(axis=0) > 1e-9 * worth(utility.estimand.draws()).std(axis=0))
 
 
-def _sources(stakes: Stakes, mix: Floats) -> Iterator[tuple[str, Floats]]:
+def _sources(utility: Utility, mix: Floats) -> Iterator[tuple[str, Floats]]:
     """Each source of uncertainty, with draws of what knowing it would reveal."""
-    result = stakes.result
-    name = "subgroup effects" + " and baseline" * result.request.observes_baseline
-    yield name, stakes.measure(result.means["at mean shares"])
+    estimand = utility.estimand
+    name = "subgroup effects" + " and baseline" * estimand.observes_baseline
+    yield name, utility.measure(estimand.at_mean_shares)
     yield "target mix", mix
-    for shift in result.scenarios["total"].shifts:
+    for shift in estimand.shifts:
         component, values = shift.component, shift.values
         if component.on == "effect":
             values = values[:, 1:] - values[:, :1]
         if not component.statistical or component.scale == "replace":
             yield "delta: " * (not component.statistical) + component.name, values
-    for name, amounts in (("cost", stakes.cost), ("value", stakes.value)):
-        if stakes.value is not None and amounts is not None and np.ptp(amounts, axis=0).any():
+    for name, amounts in (("cost", utility.cost), ("value", utility.value)):
+        if utility.value is not None and amounts is not None and np.ptp(amounts, axis=0).any():
             yield name, amounts
 
 
-def _studies(stakes: Stakes, mix: Floats, sizes: list[int]) -> Iterator[tuple[str, Floats]]:
+def _studies(utility: Utility, mix: Floats, sizes: list[int]) -> Iterator[tuple[str, Floats]]:
     """Simulated findings of each study, several for every draw."""
-    result = stakes.result
-    treated, control = result.compared(stakes.arm, stakes.versus)
-    rng = np.random.default_rng([result.request.seed, 9])
+    estimand = utility.estimand
+    treated, control = estimand.compared(utility.arm, utility.versus)
+    rng = np.random.default_rng([estimand.seed, 9])
 
     def noise(columns: int) -> Floats:
         half = rng.standard_normal((_REPLICATES // 2 * len(mix), columns))
         return np.vstack([half, -half])
 
-    means = result.means["total"]
+    means = estimand.draws()
     # A pilot is read at its own covariates, so it says nothing of the target's mix.
-    effects = np.tile(stakes.measure(means) - mix, (_REPLICATES, 1))
+    effects = np.tile(utility.measure(means) - mix, (_REPLICATES, 1))
     centre = np.median(means, axis=0)
-    slope = 1.0 if stakes.value is not None else 1 / on_link(stakes.scale, centre)[1]
-    errors = noise(means.shape[1]) * np.sqrt(_outcome_variance(result)) / np.abs(slope)
+    slope = 1.0 if utility.value is not None else 1 / on_link(utility.scale, centre)[1]
+    errors = noise(means.shape[1]) * np.sqrt(_outcome_variance(estimand)) / np.abs(slope)
     errors = errors[:, treated] - errors[:, [control]]
-    surveyed, people = noise(len(mix.T)) @ _root(mix), result.placement.population.size
+    surveyed, people = noise(len(mix.T)) @ _root(mix), estimand.population.size
     for size in sizes:
-        if result.knows_means:
-            yield f"pilot of {size:,}", effects + errors * np.sqrt(len(stakes.names) / size)
+        if estimand.knows_means:
+            yield f"pilot of {size:,}", effects + errors * np.sqrt(len(utility.names) / size)
         if people is not None or not mix.any():
             spread = np.sqrt(((people or 0) + 1) / size)
             yield f"survey of {size:,}", np.tile(mix, (_REPLICATES, 1)) + spread * surveyed
@@ -195,14 +179,14 @@ def _root(values: Floats) -> Floats:
     return np.asarray(sds[:, None] * axes / np.sqrt(len(values)))
 
 
-def _outcome_variance(result: Result) -> Floats:
+def _outcome_variance(estimand: Estimand) -> Floats:
     """The variance that one person adds to an arm's mean."""
-    description, means = result.description, np.median(result.means["total"], axis=0)
+    description, means = estimand.description, np.median(estimand.draws(), axis=0)
     people = description.reference.counts.sum(axis=0)
-    if not isinstance(result.request.quantity, Mean):
+    if not estimand.is_mean:
         # A pilot is taken to be as informative, person for person, as the trial.
-        return np.asarray(result.means["trial"].var(axis=0) * people)
-    given = {k: np.median(v, axis=0) for k, v in result.fit.draws.nuisances(description).items()}
+        return np.asarray(estimand.draws(population="trial").var(axis=0) * people)
+    given = {k: np.median(v, axis=0) for k, v in estimand.fit.draws.nuisances(description).items()}
     if description.family.nuisances(1.0) and not given:  # published evidence fits no residual SD
         return np.full(len(means), description.yardstick.within_sd**2)
     exposure = 1 if description.exposure is None else description.exposure.sum() / people.sum()
@@ -211,24 +195,24 @@ def _outcome_variance(result: Result) -> Floats:
     return np.where(np.isfinite(variance), variance, description.yardstick.within_sd**2)
 
 
-def _explained(table: pd.DataFrame, stakes: Stakes, worth: Floats) -> pd.DataFrame:
-    result, choice = stakes.result, stakes.names[with_comparator(worth).mean(axis=0).argmax()]
-    units = f"units of the {'log ' * stakes.scale.is_ratio}{stakes.scale.name.replace('_', ' ')}"
-    heading = (
-        f"Value of information for {result.name}, per person, in "
-        f"{units if stakes.value is None else 'money'}. Today's choice is {choice!r}."
+def _explained(table: pd.DataFrame, utility: Utility, worth: Floats) -> pd.DataFrame:
+    estimand, choice = utility.estimand, utility.names[with_comparator(worth).mean(axis=0).argmax()]
+    units = f"units of the {'log ' * utility.scale.is_ratio}{utility.scale.name.replace('_', ' ')}"
+    title = (
+        f"Value of information for {estimand.name}, per person, in "
+        f"{units if utility.value is None else 'money'}"
     )
+    heading = Note("information", f"{title}. Today's choice is {choice!r}.", {"title": title})
     ranking = [
         name for (kind, name), v in table["value"][1:].items() if kind == "perfect" and v > 0
     ]
     notes = ["Sources do not add up, and what a study costs is not counted."]
+    advice = f"nothing. All {len(worth):,} draws make the same choice"
     if ranking:
-        ranked = "; ".join(f"{place}. {name}" for place, name in enumerate(ranking, 1))
-        notes.append(f"What to learn next: {ranked}.")
+        advice = "; ".join(f"{place}. {name}" for place, name in enumerate(ranking, 1))
     elif table["value"].iloc[0] > 0:
-        notes.append("What to learn next: no one source would change the choice on its own.")
-    else:
-        notes.append(f"What to learn next: nothing. All {len(worth):,} draws make the same choice.")
-    table = annotated(table, heading, [*(f"Warning: {w}" for w in result.warnings), *notes])
+        advice = "no one source would change the choice on its own"
+    notes.append(Note("learn_next", f"What to learn next: {advice}."))
+    table = annotated(table, heading, [*as_warnings(estimand.warnings), *notes])
     table.attrs |= {"choice": choice, "ranking": ranking}
     return table

@@ -10,6 +10,7 @@ from bayestransport.analysis.prediction.carrying import CHAINS
 from bayestransport.analysis.prediction.comparison import Groups
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.notes import as_warnings
 from bayestransport.effects.annotated import (
     ShownAsTables,
     annotated,
@@ -26,8 +27,8 @@ type Measures = dict[str, Floats]
 
 PILOT = "pilot, target's mix"
 _SPLIT_NOTE = (
-    "'mix' is what the change in `by` alone would do. 'within groups' is the rest: people alike "
-    "in `by` faring differently."
+    "'mix' is what the change in the covariates alone would do. 'within groups' is the rest: "
+    "people alike in the covariates faring differently."
 )
 
 
@@ -101,7 +102,7 @@ class PredictionRisk(ShownAsTables):
             and not (is_whole and key.startswith("supported"))
             and not (measure == "prediction" and key.endswith("total"))
         }
-        notes = [*self.notes, *(f"Warning: {warning}" for warning in self.warnings)]
+        notes = [*self.notes, *as_warnings(self.warnings)]
         return self._table(rows, ["measure", "estimate"], "Performance", probability, notes)
 
     def split(self, *, probability: float = 0.95) -> pd.DataFrame:

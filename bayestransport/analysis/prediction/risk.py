@@ -19,8 +19,8 @@ from bayestransport.analysis.prediction.study import Study
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.intervals import delta_components
 from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.transport import delta_components
 from bayestransport.effects.updates.delta import Component
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description

@@ -8,9 +8,10 @@ from dataclasses import fields
 from typing import Any
 
 from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.request import Delta
-from bayestransport.effects.result import Result
 from bayestransport.effects.updates.assumptions import Unmeasured
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.priors.stated import Prior, Priors, is_number
@@ -93,7 +94,9 @@ def _stretched(prior: Prior, factor: float, *, positive: bool) -> Prior:
 
 def standard_priors(description: Description) -> dict[str, Priors]:
     """A sceptic's effect, and the slopes and SDs that shape the answer halved and doubled."""
-    predictor, found = description.predictor, {}
+    if (predictor := regression_of(description)) is None:
+        return {}
+    found = {}
     kind = "prognostic" if description.treatment is None else "modifier"
     if description.treatment is not None:
         sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
@@ -109,19 +112,16 @@ def standard_priors(description: Description) -> dict[str, Priors]:
     return found
 
 
-def standard_deltas(result: Result) -> dict[str, Delta]:
+def standard_deltas(estimand: Estimand) -> dict[str, Delta]:
     """No delta, the default, twice the default, and the user's own less each component."""
-    request = result.request
     found: dict[str, Delta] = {}
-    if (
-        request.observes_baseline or not result.placement.open_path
-    ):  # otherwise the diagram refuses them
+    if estimand.observes_baseline or not estimand.open_path:  # otherwise the diagram refuses them
         for name, value in (("no delta", None), ("default delta", "default")):
-            if request.unmeasured != value:
+            if estimand.unmeasured != value:
                 found[name] = value
-    has_baseline = not request.observes_baseline and result.knows_means
-    if request.unmeasured != "wide" and (result.description.treatment is not None or has_baseline):
+    has_baseline = not estimand.observes_baseline and estimand.knows_means
+    if estimand.unmeasured != "wide" and (estimand.has_treatment or has_baseline):
         found["wide delta"] = "wide"
-    for left_out in request.stated if len(request.stated) > 1 else ():
-        found[f"without {left_out.name}"] = [s for s in request.stated if s is not left_out]
+    for left_out in estimand.stated if len(estimand.stated) > 1 else ():
+        found[f"without {left_out.name}"] = [s for s in estimand.stated if s is not left_out]
     return found

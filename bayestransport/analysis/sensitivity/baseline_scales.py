@@ -5,15 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from bayestransport.analysis.decisions.thresholds import require_result
-from bayestransport.analysis.revisiting import quietly
 from bayestransport.analysis.sensitivity.delta_response import quantiles
-from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError, quietly
+from bayestransport.core.notes import as_warnings
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.result import INTERVALS, Result
-from bayestransport.effects.summary import estimates, what_is_estimated
-from bayestransport.effects.transport import rerun
+from bayestransport.effects.estimand import INTERVALS, Estimand
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.updates.assumptions import CARRIED_SCALES
 from bayestransport.tables.labels import Label
 
@@ -35,30 +33,30 @@ def baseline_scales(
     `scale`, both intervals, and whether the row is `possible`. One that is not is blank, never
     clipped, and a note says why.
     """
-    require_result(result)
+    estimand = estimand_of(result)
     require_probability(probability)
-    baseline = result.request.baseline
-    treated, control = result.compared(arm, versus)
+    baseline = estimand.baseline
+    estimand.compared(arm, versus)  # a plain outcome has no effect to carry over
     if baseline is None:
         raise BayesTransportError(
             "baseline_scales needs the target's observed baseline. "
             "Make the result with transport(..., baseline=Baseline(events=, n=))."
         )
-    contrasts = estimates(result, scale, arm, versus)
-    carried = _choices(result)
+    contrasts = estimand.estimates(scale, arm, versus)
+    carried = _choices(estimand)
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     notes = []
     for name, carry in carried.items():
         try:
             with quietly():
-                means = rerun(result, baseline=replace(baseline, carry=carry)).means
-            for position, (contrast, estimate) in zip(treated, contrasts.items(), strict=True):
-                effects = [estimate(means[key]) for key in INTERVALS]
+                draws = estimand.rerun(baseline=replace(baseline, carry=carry)).draws
+            for contrast, estimate in contrasts.items():
+                effects = [estimate(draws(key)) for key in INTERVALS]
                 limits = [x for draws in effects for x in quantiles(draws, probability)[::2]]
                 rows[contrast, name] = {
-                    "comparator": means["statistical"][:, control].mean(),
-                    "treated": means["statistical"][:, position].mean(),
-                    "effect": float(result.scale_named(scale).estimate(effects[0])),
+                    "comparator": draws("statistical")[:, estimate.control].mean(),
+                    "treated": draws("statistical")[:, estimate.treated].mean(),
+                    "effect": float(estimate.scale.estimate(effects[0])),
                     "possible": True,
                 } | dict(zip(_LIMITS, limits, strict=True))
         except BayesTransportError as error:
@@ -68,16 +66,16 @@ def baseline_scales(
     columns = ["comparator", "treated", "effect", *_LIMITS, "possible"]
     table = pd.DataFrame([rows[key] for key in index], index, columns)
     heading = (
-        f"{what_is_estimated(result, scale)} in {result.name}, by the scale that carries over. "
+        f"{estimand.title(scale)} in {estimand.name}, by the scale that carries over. "
         f"Baseline {baseline}; {100 * probability:g}% intervals"
     )
-    return annotated(table, heading, [*notes, *(f"Warning: {text}" for text in result.warnings)])
+    return annotated(table, heading, [*notes, *as_warnings(estimand.warnings)])
 
 
-def _choices(result: Result) -> dict[str, str | None]:
+def _choices(estimand: Estimand) -> dict[str, str | None]:
     """Each scale by name, as a value of `carry`. The model's own is among them."""
-    description = result.description
-    is_probability = result.request.quantity.bounds(description) == (0, 1)
+    description = estimand.description
+    is_probability = estimand.bounds == (0, 1)
     names = [name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"]
     carried: dict[str, str | None] = {name: name for name in names}
     if description.timeline is not None:

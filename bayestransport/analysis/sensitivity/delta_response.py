@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayestransport.analysis.revisiting import covered
-from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
-from bayestransport.effects.arm_means import Shift
-from bayestransport.effects.result import Result
+from bayestransport.core.arrays import CHUNK, Floats, slices
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.groups import straightening
 from bayestransport.effects.updates.delta import Component
 
 # Doubling the nodes must move no mean by more than this share of its posterior SD.
@@ -23,18 +22,15 @@ type Means = Callable[[Floats], Floats]
 class Response:
     """One interval's arm means when `component` is added to it with a known value."""
 
-    result: Result
+    estimand: Estimand
     uncertainty: str
     component: Component
     _known: dict[float, Floats] = field(default_factory=dict)
 
     def exact(self, values: Floats) -> Floats:
         """Means as values by draws by arms."""
-        scenario = self.result.scenarios[self.uncertainty]
         if new := [value for value in dict.fromkeys(values.tolist()) if value not in self._known]:
-            ones = np.ones((len(scenario.draws), 1)) * self.component.changes
-            variants = [[*scenario.shifts, Shift(self.component, value * ones)] for value in new]
-            means = scenario.standardize(variants, covered(self.result)[None]).means[:, :, 0]
+            means = self.estimand.shifted(self.component, new, self.uncertainty)
             self._known.update(zip(new, means, strict=True))
         return np.array([self._known[value] for value in values.tolist()])
 
@@ -54,21 +50,14 @@ class Response:
 
     def _interpolant(self, nodes: Floats, means: Floats) -> Means:
         """A polynomial for each draw and arm, on a scale where the means are nearly straight."""
-        lower, upper = self.result.request.quantity.bounds(self.result.description)
-        is_curved = (
-            self.component.scale == "link" and -np.inf < lower < means.min() <= means.max() < upper
-        )
-        straight = means
-        if is_curved:
-            straight = np.log((means - lower) / (upper - means if upper < np.inf else 1))
+        bounds = self.estimand.bounds if self.component.scale == "link" else (-np.inf, np.inf)
+        forward, back = straightening(bounds, means)
+        straight = forward(means)
         degree = len(nodes) - 1
         to_series = np.linalg.inv(chebyshev.chebvander(nodes, degree))
 
         def at(values: Floats) -> Floats:
-            found = np.tensordot(chebyshev.chebvander(values, degree) @ to_series, straight, 1)
-            if is_curved:
-                found = (upper - lower) * NUMPY.sigmoid(found) if upper < np.inf else np.exp(found)
-            return np.asarray(found + lower if is_curved else found)
+            return back(np.tensordot(chebyshev.chebvander(values, degree) @ to_series, straight, 1))
 
         return at
 

@@ -13,13 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayestransport.analysis.contrast import Contrast
-from bayestransport.analysis.decisions.thresholds import require_result
 from bayestransport.analysis.sensitivity.delta_response import quantiles
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.numerics.solvers import bisect
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.quantities.base import Mean
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.regression.priors.stated import is_number
 from bayestransport.tables.labels import Label
 
@@ -88,24 +86,24 @@ def e_value(
         For a difference: the most that the effect could vary over the unmeasured covariate, in
         outcome units. The answer is then the least ratio of prevalences, with no conversion.
     """
-    require_result(result)
-    if result.description.treatment is None:
+    estimand = estimand_of(result)
+    if not estimand.has_treatment:
         scale = "difference" if scale == "ratio" else scale
     elif threshold is None:
         threshold = Scale.named(scale).null
     if threshold is None:
         raise BayesTransportError(
-            f"A plain outcome has no null effect. Give threshold=, a value of the {result.label}."
+            f"A plain outcome has no null effect. Give threshold=, a value of the {estimand.label}."
         )
-    contrast = Contrast.checked(result, threshold, scale, arm, versus, probability)
-    summary = quantiles(contrast.of(result.means["statistical"]), probability)
+    contrast = Contrast.checked(estimand, threshold, scale, arm, versus, probability)
+    summary = quantiles(contrast.of(estimand.draws("statistical")), probability)
     side = 1 if summary[1] > threshold else -1
     strength, meaning = _bound(contrast, side, effect_range)
     estimate, limit = (
         strength(which, gap) if (gap := side * (summary[which] - threshold)) > 0 else 1.0
         for which in (1, 1 - side)
     )
-    if result.request.baseline is not None or result.request.has_pilot:
+    if estimand.observes_baseline:
         meaning += " It takes no credit for the outcomes observed in the target."
     return EValue(estimate, limit, contrast.threshold, contrast.heading, meaning)
 
@@ -118,7 +116,7 @@ def _bound(
     contrast: Contrast, side: int, effect_range: float | None
 ) -> tuple[Callable[[int, float], float], str]:
     """The strength that one quantile needs, given its distance from the threshold; and in words."""
-    result = contrast.result
+    estimand = contrast.estimand
     needs = (
         "An unmeasured covariate could reach the threshold if it were this many times more or less "
         "common in the target"
@@ -133,11 +131,11 @@ def _bound(
             lambda _, gap: float((span + gap) / (span - gap)) if gap < span else math.inf,
             f"{needs}, and the effect varied over it by {span:g}. A weaker one could not.",
         )
-    moved = "risk of the event" if contrast.scale.link.name == "cloglog" else result.label
+    moved = "risk of the event" if contrast.scale.of_hazards else estimand.label
     meaning = (
         f"{needs}, and changed each arm's {moved} by this factor. One weaker in both could not."
     )
-    if not result.knows_means and contrast.scale.link.name == "logit":
+    if not estimand.knows_means and contrast.scale.link.name == "logit":
         return (
             lambda _, gap: _from_bias(math.exp(_in_logs(contrast, side, gap) / 4)),
             f"{meaning} This is approximate: with no baseline, the risk ratio is taken as the root "
@@ -145,11 +143,11 @@ def _bound(
         )
     if contrast.bounds[0] >= 0:
         return lambda which, _: _by_arm_bound(contrast, side, which), meaning
-    if not isinstance(result.request.quantity, Mean) or result.description.only_scale:
+    if not estimand.is_mean or estimand.only_scale:
         raise BayesTransportError(
-            f"The {result.label} can be negative and has no SD to convert by. Give effect_range=."
+            f"The {estimand.label} can be negative and has no SD to convert by. Give effect_range=."
         )
-    sd, arms = result.description.yardstick.within_sd, 1 if contrast.control is None else 2
+    sd, arms = estimand.description.yardstick.within_sd, 1 if contrast.control is None else 2
     return (
         lambda _, gap: _from_bias(math.exp(min(_LOG_RATIO_PER_SD * gap / sd / arms, 300))),
         f"{needs}, and changed the risk of a high outcome by this factor. This is "
@@ -165,8 +163,8 @@ def _in_logs(contrast: Contrast, side: int, gap: float) -> float:
 
 def _by_arm_bound(contrast: Contrast, side: int, which: int) -> float:
     """Move each arm's mean towards the threshold by one factor, until a quantile meets it."""
-    means = contrast.result.means["statistical"]
-    if of_hazards := contrast.scale.link.name == "cloglog":
+    means = contrast.estimand.draws("statistical")
+    if of_hazards := contrast.scale.of_hazards:
         means = 1 - means  # from survival to risk, which rises with the hazard
     signs = np.where(np.arange(means.shape[1]) == contrast.treated, -side, side)
 

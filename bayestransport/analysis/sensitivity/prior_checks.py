@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.decisions.thresholds import require_result
 from bayestransport.analysis.sensitivity.delta_response import quantiles
-from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
+from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
@@ -17,18 +16,18 @@ from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.preparation import study_position
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.request import Request
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.summary import estimates, what_is_estimated
 from bayestransport.effects.updates.adherence import Mediated
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import sample_rows
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import settle_seed
 from bayestransport.regression.model import Model
-from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.posterior.log_likelihood import log_likelihood
 from bayestransport.regression.priors.prior_draws import draw_prior, unknowns
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.tables.labels import Label
@@ -56,20 +55,20 @@ def power_scaling(
     that of its SD alone. By `contrast`, the columns are the sensitivity to the `prior` and to the
     `likelihood`, a `diagnosis`, and the `strongest` single prior.
     """
-    require_result(result)
-    if result.request.has_pilot:
+    estimand = estimand_of(result)
+    if not estimand.is_paired:
         raise BayesTransportError(
             "power_scaling scales the trial's likelihood, and this result also rests on a pilot. "
             "Give it the result without pilot=, or use prior_sensitivity."
         )
-    model, draws = result.fit.require_model(evidence, "power_scaling"), result.fit.draws
-    scale = scale or result.natural_scale
-    contrasts = estimates(result, scale, arm, versus)
+    model, draws = estimand.fit.require_model(evidence, "power_scaling"), estimand.fit.draws
+    scale = scale or estimand.natural_scale
+    contrasts = estimand.estimates(scale, arm, versus)
     import xarray as xr
     from arviz_stats import psense
 
-    priors = {unknown.name: unknown.log_prior for unknown in unknowns(result.description, draws)}
-    effects = np.stack([of(result.means["statistical"]) for of in contrasts.values()], axis=-1)
+    priors = {unknown.name: unknown.log_prior for unknown in unknowns(estimand.description, draws)}
+    effects = np.stack([of(estimand.draws("statistical")) for of in contrasts.values()], axis=-1)
     posterior = xr.Dataset({"effect": (("chain", "draw", "contrast"), draws.by_chain(effects))})
 
     def sensitivity(logs: Floats, group: str = "prior") -> Floats:
@@ -82,7 +81,7 @@ def power_scaling(
 
     index = pd.Index(list(contrasts), name="contrast")
     table = pd.DataFrame({"prior": sensitivity(np.sum(list(priors.values()), axis=0))}, index)
-    table["likelihood"] = sensitivity(_log_likelihood(model, draws), "likelihood")
+    table["likelihood"] = sensitivity(log_likelihood(model, draws), "likelihood")
     table["diagnosis"] = np.select(
         [table["prior"] < _SENSITIVE, table["likelihood"] < _SENSITIVE],
         ["the prior hardly matters", "strong prior, weak likelihood"],
@@ -92,7 +91,7 @@ def power_scaling(
         {name: sensitivity(priors[name]) for name in _suspects(priors, effects)}, index
     )
     table["strongest"] = singly.idxmax(axis=1)
-    heading = f"Power-scaling. {what_is_estimated(result, scale)} in {result.name}, statistical"
+    heading = f"Power-scaling. {estimand.title(scale)} in {estimand.name}, statistical"
     return annotated(table, heading, [f"A sensitivity above {_SENSITIVE} deserves a look."])
 
 
@@ -102,15 +101,6 @@ def _suspects(priors: dict[str, Floats], effects: Floats) -> list[str]:
     logs = np.array([own - own.mean() for own in priors.values()])
     pull = np.hypot(logs @ scores, logs @ scores**2 / 2)
     return [list(priors)[k] for k in np.unique(np.argsort(-pull, axis=0)[:_SUSPECTS])]
-
-
-def _log_likelihood(model: Model, draws: Draws) -> Floats:
-    logs = np.zeros(len(draws))
-    for part in model.likelihoods:
-        for rows in slices(len(draws), 8 * CHUNK // part.footprint):
-            some = draws.take(rows)
-            logs[rows] += part.kernel(NUMPY, some.coefficients, some.nuisances(model.description))
-    return logs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,7 +151,7 @@ def prior_predictive(
     }
     arms, label, columns = description.arms, request.quantity.label(description), {}
     for whom, scenario in scenarios.items():
-        means = scenario.standardize().means[0, :, 0].T
+        means = scenario.arm_means().T
         for arm, values in zip(arms, means, strict=True):
             columns[whom, f"{label}, {arm}" if len(arms) > 1 else label] = values
         for arm, values in zip(arms[1:], means[1:], strict=True):
@@ -221,7 +211,8 @@ def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:
     who = rng.choice(len(people.points), _DRAWS, p=people.shares.mean)[:, None]
     sd = posterior.cluster_sd
     cluster = 0.0 if sd is None else sd * rng.standard_normal((_DRAWS, 1))
-    etas, outcomes = Linear(description.predictor, people.points, None).predict(posterior), []
+    regression = require_regression(description, "prior_predictive")
+    etas, outcomes = Linear(regression, people.points, None).predict(posterior), []
     for arm, eta in enumerate(etas):
         mean = description.link.inverse(NUMPY, np.take_along_axis(eta, who, axis=1) + cluster)
         if description.link.name == "log":  # a vague prior gives counts past what NumPy can draw

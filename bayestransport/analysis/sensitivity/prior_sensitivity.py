@@ -16,22 +16,21 @@ import pandas as pd
 from bayestransport import __version__
 from bayestransport.analysis.decisions.thresholds import (
     direction,
-    require_result,
     require_threshold,
 )
-from bayestransport.analysis.revisiting import own_target, quietly
 from bayestransport.analysis.sensitivity import alternatives
 from bayestransport.analysis.sensitivity.alternatives import AS_GIVEN
 from bayestransport.analysis.sensitivity.checkpoint import Checkpoint, content_key
-from bayestransport.analysis.sensitivity.scenarios import Outcome, Study
-from bayestransport.core.errors import BayesTransportError, listing, warn
+from bayestransport.analysis.sensitivity.scenarios import Outcome, SensitivityStudy
+from bayestransport.core.errors import BayesTransportError, listing, quietly, warn
 from bayestransport.core.files import PathLike
+from bayestransport.core.notes import Note, as_warnings
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.request import Delta, Request
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.request import Delta
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.populations.target import Target
 from bayestransport.regression.priors.stated import Priors, is_number
 from bayestransport.regression.sources.combining import Evidence
@@ -41,7 +40,7 @@ type Scenarios = dict[tuple[str, str], tuple[Priors | None, Delta]]
 type Task = tuple[Priors | None, dict[str, Delta]]
 
 # What an interrupted study had finished, so that the same call resumes even without a file.
-_INTERRUPTED: WeakKeyDictionary[Result, dict[str, Any]] = WeakKeyDictionary()
+_INTERRUPTED: WeakKeyDictionary[Estimand, dict[str, Any]] = WeakKeyDictionary()
 
 
 @one_blas_thread()
@@ -90,14 +89,14 @@ def prior_sensitivity(
     `probability` of passing the threshold, whether that `flips` across one half, and the `method`.
     A scenario that fails is left blank, with a warning; if all do, it is an error.
     """
-    require_result(result)
+    estimand = estimand_of(result)
     require_probability(probability)
-    scale = scale or result.natural_scale
-    for estimate in estimates(result, scale, arm, versus).values():
-        estimate(result.means["total"])
+    scale = scale or estimand.natural_scale
+    for estimate in estimand.estimates(scale, arm, versus).values():
+        estimate(estimand.draws())
     if threshold is not None:
-        threshold = require_threshold(result, threshold, scale)
-    elif result.description.treatment is not None:
+        threshold = require_threshold(estimand, threshold, scale)
+    elif estimand.has_treatment:
         threshold = Scale.named(scale).null
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise BayesTransportError(
@@ -106,31 +105,31 @@ def prior_sensitivity(
         )
     if hasattr(executor, "get_executor"):  # a Dask client's own futures are not standard ones
         executor = executor.get_executor()  # type: ignore[union-attr]
-    scenarios = _scenarios(result, priors, unmeasured)
+    scenarios = _scenarios(estimand, priors, unmeasured)
     if any(changes is not None for changes, _ in scenarios.values()):
-        evidence = result.fit.require_model(evidence, "Changing a model prior").evidence
+        evidence = estimand.fit.require_model(evidence, "Changing a model prior").evidence
     side = 1
     with suppress(BayesTransportError):  # the table says which side it counts
-        side = direction(result)
-    finished = _INTERRUPTED.setdefault(result, {})
+        side = direction(estimand)
+    finished = _INTERRUPTED.setdefault(estimand, {})
     with quietly():
         # Workers need neither the model's cached arrays nor the tree for ArviZ.
         base = replace(
-            result, fit=replace(result.fit, model=None), target=own_target(result, target)
+            estimand, fit=replace(estimand.fit, model=None), target=estimand.checked_target(target)
         )
-        study = Study(base, evidence, threshold, side, scale, arm, versus, probability)
+        study = SensitivityStudy(base, evidence, threshold, side, scale, arm, versus, probability)
         outcomes = _run(study, scenarios, Checkpoint(checkpoint, finished), executor, progress)
-    _INTERRUPTED.pop(result, None)
+    _INTERRUPTED.pop(estimand, None)
     return _table(study, scenarios, outcomes, is_crossed=not (priors is None or unmeasured is None))
 
 
-def _scenarios(result: Result, priors: Any, unmeasured: Any) -> Scenarios:
+def _scenarios(estimand: Estimand, priors: Any, unmeasured: Any) -> Scenarios:
     """Each scenario's changed priors and its delta, by their two names."""
     models: dict[str, Priors | None] = {AS_GIVEN: None}
-    deltas: dict[str, Delta] = {AS_GIVEN: result.request.unmeasured}
+    deltas: dict[str, Delta] = {AS_GIVEN: estimand.unmeasured}
     if priors is None and unmeasured is None:
-        models |= alternatives.standard_priors(result.description)
-        deltas |= alternatives.standard_deltas(result)
+        models |= alternatives.standard_priors(estimand.description)
+        deltas |= alternatives.standard_deltas(estimand)
         pairs = [(m, AS_GIVEN) for m in models] + [(AS_GIVEN, d) for d in deltas]
     else:
         models |= {} if priors is None else alternatives.model_priors(priors)
@@ -139,28 +138,27 @@ def _scenarios(result: Result, priors: Any, unmeasured: Any) -> Scenarios:
         pairs = [(m, d) for m in models for d in deltas]
     for delta in deltas.values():
         if not is_number(delta):
-            arguments: dict[str, Any] = result.request.arguments()
-            arguments.update(unmeasured=delta, sites=1)
-            Request.checked(result.description, **arguments)
+            estimand.changed(estimand.description, unmeasured=delta, sites=1)
     return {(m, d): (models[m], deltas[d]) for m, d in pairs}
 
 
 def _run(
-    study: Study, scenarios: Scenarios, store: Checkpoint, executor: Executor | None, progress: bool
+    study: SensitivityStudy,
+    scenarios: Scenarios,
+    store: Checkpoint,
+    executor: Executor | None,
+    progress: bool,
 ) -> list[Outcome]:
-    result, request = study.result, study.result.request
     shared = content_key(
         __version__,
-        [result.fit.draws.coefficients, result.means, result.description.digest, result.fit.seed],
-        [result.description.arguments["priors"], result.placement.population.digest],
-        [request.unsupported, request.baseline, request.sites, request.seed],
+        study.estimand.fingerprint,
         [study.threshold, study.side, study.scale, study.arm, study.versus, study.probability],
     )
     keys = [content_key(shared, *scenario) for scenario in scenarios.values()]
     tasks: dict[object, Task] = {}
     for key, (model, _), (priors, delta) in zip(keys, scenarios, scenarios.values(), strict=True):
         # A model prior is fitted once for all its deltas, and known deltas share their nodes.
-        is_alone = priors is None and (request.has_pilot or not is_number(delta))
+        is_alone = priors is None and (not study.estimand.is_paired or not is_number(delta))
         tasks.setdefault((model, is_alone and key), (priors, {}))[1][key] = delta
     waiting = [task for task in tasks.values() if not task[1].keys() <= store.finished.keys()]
     failed: dict[str, Outcome] = {}
@@ -183,7 +181,7 @@ def _run(
 
 
 def _completed(
-    study: Study, tasks: list[Task], executor: Executor | None
+    study: SensitivityStudy, tasks: list[Task], executor: Executor | None
 ) -> Generator[dict[str, Outcome]]:
     """Each task's outcomes as it ends. Closing this cancels what has not started."""
 
@@ -224,7 +222,7 @@ def _progress(total: int, is_shown: bool) -> Callable[[int], None]:
 
 
 def _table(
-    study: Study, scenarios: Scenarios, outcomes: list[Outcome], *, is_crossed: bool
+    study: SensitivityStudy, scenarios: Scenarios, outcomes: list[Outcome], *, is_crossed: bool
 ) -> pd.DataFrame:
     names = [" & ".join(n for n in pair if n != AS_GIVEN) or AS_GIVEN for pair in scenarios]
     failed = {n: text for n, text in zip(names, outcomes, strict=True) if isinstance(text, str)}
@@ -232,7 +230,7 @@ def _table(
         name, text = next(iter(failed.items()))
         raise BayesTransportError(f"No alternative could be run. {name}: {text}")
     parts = {}
-    for contrast in estimates(study.result, study.scale, study.arm, study.versus):
+    for contrast in study.estimand.estimates(study.scale, study.arm, study.versus):
         rows = [{"method": "failed"} if isinstance(o, str) else o[contrast] for o in outcomes]
         part = pd.DataFrame(rows, pd.Index(names, name="scenario"))
         if study.threshold is not None:
@@ -247,26 +245,28 @@ def _table(
         parts[contrast] = part
     notes = _notes(study, part, failed)
     table = pd.concat(parts, names=["contrast"]) if len(parts) > 1 else part
-    heading = (
-        f"{what_is_estimated(study.result, study.scale)} in {study.result.name} under other "
-        f"assumptions, {100 * study.probability:g}% intervals"
+    heading = study.estimand.heading(
+        study.scale,
+        f" in {study.estimand.name} under other assumptions, "
+        f"{100 * study.probability:g}% intervals",
     )
     return annotated(table.drop(columns=["why", "warning"], errors="ignore"), heading, notes)
 
 
-def _notes(study: Study, part: pd.DataFrame, failed: dict[str, str]) -> list[str]:
-    notes = []
+def _notes(study: SensitivityStudy, part: pd.DataFrame, failed: dict[str, str]) -> list[str]:
+    notes: list[str] = []
     if study.threshold is not None:
-        notes.append(
+        text = (
             f"probability is that of being {'above' if study.side > 0 else 'below'} "
             f"{study.threshold:g}, with delta. It flips across one half in "
             f"{part['flips'].sum():,} of {len(part) - 1 - len(failed):,} alternatives."
         )
+        notes.append(Note("probability_column", text))
     for why, rows in part.groupby("why") if "why" in part else ():
-        notes.append(f"Refitted ({why}): {listing(rows.index, 4)}.")
+        notes.append(Note("refitted", f"Refitted ({why}): {listing(rows.index, 4)}."))
     for text, rows in part[part["warning"] != ""].groupby("warning"):
-        notes.append("Warning: " + warn(f"In {listing(rows.index, 4)}: {text}"))
+        notes += as_warnings([warn(f"In {listing(rows.index, 4)}: {text}")])
     if failed:
         warn(f"{len(failed):,} of the scenarios failed. {': '.join(next(iter(failed.items())))}")
     notes += [f"Failed: {name}: {text}" for name, text in failed.items()]
-    return notes + [f"Warning: {text}" for text in study.result.warnings]
+    return notes + as_warnings(study.estimand.warnings)

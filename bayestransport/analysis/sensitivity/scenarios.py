@@ -12,11 +12,10 @@ from bayestransport.analysis.sensitivity.delta_response import Response, in_chun
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.request import Delta
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import estimates
-from bayestransport.effects.transport import rerun
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.fitting import Fit, fit
 from bayestransport.regression.model import Model
 from bayestransport.regression.network import assumed_study_sd
@@ -38,10 +37,10 @@ type Outcome = dict[str, dict[str, Any]] | str
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class SensitivityStudy:
     """What every scenario shares. `side` is +1 to count draws above the threshold, -1 below."""
 
-    result: Result
+    estimand: Estimand
     evidence: Evidence | None
     threshold: float | None
     side: int
@@ -54,46 +53,46 @@ class Study:
         """The outcome under each delta, by the same keys."""
         # Sums split over another number of threads differ in their last digits.
         with one_blas_thread():
-            result, kept, method = self._posterior(priors)
+            estimand, kept, method = self._posterior(priors)
             numbers = {key: value for key, value in deltas.items() if is_number(value)}
             found: dict[str, Outcome] = {}
-            if len(numbers) > _FEW and not result.request.has_pilot:
+            if len(numbers) > _FEW and estimand.is_paired:
                 with suppress(BayesTransportError):  # what is left is tried, and reported, singly
-                    found.update(self._grid(result, numbers, kept, method))
+                    found.update(self._grid(estimand, numbers, kept, method))
             for key in [key for key in deltas if key not in found]:
                 try:
-                    changed = _with_delta(result, deltas[key])
-                    found[key] = self._rows(changed, changed.means["total"][None], kept, method)[0]
+                    changed = _with_delta(estimand, deltas[key])
+                    found[key] = self._rows(changed, changed.draws()[None], kept, method)[0]
                 except BayesTransportError as error:
                     found[key] = str(error)
             return found
 
-    def _posterior(self, priors: Priors | None) -> tuple[Result, Integers, dict[str, Any]]:
+    def _posterior(self, priors: Priors | None) -> tuple[Estimand, Integers, dict[str, Any]]:
         """A result, the draws of it that stand for the new posterior, and how they were got."""
-        result, old = self.result, self.result.fit
+        estimand, old = self.estimand, self.estimand.fit
         every = np.arange(len(old.draws))
         if priors is None:
-            return result, every, {"method": "same fit"}
+            return estimand, every, {"method": "same fit"}
         assert self.evidence is not None
         updated = old.description.arguments["priors"].updated(priors)
         model = Model.rebuild(old.description, self.evidence, priors=updated)
-        weights = _weights(result, model)
+        weights = _weights(estimand, model)
         if isinstance(weights, str):
             method = {"method": "refitted", "why": weights}
-            return rerun(result, fit=_refit(model, old)), every, method
+            return estimand.rerun(fit=_refit(model, old)), every, method
         kept = weights.resample(len(every), np.random.default_rng([old.seed, 6]))
         idle = " ".join(text for text in model.description.warnings if text not in old.warnings)
         checks = {"ess": weights.ess, "pareto_k": weights.pareto_k, "warning": idle}
-        return result, kept, {"method": "reweighted"} | checks
+        return estimand, kept, {"method": "reweighted"} | checks
 
     def _grid(
-        self, result: Result, numbers: dict[str, Any], kept: Integers, method: dict[str, Any]
+        self, estimand: Estimand, numbers: dict[str, Any], kept: Integers, method: dict[str, Any]
     ) -> Iterator[tuple[str, Outcome]]:
         """Known deltas from a few nodes, without those at which a mean is impossible."""
-        zero = rerun(result, unmeasured=0.0)
+        zero = estimand.rerun(unmeasured=0.0)
         values = np.array(list(numbers.values()), dtype=float)
-        response = Response(zero, "total", zero.scenarios["total"].delta[0].component)
-        lower, upper = result.request.quantity.bounds(result.description)
+        response = Response(zero, "total", zero.shifts[0].component)
+        lower, upper = estimand.bounds
         keys = iter(numbers)
         for means in in_chunks(response.between(values.min(), values.max()), values, len(kept)):
             possible = (np.isfinite(means) & (means >= lower) & (means <= upper)).all(axis=(1, 2))
@@ -105,18 +104,18 @@ class Study:
                     yield key, rows
 
     def _rows(
-        self, result: Result, totals: Floats, kept: Integers, method: dict[str, Any]
+        self, estimand: Estimand, totals: Floats, kept: Integers, method: dict[str, Any]
     ) -> list[Outcome]:
         """An outcome for each of `totals`, which is deltas by draws by arms."""
-        new = [text for text in result.warnings if text not in self.result.warnings]
+        new = [text for text in estimand.warnings if text not in self.estimand.warnings]
         method = method | {"warning": " ".join([method.get("warning", ""), *new]).strip()}
         found: list[Any] = [{} for _ in totals]
-        for name, estimate in estimates(result, self.scale, self.arm, self.versus).items():
-            statistical = quantiles(estimate(result.means["statistical"])[kept], self.probability)
+        for name, estimate in estimand.estimates(self.scale, self.arm, self.versus).items():
+            statistical = quantiles(estimate(estimand.draws("statistical"))[kept], self.probability)
             effects = estimate(totals)[:, kept]
             lower, _, upper = quantiles(effects, self.probability)
             columns = {
-                "effect": result.scale_named(self.scale).estimate(effects, axis=1),
+                "effect": estimate.scale.estimate(effects, axis=1),
                 "statistical_lower": np.full_like(lower, statistical[0]),
                 "statistical_upper": np.full_like(lower, statistical[2]),
                 "total_lower": lower,
@@ -129,26 +128,27 @@ class Study:
         return found
 
 
-def _with_delta(result: Result, delta: Delta) -> Result:
-    if (isinstance(delta, tuple | str) or delta is None) and delta == result.request.unmeasured:
-        return result
-    return rerun(result, unmeasured=delta, sites=1 if delta is None else result.request.sites)
+def _with_delta(estimand: Estimand, delta: Delta) -> Estimand:
+    if (isinstance(delta, tuple | str) or delta is None) and delta == estimand.unmeasured:
+        return estimand
+    return estimand.rerun(unmeasured=delta)
 
 
-def _weights(result: Result, model: Model) -> Weights | str:
+def _weights(estimand: Estimand, model: Model) -> Weights | str:
     """Weights on the result's own draws that give the answer under `model`, or why none do."""
-    old, new = result.description, model.description
-    if result.request.has_pilot:
+    old, new = estimand.description, model.description
+    if not estimand.is_paired:
         return "a pilot has moved the draws"
-    if not result.fit.diagnostics.ok:
+    if not estimand.fit.diagnostics.ok:
         return "the first fit failed a check"
     if assumed_study_sd(old) != assumed_study_sd(new):
         return "the assumed study_sd changes"
-    weights = exchange_prior(result.fit.draws, old, new)
+    weights = exchange_prior(estimand.fit.draws, old, new)
     if isinstance(weights, str):
         return weights
-    widths = {block.name: block.sd for block in new.predictor.blocks}
-    for added in Linear(old.predictor, result.placement.population.points, None).newcomers:
+    before, after = (require_regression(own, "Reweighting the draws") for own in (old, new))
+    widths = {block.name: block.sd for block in after.blocks}
+    for added in Linear(before, estimand.population.points, None).newcomers:
         if added.block.sd != widths[added.block.name]:
             return "levels that the trial lacks are drawn from the prior"
     if not weights.is_reliable(_LEAST_EFFICIENCY * len(weights.values)):

@@ -22,7 +22,7 @@ from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated
 from bayestransport.effects.arm_means import Scale
-from bayestransport.effects.result import Result
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.updates.delta import STATED, Component
 from bayestransport.tables.labels import Label
 
@@ -74,15 +74,15 @@ class TippingPoint:
         """
         from bayestransport.analysis.explain_shift import explain_shift
 
-        contrast, result = self.contrast, self.contrast.result
-        arms, pair = result.description.arms, {}
+        contrast, estimand = self.contrast, self.contrast.estimand
+        arms, pair = estimand.arms, {}
         if contrast.control is not None:
             pair = {"arm": arms[contrast.treated], "versus": arms[contrast.control]}
         parts = explain_shift(
-            result, scale=contrast.scale.name, probability=contrast.probability, **pair
+            Result(estimand), scale=contrast.scale.name, probability=contrast.probability, **pair
         ).droplevel("contrast")
         table = parts[parts["kind"] == "covariate"].drop(columns="kind")
-        median = float(np.median(contrast.of(result.means["statistical"])))
+        median = float(np.median(contrast.of(estimand.draws("statistical"))))
         is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link")
         goals = median * np.exp(table["mean"]) if is_ratio else median + table["mean"]
         table["delta"] = [
@@ -104,10 +104,10 @@ class TippingPoint:
         `gaps` are in its prevalence, target minus trial, and `interactions` in outcome units. The
         index is (`gap`, `interaction`), and the columns are those of `curve`.
         """
-        if not self.contrast.result.knows_means:
-            self.contrast.result.require_published_scale("difference")
+        if not self.contrast.estimand.knows_means:
+            self.contrast.estimand.require_in_trial("difference")
         size = abs(self.delta_in_outcome_units) if self.reachable else 0.0
-        size = max(size, float(self.contrast.result.means["statistical"].std(axis=0).max()))
+        size = max(size, float(self.contrast.estimand.draws("statistical").std(axis=0).max()))
         gaps = _axis("gaps", np.linspace(0, 0.5, 41) if gaps is None else gaps, 1)
         default = np.linspace(-6 * size, 6 * size, 41)
         interactions = _axis("interactions", default if interactions is None else interactions)
@@ -121,11 +121,11 @@ class TippingPoint:
         return _tabulate(self.contrast, means, shifts).set_axis(index)
 
     def __repr__(self) -> str:
-        contrast, means = self.contrast, self.contrast.result.means
-        lower, median, upper = quantiles(contrast.of(means["statistical"]), contrast.probability)
+        contrast, draws = self.contrast, self.contrast.estimand.draws
+        lower, median, upper = quantiles(contrast.of(draws("statistical")), contrast.probability)
         interval = f"{100 * contrast.probability:g}% interval"
         verb = "clears" if lower <= self.threshold <= upper else "touches"
-        crossed = (contrast.of(means["total"]) > self.threshold) != (median > self.threshold)
+        crossed = (contrast.of(draws()) > self.threshold) != (median > self.threshold)
         lines = [
             f"{contrast.heading}, against a threshold of {self.threshold:g}",
             f"With no unmeasured difference the median is {median:.4g} "
@@ -140,9 +140,9 @@ class TippingPoint:
     def _sentence(self, subject: str, delta: float, moved: float) -> str:
         if not math.isfinite(delta):
             return f"{subject} the threshold at no delta, however large: it is unreachable."
-        link = self.contrast.result.description.link
+        link = self.contrast.estimand.description.link
         same = math.isnan(moved) or math.isclose(delta, moved, rel_tol=1e-6, abs_tol=1e-9)
-        also = "" if same else f", which is {moved:+.3g} in {self.contrast.result.label}"
+        also = "" if same else f", which is {moved:+.3g} in {self.contrast.estimand.label}"
         return f"{subject} the threshold at delta = {delta:+.3g} in {link.units}{also}."
 
 
@@ -170,8 +170,9 @@ def tipping_point(
     probability
         The mass of the interval whose limit is followed.
     """
-    contrast = Contrast.checked(result, threshold, scale, arm, versus, probability)
-    start = result.means["statistical"]
+    estimand = estimand_of(result)
+    contrast = Contrast.checked(estimand, threshold, scale, arm, versus, probability)
+    start = estimand.draws("statistical")
     is_above = np.median(contrast.of(start)) > contrast.threshold
     followed = [_MEDIAN, _LOWER if is_above else _UPPER]
     deltas, means, reach = _solve(contrast, _response(contrast, "link"), followed)
@@ -179,7 +180,7 @@ def tipping_point(
     difference = replace(contrast, scale=Scale.named("difference"))
     moved = [
         float(np.median(difference.of(means(np.array([delta])))) - np.median(difference.of(start)))
-        if math.isfinite(delta) and result.is_published_scale("difference") | result.knows_means
+        if math.isfinite(delta) and estimand.is_known_in_trial("difference") | estimand.knows_means
         else math.nan
         for delta in deltas
     ]
@@ -190,9 +191,9 @@ def tipping_point(
 
 
 def _response(contrast: Contrast, scale: str) -> Response:
-    loading = np.eye(len(contrast.result.description.arms))[:, [contrast.treated]]
+    loading = np.eye(len(contrast.estimand.arms))[:, [contrast.treated]]
     component = Component("tipping point", STATED, "effect", scale, 0.0, loading)
-    return Response(contrast.result, "statistical", component)
+    return Response(contrast.estimand, "statistical", component)
 
 
 def _solve(
@@ -210,9 +211,9 @@ def _gaps(contrast: Contrast, means: Floats) -> Floats:
 
 def _reach(contrast: Contrast, response: Response, followed: list[int]) -> float:
     """A size of delta that takes in every crossing there is, with a margin."""
-    description = contrast.result.description
+    description = contrast.estimand.description
     unit = description.yardstick.width("delta_baseline")
-    at_zero = _gaps(contrast, contrast.result.means["statistical"])[followed, None]
+    at_zero = _gaps(contrast, contrast.estimand.draws("statistical"))[followed, None]
     crossed, reach = np.zeros(len(followed), dtype=bool), 8 * unit
     # Past 64 units every other link has saturated or overflowed.
     for size in unit * 4.0 ** np.arange(16 if description.link.name == "identity" else 4):
@@ -240,7 +241,7 @@ def _crossing(contrast: Contrast, means: Means, reach: float, which: int) -> flo
 
 def _tabulate(contrast: Contrast, means: Means, values: Floats) -> pd.DataFrame:
     parts = []
-    for chunk in in_chunks(means, values, len(contrast.result.fit.draws)):
+    for chunk in in_chunks(means, values, len(contrast.estimand.fit.draws)):
         effects = contrast.of(chunk)
         lower, median, upper = quantiles(effects, contrast.probability)
         part = [median, lower, upper, (effects > contrast.threshold).mean(axis=1)]

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.revisiting import as_fitted
 from bayestransport.analysis.weighting import observed_means
 from bayestransport.analysis.weighting.weights import (
     Samples,
@@ -19,8 +18,8 @@ from bayestransport.core.numerics.balancing import InfeasibleBalanceError, entro
 from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.effects.annotated import annotated, summarize_draws
 from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.preparation import make_probe
-from bayestransport.effects.result import Result
 from bayestransport.populations.support.participation import Participation
 
 
@@ -28,13 +27,13 @@ class Weighted:
     """Both sets of weights, and the model's predictions for both samples."""
 
     def __init__(
-        self, result: Result, samples: Samples, design: Floats, trim: float | None
+        self, estimand: Estimand, samples: Samples, design: Floats, trim: float | None
     ) -> None:
-        self.result, self.design, people = result, design, samples.people
-        self.values = observed_means.observed_values(people, result.request.quantity)
+        self.estimand, self.design, people = estimand, design, samples.people
+        self.values = observed_means.observed_values(people, estimand.quantity)
         if np.isnan(self.values[design > 0]).any():
             raise BayesTransportError(
-                f"An arm of some study was not followed long enough to give the {result.label}. "
+                f"An arm of some study was not followed long enough to give the {estimand.label}. "
                 "Choose an earlier time."
             )
         used = (design > 0).astype(float)
@@ -54,11 +53,7 @@ class Weighted:
             self.balanced = entropy_weights(samples.trial, goal, samples.mass * used) / samples.mass
         except InfeasibleBalanceError:
             self.balanced = np.zeros(len(people))
-        self.draws = (
-            as_fitted(result, samples.compact)
-            .standardize(None, samples.inside[None])
-            .means[0, :, 0]
-        )
+        self.draws = estimand.as_fitted(samples.compact).arm_means(samples.inside)
         self.predicted = self._predict(samples.compact.points, None)
         shares = samples.compact.shares.mean * samples.inside
         self.centre = shares @ self.predicted / shares.sum()
@@ -73,7 +68,7 @@ class Weighted:
 
     def _predict(self, frame: pd.DataFrame, study: int | None) -> Floats:
         """Rows by arms, averaged over the same few draws every time, whose error then cancels."""
-        probe = make_probe(self.result.fit, self.result.request.quantity, study)
+        probe = make_probe(self.estimand.fit, self.estimand.quantity, study)
         parts = (probe(frame.iloc[rows], slice(0, None, 4)) for rows in slices(len(frame), 8192))
         return np.concatenate([part.mean(axis=1) for part in parts])
 
@@ -134,9 +129,7 @@ class Weighted:
             if found is not robust and np.isfinite(found.value):
                 sampled, at_points = allow_for_estimation(self.samples, found, weights, fitted)
             se, freedom = observed_means.sampling_error(people, sampled)
-            whole = np.sqrt(
-                se**2 + target_variance(self.samples, at_points, self.result.request.seed)
-            )
+            whole = np.sqrt(se**2 + target_variance(self.samples, at_points, self.estimand.seed))
             # The target's own error is common to both, so it is no part of their disagreement.
             gap = found.value - centre @ sign
             doubt = (

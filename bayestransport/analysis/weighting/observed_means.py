@@ -33,11 +33,10 @@ class Average:
 
 def on_link(scale: Scale, means: Floats) -> tuple[Floats, Floats]:
     """Means on the link where the scale is a difference, and that link's slope at them."""
-    is_survival = scale.link.name == "cloglog"
-    means = 1 - means if is_survival else means
+    means = 1 - means if scale.of_hazards else means
     with np.errstate(all="ignore"):
         linked = scale.link.forward(means)
-        return linked, (-1 if is_survival else 1) / scale.link.slope(linked, means)
+        return linked, (-1 if scale.of_hazards else 1) / scale.link.slope(linked, means)
 
 
 def is_observable(quantity: Quantity) -> bool:

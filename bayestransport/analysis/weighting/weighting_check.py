@@ -6,20 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.decisions.thresholds import require_result
-from bayestransport.analysis.revisiting import own_target, quietly, scale_of, signs_of
 from bayestransport.analysis.weighting import observed_means
 from bayestransport.analysis.weighting.estimators import Weighted
 from bayestransport.analysis.weighting.weights import gather, treatment_weights
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError, warn
+from bayestransport.core.errors import BayesTransportError, quietly, warn
+from bayestransport.core.notes import as_warnings
 from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
-from bayestransport.effects.arm_means import Scale
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import estimates, what_is_estimated
+from bayestransport.effects.result import Result, estimand_of
 from bayestransport.evidence.trial import Trial
 from bayestransport.populations.target import Target
 from bayestransport.regression.model import Model
@@ -118,36 +116,36 @@ def weighting_check(
     BayesTransportWarning
         When the doubly robust estimate disagrees with the model's.
     """
-    require_result(result)
+    estimand = estimand_of(result)
     require_probability(probability)
-    scale = scale_of(result, scale)
-    signs = signs_of(result, scale, arm, versus)
+    scale = estimand.scale(scale).name
+    estimates = estimand.estimates(scale, arm, versus)
     if trim is not None and not (is_number(trim) and trim > 1):
         raise BayesTransportError(
             f"trim={trim!r} must be the greatest weight allowed, above the average of 1. Try 10."
         )
-    model = _model_of_rows(result, evidence)
-    samples = gather(result, model, own_target(result, target), as_names(terms, "terms"))
-    arms = {position for own in signs.values() for position in own}
+    model = _model_of_rows(estimand, evidence)
+    samples = gather(estimand, model, estimand.checked_target(target), as_names(terms, "terms"))
+    arms = {position for own in estimates.values() for position in own.signs}
     allocation = observed_means.allocation_weights(samples.people, arms)
     if not allocation.any():
         raise BayesTransportError(
             "No study has all the arms to be compared, and weights cannot compare arms across "
             "studies. Choose arm= and versus= from one study."
         )
-    weighted = Weighted(result, samples, allocation * treatment_weights(samples, model), trim)
+    weighted = Weighted(estimand, samples, allocation * treatment_weights(samples, model), trim)
     rows: dict[tuple[str, str], dict[str, float]] = {}
     influence = {}
-    for contrast, estimate in estimates(result, scale, arm, versus).items():
+    for contrast, estimate in estimates.items():
         found, influence[contrast] = weighted.estimates(
-            estimate(weighted.draws), signs[contrast], Scale.named(scale), probability
+            estimate(weighted.draws), estimate.signs, estimate.scale, probability
         )
         rows |= {(contrast, method): row for method, row in found.items()}
     table = pd.DataFrame(
         list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["contrast", "method"])
     )
     heading = (
-        f"{what_is_estimated(result, scale)} in {result.name}{', trimmed' * (trim is not None)}, "
+        f"{estimand.title(scale)} in {estimand.name}{', trimmed' * (trim is not None)}, "
         f"{100 * probability:g}% statistical intervals"
     )
     names = [source.name for source in model.evidence for _ in source.studies]
@@ -159,17 +157,17 @@ def weighting_check(
     )
 
 
-def _model_of_rows(result: Result, evidence: Evidence | None) -> Model:
+def _model_of_rows(estimand: Estimand, evidence: Evidence | None) -> Model:
     with quietly():
-        model = result.fit.require_model(evidence, "weighting_check")
+        model = estimand.fit.require_model(evidence, "weighting_check")
     if not all(isinstance(source, Trial) for source in model.evidence):
         raise BayesTransportError(
             "weighting_check needs participants' own rows, and some of this evidence is published "
             "figures. Fit the trials alone to check them."
         )
-    if not observed_means.is_observable(result.request.quantity):
+    if not observed_means.is_observable(estimand.quantity):
         raise BayesTransportError(
-            f"weighting_check cannot read the {result.label} off the trial's rows. Check the "
+            f"weighting_check cannot read the {estimand.label} off the trial's rows. Check the "
             "result without quantity=."
         )
     if model.description.mediation is not None:
@@ -181,14 +179,14 @@ def _model_of_rows(result: Result, evidence: Evidence | None) -> Model:
 
 
 def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:
-    result, notes = weighted.result, []
+    estimand, notes = weighted.estimand, []
     flagged = set(table.index[table["disagrees"]].get_level_values("method"))
     if "doubly robust" in flagged:
         message = (
             "The doubly robust estimate disagrees with the model's: the outcome model or its "
             "priors miss for people like the target's. Add curvature or products to its terms."
         )
-        notes.append(f"Warning: {warn(message)}")
+        notes += as_warnings([warn(message)])
     elif flagged:
         notes.append(
             "The weights alone disagree with the model, but the doubly robust estimate does "
@@ -203,16 +201,11 @@ def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:
         )
     if not weighted.design.all():
         notes.append("Studies without all the arms compared are left out, with weights of 0.")
-    if len(result.description.predictor.studies) > 1:
+    if len(estimand.description.studies) > 1:
         notes.append("Weights alone pool these studies' people, with no spread between studies.")
-    if STUDY in result.placement.population.points:
+    if STUDY in estimand.population.points:
         notes.append("Weights alone also ignore which studies the target's people live in.")
-    if (
-        result.request.baseline
-        or result.request.has_pilot
-        or result.placement.study is not None
-        or result.scenarios["statistical"].delta
-    ):
+    if not estimand.is_as_fitted:
         notes.append("The model's row is for the trial's evidence alone, unlike result.summary().")
     return notes
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.revisiting import covered, quietly
 from bayestransport.analysis.weighting.observed_means import Average
 from bayestransport.core.arrays import NUMPY, Floats, slices
-from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.errors import BayesTransportError, listing, quietly
 from bayestransport.core.numerics.weighted import gram
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.preparation import make_probe
-from bayestransport.effects.result import Result
 from bayestransport.evidence.participants import Participants
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve
 from bayestransport.populations.support.participation import Participation, fit_participation
 from bayestransport.populations.target import Target
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.model import Model
 from bayestransport.regression.sources.pooling import pool
 from bayestransport.regression.structure.formula import parse_formula
@@ -81,12 +81,14 @@ class Samples:
         return self.people.count * self.people.exposure
 
 
-def gather(result: Result, model: Model, target: Target | None, terms: Sequence[str]) -> Samples:
+def gather(
+    estimand: Estimand, model: Model, target: Target | None, terms: Sequence[str]
+) -> Samples:
     """Both samples on `terms`, or by default on the model's main terms and cells."""
     people, reference = model.participants, model.description.reference
-    predictor = model.description.predictor
-    population = compact = result.placement.population
-    inside = covered(result)
+    predictor = require_regression(model.description, "weighting_check")
+    population = compact = estimand.population
+    inside = estimand.included.astype(float)
     main = tuple(term for term in predictor.terms.values() if len(term.factors) == 1)
     basis, added = Basis(main, tuple(predictor.groupings.values())), list[str]()
     if terms:
@@ -97,7 +99,7 @@ def gather(result: Result, model: Model, target: Target | None, terms: Sequence[
             if (
                 target is None
                 or len(pooled.people) < len(people)
-                or result.is_restricted
+                or estimand.is_restricted
                 or population.filled
                 or len(target.describes(added)) < len(added)
             ):
@@ -111,13 +113,13 @@ def gather(result: Result, model: Model, target: Target | None, terms: Sequence[
         basis = Basis(tuple(learned.values()))
     shares = population.shares.mean * inside
     if target and (
-        added or (population.error and not result.is_restricted and not population.filled)
+        added or (population.error and not estimand.is_restricted and not population.filled)
     ):
         with quietly():
-            population = resolve(target, reference, probe=None, seed=result.request.seed)
+            population = resolve(target, reference, probe=None, seed=estimand.seed)
             if added:
-                probe = make_probe(result.fit, result.request.quantity, None)
-                compact = resolve(target, reference, probe=probe, seed=result.request.seed)
+                probe = make_probe(estimand.fit, estimand.quantity, None)
+                compact = resolve(target, reference, probe=probe, seed=estimand.seed)
         shares, inside = population.shares.mean, np.ones(len(compact.points))
     features = basis.of(people.covariates), basis.of(population.points)
     return Samples(people, basis, *features, population, shares / shares.sum(), compact, inside)
@@ -144,7 +146,7 @@ def treatment_weights(samples: Samples, model: Model) -> Floats:
     # Its own causes close every back door. Failing them, the model's columns were checked to.
     hidden = any(description.treatment in pair for pair in description.diagram.bidirected)
     causes = causes if causes <= set(columns) and not hidden else set(columns)
-    predictor = description.predictor
+    predictor = require_regression(description, "weighting_check")
     terms = [
         t
         for t in predictor.terms.values()

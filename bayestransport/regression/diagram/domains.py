@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from bayestransport.core.errors import BayesTransportError, suggestion, warn
 from bayestransport.core.stored import stored
 from bayestransport.evidence.source import Source
+from bayestransport.regression.diagram.question import Question
 from bayestransport.tables.labels import Label, label_key
 
 if TYPE_CHECKING:
     from bayestransport.graph.diagram import SelectionDiagram
-    from bayestransport.regression.diagram.selection import Question
 
 
 @stored("domain")
@@ -26,7 +26,7 @@ class Domain:
 
 
 def judge_domains(
-    sources: Sequence[Source], question: "Question", columns: Sequence[str], domains: Any
+    sources: Sequence[Source], question: Question, columns: Sequence[str], domains: Any
 ) -> tuple[Domain, ...]:
     """A verdict for each study.
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
+from bayestransport.regression.diagram.question import Question
 from bayestransport.regression.sources.pooling import Pooled, summarize
-
-if TYPE_CHECKING:
-    from bayestransport.regression.diagram.selection import Question
 
 
 @stored("mediation")
@@ -25,7 +22,7 @@ class Mediation:
 
 
 def set_apart(
-    pooled: Pooled, mediators: Sequence[str], question: "Question"
+    pooled: Pooled, mediators: Sequence[str], question: Question
 ) -> tuple[Pooled, Mediation | None]:
     """The evidence by baseline covariates alone, if the diagram licenses the mediator formula."""
     if not mediators:

@@ -1,7 +1,7 @@
 """What the diagram decides about a model: its terms, and the columns kept for fill-ins."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,70 +14,20 @@ from bayestransport.evidence.slips import check_covariates
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
 from bayestransport.regression.diagram.domains import Domain
-from bayestransport.regression.sources.combining import leading, published_scale
+from bayestransport.regression.diagram.question import Question
+from bayestransport.regression.sources.combining import published_scale
 from bayestransport.regression.sources.pooling import Pooled, pool
 from bayestransport.regression.structure.formula import Formula, parse_formula
 from bayestransport.tables.columns import conform, match_column
 
 if TYPE_CHECKING:
-    from bayestransport.graph.diagram import SelectionDiagram
+    pass
 
 # The diagram's categorical columns are crossed while cells average this many people per arm...
 _PEOPLE_PER_CELL = 5
 # ...and this share of people are in cells that hold every arm.
 _SHARE_IN_FULL_CELLS = 0.99
 _MOST_CODES = 12
-
-
-@dataclass(frozen=True)
-class Question:
-    """The diagram's treatment and outcome, and the covariates that were measured."""
-
-    diagram: "SelectionDiagram | None"
-    treatment: str | None
-    outcome: str
-    measured: tuple[str, ...]
-
-    @classmethod
-    def of(cls, sources: Sequence[Source], diagram: Any) -> "Question":
-        first = leading(sources)
-        # Published evidence that omits a column is an error later, not a reason to do without it.
-        alike: list[Source] = [source for source in sources if isinstance(source, Trial)] or [first]
-        measured = tuple(
-            c for c in first.columns if all(match_column(s.columns, c) for s in alike[1:])
-        )
-        if diagram is None:
-            return cls(None, first.treatment, first.outcome, measured)
-        from bayestransport.graph.diagram import SelectionDiagram
-
-        diagram = diagram if isinstance(diagram, SelectionDiagram) else SelectionDiagram(diagram)
-        treatment, outcome = first.treatment, first.outcome
-        if not isinstance(first, Trial):  # a paper's table has no column for either
-            graph = diagram.to_networkx()
-            spare = [
-                n
-                for n in diagram.nodes
-                if n not in {*measured, *diagram.selection, *diagram.latent}
-            ]
-            treatment = _node(
-                treatment,
-                [n for n in spare if graph.out_degree(n) and not graph.in_degree(n)],
-                diagram,
-            )
-            outcome = _node(
-                outcome,
-                [n for n in spare if graph.in_degree(n) and not graph.out_degree(n)],
-                diagram,
-            )
-        return cls(diagram, treatment, outcome, measured)
-
-    @property
-    def names(self) -> dict[str, Any]:
-        return {"treatment": self.treatment, "outcome": self.outcome, "measured": self.measured}
-
-
-def _node(name: Any, candidates: Sequence[str], diagram: "SelectionDiagram") -> Any:
-    return candidates[0] if name not in diagram.nodes and len(candidates) == 1 else name
 
 
 def choose_formula(

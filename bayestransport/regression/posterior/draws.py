@@ -1,6 +1,8 @@
 """Posterior draws as plain arrays, whichever engine made them."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +31,15 @@ class Draws:
 
     def __len__(self) -> int:
         return len(self.coefficients)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same draws, in any process."""
+        return hashlib.sha256(np.ascontiguousarray(self.coefficients).data).hexdigest()
+
+    @property
+    def distinct(self) -> int:
+        return len(np.unique(self.coefficients[:, 0]))
 
     def take(self, rows: Integers | slice) -> "Draws":
         """The chosen draws, as after resampling."""

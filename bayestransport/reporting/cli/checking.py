@@ -7,9 +7,9 @@ import pandas as pd
 
 import bayestransport as bt
 from bayestransport.core.errors import warn
+from bayestransport.effects.intervals import delta_components, judge_support
 from bayestransport.effects.preparation import place
 from bayestransport.effects.request import Request
-from bayestransport.effects.transport import delta_components, judge_support
 from bayestransport.populations.support.account import Support
 from bayestransport.reporting.cli.analysis_file import Analysis
 from bayestransport.reporting.cli.running import (

@@ -211,7 +211,7 @@ class Job:
             raise BayesTransportError("Give a threshold here, or on this scale under [decision].")
         if kind == "prior_predictive":
             model = result.fit.require_model(None, kind)
-            return table(model, target=result.target, quantity=result.request.quantity)
+            return table(model, target=result.target, quantity=result.estimand.quantity)
         return table(result, **shared, **more)
 
     def add(self, name: str | Path, answer: Any, *, is_shown: bool = True) -> None:
@@ -252,10 +252,11 @@ class Job:
                 f"{stored} holds a fit, which has no target yet. Give a result.nc, or run "
                 "'bayestransport transport' on it."
             )
-        result, own = replace(result, fit=with_rows(result.fit, self.analysis)), None
+        estimand = replace(result.estimand, fit=with_rows(result.fit, self.analysis))
+        result, own = replace(result, estimand=estimand), None
         if "target" in self.analysis.sections:
             named = {t.name: call for t, call in read_targets(self.analysis, result.fit).values()}
-            name = result.placement.population.name
+            name = result.estimand.population.name
             require_choice("The result's target", name, named)
             own = named[name]
         self.report(result, own, path)

@@ -19,17 +19,17 @@ def mean_outcome(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
     """Each arm's mean, in the trial and in the target with both intervals."""
     require_probability(probability)
     whom = "supported" if result.is_restricted else "target"
-    draws = (
-        {} if result.description.only_scale else {"trial": result.mean_outcome(population="trial")}
-    )
+    draws = {} if result.estimand.only_scale else {"trial": result.mean_outcome(population="trial")}
     draws |= {f"{whom}, {u}": result.mean_outcome(uncertainty=u) for u in ("statistical", "total")}
     rows = {
         (arm, name): summarize_draws(values.to_numpy()[..., position], probability)
-        for position, arm in enumerate(result.description.arms)
+        for position, arm in enumerate(result.estimand.arms)
         for name, values in draws.items()
     }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "estimate"])
-    heading = f"The {result.label} under each arm: {result.description.name} and {result.name}"
+    heading = (
+        f"The {result.label} under each arm: {result.estimand.description.name} and {result.name}"
+    )
     return annotated(table, f"{heading}, {100 * probability:g}% intervals")
 
 

@@ -1,6 +1,5 @@
 """What the plots share: colours, axes, and rows of intervals."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import Numerals, exact
+from bayestransport.core.notes import code_of
 from bayestransport.effects.annotated import headline
 
 # Okabe and Ito's colours. Shape, weight or dashes also tell any two things apart.
@@ -156,12 +156,11 @@ def ratio_axis(ax: Axes, which: str = "x") -> None:
 
 
 def axis_of(table: pd.DataFrame) -> tuple[str, float | None]:
-    """What a table's heading says it estimates, and the value of no effect, if there is one."""
+    """What a table estimates, and the value of no effect, if there is one."""
     heading = table.attrs.get("heading", "Estimate")
-    label = re.sub(r"(, by .*| under other assumptions.*|: each study from.*)$", "", heading)
-    if re.match(r"(Odds r|Hazard r|R)atio of ", label):
-        return label, 1.0
-    return label, 0.0 if re.match(r"Difference in |Log (\w+ )?ratio of ", label) else None
+    if code_of(heading) != "estimates":
+        return heading, None
+    return heading.values["label"], heading.values["null"]
 
 
 def labelled_rows(ax: Axes | None, rows: Sequence[Row], pitch: float) -> tuple[Axes, list[float]]:

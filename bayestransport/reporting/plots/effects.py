@@ -12,15 +12,15 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from bayestransport.analysis.decisions.thresholds import require_result, require_threshold
-from bayestransport.analysis.subgroups.binning import Cut
+from bayestransport.analysis.decisions.thresholds import require_threshold
 from bayestransport.analysis.subgroups.effect_by import effect_by
 from bayestransport.analysis.survival_curves import survival_curves
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.core.formatting import Numerals, percent
-from bayestransport.effects.result import Result
-from bayestransport.effects.summary import what_is_estimated
+from bayestransport.effects.binning import Cut
+from bayestransport.effects.result import Result, estimand_of
+from bayestransport.regression.ability import regression_of
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import NESTED, Mark, Row
 from bayestransport.tables.columns import describe_covariate
@@ -54,10 +54,10 @@ def plot_effects(
     results = {name: canvas.require(one, Result, "transport") for name, one in named.items()}
     first = next(iter(results.values()))
     scale = scale or first.natural_scale
-    if len(labels := {what_is_estimated(one, scale) for one in results.values()}) > 1:
+    if len(labels := {one.estimand.title(scale) for one in results.values()}) > 1:
         raise BayesTransportError(f"One axis cannot hold {listing(sorted(labels))}. Plot each.")
     if threshold is not None:
-        threshold = require_threshold(first, threshold, scale)
+        threshold = require_threshold(first.estimand, threshold, scale)
     groups: dict[str, list[Row]] = {}
     for name, one in results.items():
         table = one.summary(scale, arm=arm, versus=versus, probability=probability)
@@ -65,7 +65,7 @@ def plot_effects(
             own = groups.setdefault(contrast, [])
             own += [row for row in _effect_rows(one, name, part.droplevel(0)) if row not in own]
     rows = _under_headings(groups)
-    null = None if first.description.treatment is None else first.scale_named(scale).null
+    null = None if not first.estimand.has_treatment else first.estimand.scale(scale).null
     label = labels.pop() + (f", {next(iter(groups))}" * (len(groups) == 1 and null is not None))
     totals = table[table.index.get_level_values("estimate").str.endswith(", total")]
     has_room = len(rows) <= 5
@@ -95,14 +95,14 @@ def _effect_rows(result: Result, name: str, table: pd.DataFrame) -> list[Row]:
 
 
 def trial_name(result: Result) -> str:
-    name = result.description.name
-    role = "source" if result.description.treatment is None else "trial"
+    name = result.estimand.description.name
+    role = "source" if not result.estimand.has_treatment else "trial"
     return name if role in name.lower() else f"{name} ({role})"
 
 
 def arm_name(result: Result, arm: Label) -> str:
     """An arm's label, with its column if it is only a code such as 1."""
-    return arm if isinstance(arm, str) else f"{result.description.treatment} = {arm}"
+    return arm if isinstance(arm, str) else f"{result.estimand.description.treatment} = {arm}"
 
 
 def _under_headings(groups: Mapping[str, list[Row]], *, always: bool = False) -> list[Row]:
@@ -112,15 +112,14 @@ def _under_headings(groups: Mapping[str, list[Row]], *, always: bool = False) ->
 
 def modifier_columns(result: Result) -> list[str]:
     """The columns that the answer varies with, those whose mix differs most first."""
-    description = result.description
+    description = result.estimand.description
     kind = "prognostic" if description.treatment is None else "modifier"
-    terms = [description.predictor.terms[b.source] for b in description.predictor.of_kind(kind)]
-    known = description.reference.columns
-    mediators = description.mediation.columns if description.mediation else ()
-    used = [
-        c for term in terms for f in term.factors for c in columns_in(f.text, [*known, *mediators])
-    ]
-    columns = dict.fromkeys(c for c in (*description.reference.cells, *used) if c not in mediators)
+    reference, used = description.reference, list(description.reference.columns)
+    if (regression := regression_of(description)) is not None:
+        known = [*used, *result.estimand.adjusted_for]
+        factors = [f for b in regression.of_kind(kind) for f in regression.terms[b.source].factors]
+        used = [c for factor in factors for c in columns_in(factor.text, known)]
+    columns = dict.fromkeys(c for c in (*reference.cells, *used) if c in reference.columns)
     balance = result.support.balance
     gaps = balance["standardized_difference"].abs().groupby(balance["column"]).max()
     return sorted(columns, key=lambda column: -gaps.get(column, 0.0))
@@ -139,21 +138,24 @@ def subgroup_tables(
             effect_by(result, column, **cut),
             options.get("scale") or result.natural_scale,
         )
-        if column in result.description.reference.columns and result.is_published_scale(scale):
+        if (
+            column in result.estimand.description.reference.columns
+            and result.estimand.is_known_in_trial(scale)
+        ):
             cut["population"] = "trial"
             own = effect_by(result, column, **cut)
             own = own.rename(index={"statistical": "trial"}, level="estimate")
             groups = table.index.droplevel("estimate")
             table = pd.concat([table, own[own.index.droplevel("estimate").isin(groups)]])
             table = table.iloc[pd.factorize(table.index.droplevel(-1))[0].argsort(kind="stable")]
-        table.attrs = {"heading": what_is_estimated(result, scale)}
+        table.attrs = {"heading": result.estimand.heading(scale)}
         tables.append(table)
     return tables
 
 
 def _shared_bins(result: Result, column: str) -> Floats | None:
     """Cuts at the trial's quartiles for a number with many values, so that the groups pair."""
-    reference = result.description.reference
+    reference = result.estimand.description.reference
     if column not in reference.columns or (own := reference.patterns[column]).dtype != float:
         return None
     people = pd.Series(reference.counts.sum(axis=1), own.to_numpy())
@@ -219,7 +221,7 @@ def plot_uncertainty(
     ax: Axes | None = None,
 ) -> Axes:
     """Each source's share of the variance. A remainder of under 1% is not drawn."""
-    require_result(result)
+    estimand_of(result)
     table = result.uncertainty(scale, arm=arm, versus=versus).drop("total", level="source")
     groups: dict[str, list[Row]] = {}
     for (contrast, source), share in table["share"].items():
@@ -250,10 +252,10 @@ def plot_survival(
 
     `uncertainty="statistical"` leaves delta out. `times` are as for `survival_curves`.
     """
-    require_result(result)
+    estimand_of(result)
     require_choice("uncertainty", uncertainty, NESTED)
     table = survival_curves(result, times=times, population=population, probability=probability)
-    arms = result.description.arms
+    arms = result.estimand.arms
     uncertainty = "statistical" if population == "trial" else uncertainty
     ax = canvas.axes(ax, 3.6 + 0.1 * len(arms))
     key: list[tuple[Artist, str]] = []
@@ -277,9 +279,11 @@ def plot_survival(
     ax.margins(x=0)
     ax.set_ylim(max(ax.get_ylim()[0], 0), 1.005)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    whom = result.description.name if population == "trial" else result.name
+    whom = result.estimand.description.name if population == "trial" else result.name
     whom += " (supported part only)" * (population == "supported" and not result.is_restricted)
-    return canvas.finish(ax, result.description.outcome, f"Free of the event in {whom}", key)
+    return canvas.finish(
+        ax, result.estimand.description.outcome, f"Free of the event in {whom}", key
+    )
 
 
 def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:

@@ -20,7 +20,7 @@ _MOST_LEVELS = 40
 def _support(result: Any) -> tuple[Support, str, str]:
     support = canvas.require(getattr(result, "support", result), Support, "transport")
     if isinstance(result, Result):
-        return support, result.description.name, result.placement.population.name
+        return support, result.estimand.description.name, result.estimand.population.name
     return support, "source", "target"
 
 

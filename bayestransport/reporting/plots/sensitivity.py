@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import Numerals, exact
-from bayestransport.effects.summary import what_is_estimated
 from bayestransport.reporting.plots import canvas
 from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
 
 
 def delta_units(tipping: TippingPoint) -> str:
-    description = tipping.contrast.result.description
+    description = tipping.contrast.estimand.description
     return description.link.units.replace("outcome units", f"units of {description.outcome}")
 
 
@@ -43,7 +42,7 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     if contrast.scale.is_ratio:
         canvas.ratio_axis(ax, "y")
     ax.margins(x=0)
-    label = what_is_estimated(contrast.result, contrast.scale.name)
+    label = contrast.estimand.title(contrast.scale.name)
     return canvas.finish(ax, f"Unmeasured difference, in {delta_units(tipping)}", label, key)
 
 
@@ -71,9 +70,9 @@ def plot_tipping_contour(
     levels = [level for level in lines.levels if not np.isclose(level, tipping.threshold, atol=0)]
     for text in ax.clabel(lines, levels, fmt=exact, fontsize=8.5):
         text.set_clip_on(False)
-    label = what_is_estimated(contrast.result, contrast.scale.name)
+    label = contrast.estimand.title(contrast.scale.name)
     key: list[tuple[Artist, str]] = [(Line2D([], [], color=GREY, linewidth=0.7), label)]
-    start = np.median(contrast.of(contrast.result.means["statistical"]))
+    start = np.median(contrast.of(contrast.estimand.draws("statistical")))
     past = (medians - tipping.threshold) * (-1 if start > tipping.threshold else 1)
     if past.count() and past.max() > 0:
         ax.contourf(x, y, past, [0, past.max()], colors=[ORANGE], alpha=0.14)
@@ -83,7 +82,7 @@ def plot_tipping_contour(
         key.append((patch, f"{side} the threshold, {exact(tipping.threshold)}"))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     across = "Prevalence of the modifier, target minus trial"
-    return canvas.finish(ax, across, f"What it adds, in {contrast.result.label}", key)
+    return canvas.finish(ax, across, f"What it adds, in {contrast.estimand.label}", key)
 
 
 def plot_sensitivity(

@@ -42,15 +42,15 @@ def comparison(q: Question) -> Iterator[Block]:
         "The thick bar is the statistical interval, and the thin line the total.", draw, numbers
     )
     yield from unless_refused("The explanation of the gap", _explanation(q))
-    if not q.is_plain and result.knows_means:
+    if not q.is_plain and result.estimand.knows_means:
         rows = {
-            (q.named(arm), name): summarize_draws(result.means[name][:, position])
-            for position, arm in enumerate(result.description.arms)
+            (q.named(arm), name): summarize_draws(result.estimand.draws(name)[:, position])
+            for position, arm in enumerate(result.estimand.arms)
             for name in INTERVALS
         }
         means = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "interval"])
         yield _side_by_side(f"{capital(result.label)} in {result.name}, by arm", means)
-    if isinstance(result.request.quantity, UpToTime):
+    if isinstance(result.estimand.quantity, UpToTime):
         yield from unless_refused("The survival curve", _survival(q))
     if not q.is_person:
         yield from unless_refused("The picture of subgroups", _subgroups(q))
@@ -85,7 +85,7 @@ def _explanation(q: Question) -> Iterator[Block]:
 
 
 def _survival(q: Question) -> Iterator[Block]:
-    named = {arm: q.named(arm) for arm in q.result.description.arms if not q.is_plain}
+    named = {arm: q.named(arm) for arm in q.estimand.arms if not q.is_plain}
     medians = median_survival(q.result).rename(index=named, level="arm")
     yield Chart(
         "Survival by arm. The arms share much of their uncertainty, so overlapping bands do not "
@@ -93,7 +93,7 @@ def _survival(q: Question) -> Iterator[Block]:
         partial(effect_plots.plot_survival, q.result),
     )
     yield _side_by_side(
-        f"Median {q.result.description.outcome}, unknown if past follow-up", medians, "median"
+        f"Median {q.estimand.description.outcome}, unknown if past follow-up", medians, "median"
     )
 
 
@@ -133,16 +133,16 @@ def uncertainty(q: Question) -> Iterator[Block]:
     if q.delta:
         columns = {
             "Part": [component.name for component in q.delta],
-            "Size": [component.statement(q.result.description) for component in q.delta],
+            "Size": [component.statement(q.estimand.description) for component in q.delta],
             "Basis": [component.origin for component in q.delta],
         }
         yield Table("What delta is made of", columns)
-    yield from notes(q.summary, q.result.warnings)[bool(q.delta) :]  # the first is the table above
+    yield from notes(q.summary, q.result.warnings, without="delta_rows")
 
 
 def assumptions(q: Question) -> Iterator[Block]:
     """The diagram, the reason for each modifier, and what is shared."""
-    description, placement = q.result.description, q.result.placement
+    description = q.estimand.description
     diagram = description.diagram
     links = [f"{a} \N{RIGHTWARDS ARROW} {b}" for a, b in diagram.edges]
     links += [f"{a} \N{LEFT RIGHT ARROW} {b}" for a, b in diagram.bidirected]
@@ -155,13 +155,9 @@ def assumptions(q: Question) -> Iterator[Block]:
     elif len(diagram.nodes) > MOST_NODES or len(links) > MOST_EDGES:
         yield arrows
     else:
-        adjusted = [
-            *placement.given,
-            *(description.mediation.columns if description.mediation else ()),
-        ]
         roles: dict[str, Any] = {"treatment": description.treatment, "outcome": description.outcome}
         roles = {role: name for role, name in roles.items() if name in diagram.nodes}
-        roles["adjusted"] = [name for name in adjusted if name in diagram.nodes]
+        roles["adjusted"] = [name for name in q.estimand.adjusted_for if name in diagram.nodes]
         roles["observational"] = description.observational
         caption = (
             "A selection node points at what may differ in the target. "
@@ -188,8 +184,11 @@ def coverage(result: Any, source: str) -> Iterator[Block]:
             f"The other {percent(share)} {fate}."
         )
         table = support.unsupported
-        why = table["why"].str.replace("he trial", source[1:])
-        columns = {"Who": table["who"], "Why": why, "Share": list(map(percent, table["share"]))}
+        columns = {
+            "Who": table["who"],
+            "Why": table["why"],
+            "Share": list(map(percent, table["share"])),
+        }
         yield Table("Those with no counterpart", columns, table)
     else:
         yield Text(f"No part of the target was found to lack a counterpart in {source}.")
@@ -217,13 +216,13 @@ def coverage(result: Any, source: str) -> Iterator[Block]:
 
 def differences(q: Question) -> Iterator[Block]:
     """How delivery, comparator and measurement differ, and what allows for each."""
-    description = q.result.description
+    description = q.estimand.description
     statements = {component.name: component.statement(description) for component in q.delta}
     rows = []
     for name, (text, component) in q.scope.tied(statements).items():
         if component is not None:
             allowance = f"{component}: {statements[component]}"
-        elif name == "delivery" and q.result.request.adherence is not None:
+        elif name == "delivery" and q.estimand.has_own_delivery:
             allowance = "The target's own adherence is used. The rest is assumed equal."
         elif q.is_plain and name in ("delivery", "comparator") and not text:
             continue

@@ -1,6 +1,6 @@
 """What a report says, apart from the form in which it is written."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import Numerals
+from bayestransport.core.notes import code_of
 from bayestransport.effects.annotated import headline
 
 if TYPE_CHECKING:
@@ -153,10 +154,13 @@ def intervals(
     return Table(caption, labels(table) | columns | more, table)
 
 
-def notes(table: pd.DataFrame, said: Iterable[str] = ()) -> list[Block]:
-    """A table's own notes, less those that begin with something `said` elsewhere."""
-    return [
-        Text(text, "note" if text == note else "caution")
-        for note in table.attrs.get("notes", ())
-        if not (text := note.removeprefix("Warning: ")).startswith(tuple(said))
-    ]
+def notes(table: pd.DataFrame, warned: Collection[str] = (), *, without: str = "") -> list[Block]:
+    """A table's own notes, less the warnings given elsewhere and the codes listed in `without`."""
+    blocks: list[Block] = []
+    for note in table.attrs.get("notes", ()):
+        if code_of(note) == "warning":
+            if (warning := note.values["warning"]) not in warned:
+                blocks.append(Text(warning, "caution"))
+        elif code_of(note) not in without.split():
+            blocks.append(Text(note, "note"))
+    return blocks

@@ -9,11 +9,12 @@ import pandas as pd
 
 from bayestransport.analysis.decisions.decide import decide
 from bayestransport.analysis.decisions.value_of_information import value_of_information
-from bayestransport.analysis.revisiting import quietly
 from bayestransport.analysis.sensitivity.alternatives import standard_deltas
 from bayestransport.analysis.sensitivity.prior_sensitivity import prior_sensitivity
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint, tipping_point
+from bayestransport.core.errors import quietly
 from bayestransport.core.formatting import Numerals, decimals, exact, percent, percent_chance
+from bayestransport.regression.ability import regression_of
 from bayestransport.reporting.plots.effects import plot_uncertainty
 from bayestransport.reporting.plots.sensitivity import delta_units, plot_sensitivity, plot_tipping
 from bayestransport.reporting.report.content import (
@@ -82,7 +83,9 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
     if isinstance(given, pd.DataFrame):
         table = given
     else:
-        if not q.has_rows:
+        if regression_of(q.estimand.description) is None:
+            left_out = "the model was fitted elsewhere."
+        elif not q.has_rows:
             left_out = "they need the trial's rows, which a stored result lacks. Pass evidence=."
         elif given is None and result.fit.engine != "direct":
             left_out = "each may need a new NUTS fit. Pass sensitivity=True to run them."
@@ -91,7 +94,7 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
             "target": q.target,
             "threshold": q.threshold,
         }
-        only = standard_deltas(result) if left_out else None
+        only = standard_deltas(result.estimand) if left_out else None
         with quietly():  # its warnings are about other scenarios, and are in its notes
             table = prior_sensitivity(
                 result, unmeasured=only, progress=False, **options, **q.contrast
@@ -113,7 +116,7 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
     yield Chart(
         caption, partial(plot_sensitivity, drawn[:_MOST_DRAWN], threshold=threshold), numbers
     )
-    yield from notes(table, [*result.warnings, "probability is", "Refitted"])
+    yield from notes(table, result.warnings, without="probability_column refitted")
     if left_out:
         yield Text(f"Changes to the model's priors are left out: {left_out}", "note")
 
@@ -142,7 +145,8 @@ def decision(q: Question) -> tuple[list[Block], list[Block]]:
     def blocks() -> Iterator[Block]:
         table = decide(q.result, **q.stakes, **q.contrast)
         yield from _choice(q, table)
-        information.extend(_information(q) if table.attrs["choice"] else ())
+        if table.attrs["choice"]:
+            information.extend(unless_refused("The value of information", _information(q)))
 
     # A threshold is of use without better=. Money that cannot be used is the user's to mend.
     return list(blocks()) if q.has_money else unless_refused("The decision", blocks()), information
@@ -167,7 +171,7 @@ def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
     shown = table[~table.index.get_level_values("measure").str.endswith((", lower", ", upper"))]
     columns = {capital(kind): [cell(kind, *row) for row in shown.index] for kind in table}
     yield Table("", labels(shown) | columns, table)
-    yield from notes(table, [*q.result.warnings, "By "])
+    yield from notes(table, q.result.warnings, without="choice")
 
 
 def _information(q: Question) -> Iterator[Block]:
@@ -181,8 +185,8 @@ def _information(q: Question) -> Iterator[Block]:
         ),
         "Chance of a new choice": list(map(percent_chance, table["changes_choice"])),
     }
-    yield Table(table.attrs["heading"].split(". Today")[0], labels(table) | columns, table)
-    yield from notes(table, [*q.result.warnings, "What to learn next"])
+    yield Table(table.attrs["heading"].values["title"], labels(table) | columns, table)
+    yield from notes(table, q.result.warnings, without="learn_next")
 
 
 def _stated(value: Any) -> str:

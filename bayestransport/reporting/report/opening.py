@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.core.formatting import Numerals, exact, percent, percent_chance
+from bayestransport.core.notes import code_of
 from bayestransport.effects.annotated import headline
 from bayestransport.reporting.plots.effects import trial_name
 from bayestransport.reporting.report.content import (
@@ -24,8 +25,6 @@ from bayestransport.reporting.report.question import Question
 from bayestransport.reporting.report.scope import BOUNDARY
 
 _MOST_WARNINGS = 3
-# The warning that the opening gives in its own words.
-NOT_COVERED = ("The trial does not cover", "The source does not cover")
 
 
 def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
@@ -46,7 +45,7 @@ def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
 
 
 def _where(q: Question) -> str:
-    article = "the " * (q.result.placement.population.name == "target")
+    article = "the " * (q.estimand.population.name == "target")
     return f"For {q.result.name}" if q.is_person else f"In {article}{q.result.name}"
 
 
@@ -87,7 +86,7 @@ def _claim(q: Question, contrast: str) -> str:
 
 def _readings(q: Question, contrast: str) -> Iterator[str]:
     result, (statistical, total) = q.result, (q.row(contrast, name) for name in INTERVALS)
-    if q.scale == "difference" and result.request.quantity.bounds(result.description) == (0, 1):
+    if q.scale == "difference" and result.estimand.bounds == (0, 1):
         write = Numerals(None if q.numerals.places is None else max(q.numerals.places - 3, 0))
         scaled = write.estimate(*total[["mean", "lower", "upper"]] * 1000)
         yield f"Per 1,000 people, {'that' if q.is_plain else 'the difference'} is {scaled}."
@@ -114,7 +113,7 @@ def _direction(q: Question, row: pd.Series) -> str:
 
 
 def _above(q: Question, contrast: str) -> float:
-    return float((q.estimates[contrast](q.result.means["total"]) > (q.threshold or 0)).mean())
+    return float((q.estimates[contrast](q.estimand.draws()) > (q.threshold or 0)).mean())
 
 
 def _several_answers(q: Question) -> Iterator[Block]:
@@ -157,9 +156,9 @@ def _limits(q: Question) -> Iterator[str]:
             f"{capital(percent(share))} of the target has no counterpart in {q.source}. "
             f"This answer {fate}."
         )
-    if path := result.placement.open_path:
+    if path := result.estimand.open_path:
         yield f"The diagram does not license this transport, which rests on an assumption: {path}"
-    if result.description.observational and not q.is_plain:
+    if result.estimand.description.observational and not q.is_plain:
         yield (
             "Treatment was not randomized. This answer assumes that the model's covariates "
             "account for who was treated."
@@ -169,7 +168,7 @@ def _limits(q: Question) -> Iterator[str]:
     others = [
         text
         for text in dict.fromkeys(result.warnings)
-        if text not in result.fit.diagnostics.problems and not text.startswith(NOT_COVERED)
+        if text not in result.fit.diagnostics.problems and code_of(text) != "not_covered"
     ]
     yield from others[:_MOST_WARNINGS]
     if len(others) > _MOST_WARNINGS:

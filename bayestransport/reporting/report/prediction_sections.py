@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayestransport.analysis.prediction.performance import PILOT, PredictionRisk
 from bayestransport.core.formatting import Numerals, percent, percent_chance
+from bayestransport.core.notes import code_of
 from bayestransport.reporting.plots.predictions import MEASURES, plot_calibration, plot_drift
 from bayestransport.reporting.report.answer_sections import coverage
 from bayestransport.reporting.report.content import (
@@ -25,7 +26,6 @@ from bayestransport.reporting.report.content import (
     labels,
     notes,
 )
-from bayestransport.reporting.report.opening import NOT_COVERED
 from bayestransport.reporting.report.record_sections import every_warning, software
 from bayestransport.reporting.report.scope import BOUNDARY, Scope
 
@@ -78,7 +78,7 @@ def _answer(
     if share := risk.support.unsupported_share:
         words = "of the target has no counterpart in the source. Nothing is established for them."
         yield Text(f"{capital(percent(share))} {words}", "caution")
-    yield from (Text(text, "caution") for text in risk.warnings if not text.startswith(NOT_COVERED))
+    yield from (Text(text, "caution") for text in risk.warnings if code_of(text) != "not_covered")
     if bar is not None:
         table = risk.adequacy(**bar)
         columns = {
@@ -142,9 +142,7 @@ def _drift(risk: PredictionRisk, measure: str) -> Iterator[Block]:
             )
             caption = f"Why the {MEASURES[name]} changes from the source."
             yield Chart(caption, partial(plot_drift, risk, measure=name), numbers)
-    yield from (
-        Text(note.replace("`by`", "the covariates"), "note") for note in table.attrs["notes"]
-    )
+    yield from notes(table)
     if risk.pilot_groups:
         pilot = risk.pilot_check()
         write = Numerals.suiting(pilot)

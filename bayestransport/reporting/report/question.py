@@ -7,13 +7,14 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.decisions.thresholds import require_threshold
-from bayestransport.analysis.revisiting import own_target, quietly, scale_of
-from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.errors import BayesTransportError, quietly, require_choice
 from bayestransport.core.formatting import Numerals, exact
+from bayestransport.effects.arm_means import Estimate
+from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.result import Result
-from bayestransport.effects.summary import Estimate, estimates, what_is_estimated
 from bayestransport.effects.updates.delta import Component
 from bayestransport.populations.target import Target
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.reporting.plots.effects import arm_name
 from bayestransport.reporting.report.scope import Scope
@@ -38,24 +39,30 @@ class Question:
 
     def __post_init__(self) -> None:
         """Refuse a wrong argument now, so that it is never taken for a part that does not apply."""
-        result, description = self.result, self.result.description
+        result, description = self.result, self.estimand.description
         if self.threshold is not None:
-            require_threshold(result, self.threshold, self.scale)
+            require_threshold(result.estimand, self.threshold, self.scale)
         require_choice("better", self.better, (None, "higher", "lower"))
         if self.is_plain and self.has_money:
             raise BayesTransportError("cost= and value= need a treatment. Leave them out.")
         if self.evidence is not None:
             with quietly():
                 result.fit.require_model(self.evidence, "write_report")
-        own_target(result, self.target)
-        known = (description.donors or description.reference).columns
+        result.estimand.checked_target(self.target)
+        known = list((description.donors or description.reference).columns)
+        if (regression := regression_of(description)) is not None:
+            known += regression.terms
         for name in self.scope.reasons:
-            require_choice("reasons", name, dict.fromkeys([*known, *description.predictor.terms]))
+            require_choice("reasons", name, dict.fromkeys(known))
         self.scope.tied(component.name for component in self.delta)
+
+    @property
+    def estimand(self) -> Estimand:
+        return self.result.estimand
 
     @cached_property
     def scale(self) -> str:
-        return scale_of(self.result, self.named_scale)
+        return self.estimand.scale(self.named_scale).name
 
     @property
     def contrast(self) -> dict[str, Any]:
@@ -64,15 +71,15 @@ class Question:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        return estimates(self.result, **self.contrast)
+        return self.estimand.estimates(self.scale, self.arm, self.versus)
 
     @cached_property
     def each(self) -> dict[str, dict[str, Any]]:
         """Those arguments for one contrast at a time."""
         if self.is_plain:
             return dict.fromkeys(self.estimates, self.contrast)
-        arms = self.result.description.arms
-        treated, control = self.result.compared(self.arm, self.versus)
+        arms = self.estimand.arms
+        treated, control = self.estimand.compared(self.arm, self.versus)
         pairs = [{"scale": self.scale, "arm": arms[k], "versus": arms[control]} for k in treated]
         return dict(zip(self.estimates, pairs, strict=True))
 
@@ -113,11 +120,11 @@ class Question:
 
     @property
     def what(self) -> str:
-        return what_is_estimated(self.result, self.scale)
+        return self.estimand.title(self.scale)
 
     @property
     def null(self) -> float | None:
-        return None if self.is_plain else self.result.scale_named(self.scale).null
+        return None if self.is_plain else self.estimand.scale(self.scale).null
 
     @property
     def line(self) -> float | None:
@@ -132,8 +139,7 @@ class Question:
 
     @property
     def delta(self) -> list[Component]:
-        drawn = self.result.scenarios["total"].delta
-        return [part.component for part in drawn if not part.component.statistical]
+        return self.estimand.delta
 
     @property
     def source(self) -> str:
@@ -141,11 +147,11 @@ class Question:
 
     @property
     def is_plain(self) -> bool:
-        return self.result.description.treatment is None
+        return not self.estimand.has_treatment
 
     @property
     def is_person(self) -> bool:
-        return self.result.placement.within is not None
+        return self.estimand.is_profile
 
     @property
     def has_money(self) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayestransport.analysis.weighting.weighting_check import weighting_check
 from bayestransport.core.formatting import Numerals
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.printing import overview, prior_table
 from bayestransport.reporting.plots.effects import plot_held_out
 from bayestransport.reporting.plots.populations import plot_weights
@@ -73,7 +74,7 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
         for n, v in found.items()
         if n in _CHECKS
     ]
-    arms = {str(arm): q.named(arm) for arm in result.description.arms}
+    arms = {str(arm): q.named(arm) for arm in result.estimand.arms}
     dropped = [
         f"{count:,}" + f" ({arms.get(str(arm), arm)})" * (not q.is_plain)
         for arm, count in result.dropped.items()
@@ -126,16 +127,17 @@ def software() -> dict[str, str]:
 
 def record(q: Question) -> Iterator[Block]:
     """The model, hashes, seeds and versions."""
-    result, description = q.result, q.result.description
-    model, equation, *_, priors_in = overview(description)
+    result, description = q.result, q.estimand.description
     facts = {
-        "Model": model,
-        "Equation": equation,
         "Evidence hash": description.digest,
-        "Target hash": result.placement.population.digest or "None",
-        "Seeds": f"fit {result.fit.seed}, transport {result.request.seed}",
+        "Target hash": result.estimand.population.digest or "None",
+        "Seeds": f"fit {result.fit.seed}, transport {result.estimand.seed}",
     }
-    yield Facts(facts | software())
+    if regression_of(description) is None:
+        yield Facts({"Model": "Fitted elsewhere, with its own priors"} | facts | software())
+        return
+    model, equation, *_, priors_in = overview(description)
+    yield Facts({"Model": model, "Equation": equation} | facts | software())
     priors = prior_table(description).rename_axis("term")
     columns = {capital(name): priors[name] for name in priors}
     yield Table(priors_in.rstrip(":"), labels(priors) | columns, priors)

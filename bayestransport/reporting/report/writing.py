@@ -119,7 +119,7 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
     decision, information = judged.decision(q)  # first, so that a wrong cost is refused at once
     if held_out is True:
         held_out = leave_one_study_out(
-            result.fit, scale=q.scale, quantity=result.request.quantity, evidence=q.evidence
+            result.fit, scale=q.scale, quantity=result.estimand.quantity, evidence=q.evidence
         )
     weighted, cautions = recorded.weighting(q)
     covers = [] if q.is_person else why.coverage(result, q.source)
@@ -138,7 +138,7 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
         ("record", "For the record", recorded.record(q)),
     ]
     return Report(
-        f"From {result.description.name} to {result.name}",
+        f"From {result.estimand.description.name} to {result.name}",
         q.what + (f", {q.versus_of(*q.each)}" if len(q.each) == 1 and not q.is_plain else ""),
         q.summary,
         result.warnings,

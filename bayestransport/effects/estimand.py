@@ -1,0 +1,455 @@
+"""The transported quantity: all that an analysis, a plot or a report sees of a result."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing, quietly, require_choice, warn
+from bayestransport.core.notes import Note
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects import intervals
+from bayestransport.effects.arm_means import Estimate, Scale, Shift
+from bayestransport.effects.head_to_head import compared_means
+from bayestransport.effects.preparation import Placement, place
+from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.request import Request
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
+from bayestransport.effects.updates.delta import Component
+from bayestransport.populations.population import Population
+from bayestransport.populations.support.account import Support
+from bayestransport.populations.target import Target
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.tables.labels import Label, find_label
+
+INTERVALS = ("statistical", "total")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimand:
+    """Draws of each arm's mean in one target, what is known of them, and ways to compute more.
+
+    Only `effects/` reads `request`, `placement`, `scenarios` and `means`.
+
+    Attributes
+    ----------
+    scenarios
+        What each interval was computed from.
+    means
+        Arm means as draws by arms: for the trial, each interval, and each step between them.
+    target
+        None once loaded from a file.
+    """
+
+    fit: Fit
+    request: Request
+    placement: Placement
+    scenarios: dict[str, Scenario]
+    means: dict[str, Floats]
+    cautions: tuple[str, ...]
+    pilot_check: pd.DataFrame | None = None
+    target: Target | None = field(default=None, metadata={"stored": False})
+
+    @classmethod
+    @one_blas_thread()
+    def of(
+        cls,
+        fit: Fit,
+        target: Target | None,
+        request: Request,
+        placement: Placement | None = None,
+        scenarios: dict[str, Scenario] | None = None,
+    ) -> "Estimand":
+        """Carry out a checked request, reusing any `placement` and whole target's `scenarios`."""
+        request = replace(request, quantity=request.quantity.fitted(fit, request.seed))
+        request.quantity.check(fit.description)  # a refusal comes before the work
+        if placement is None:
+            assert target is not None
+            placement = place(fit, target, request)
+        cautions, check = intervals.cautions_of(fit.description, placement, request), None
+        if scenarios is None:
+            scenarios, check, raised = intervals.for_whole(
+                fit, placement.within or placement, request
+            )
+            cautions += raised
+        scenarios = intervals.narrowed(scenarios, placement, request)
+        means = intervals.all_means(fit, scenarios, placement, request)
+        return cls(
+            fit, request, placement, scenarios, means, tuple(map(warn, cautions)), check, target
+        )
+
+    # What is estimated.
+
+    @property
+    def description(self) -> Description:
+        return self.fit.description
+
+    @property
+    def arms(self) -> tuple[Label, ...]:
+        return self.description.arms
+
+    @property
+    def has_treatment(self) -> bool:
+        return self.description.treatment is not None
+
+    @property
+    def quantity(self) -> Quantity:
+        return self.request.quantity
+
+    @property
+    def label(self) -> str:
+        """What is averaged, such as "risk of stroke"."""
+        return self.quantity.label(self.description)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.quantity.bounds(self.description)
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether the quantity is the outcome's own mean, whose link and variance are known."""
+        return isinstance(self.quantity, Mean)
+
+    @property
+    def better(self) -> str | None:
+        """Whether "higher" or "lower" is better. A function of the outcome may run either way."""
+        return self.description.better if self.quantity.observable is self.quantity else None
+
+    @property
+    def only_scale(self) -> str | None:
+        """Where the evidence gives contrasts and no arm's own mean: their scale."""
+        return self.description.only_scale
+
+    @property
+    def knows_means(self) -> bool:
+        """Whether each arm's own mean in the target is known."""
+        return self.only_scale is None or self.observes_baseline
+
+    # For whom.
+
+    @property
+    def population(self) -> Population:
+        """The target's points and their shares."""
+        return self.placement.population
+
+    @property
+    def whole_population(self) -> Population:
+        """The same, or for one profile the target that it lies in."""
+        return (self.placement.within or self.placement).population
+
+    @property
+    def is_profile(self) -> bool:
+        return self.placement.within is not None
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.request.unsupported == "restrict" and not self.placement.supported.all()
+
+    @property
+    def included(self) -> NDArray[np.bool]:
+        """The points that the answer is about."""
+        return intervals.included(self.placement, self.request)
+
+    @property
+    def support(self) -> Support:
+        return self.placement.support
+
+    @property
+    def name(self) -> str:
+        return self.name_of("supported") if self.is_restricted else self.population.name
+
+    def name_of(self, population: str) -> str:
+        """The name of the "target", the "trial" or the "supported" part."""
+        if population == "supported":
+            return f"{self.population.name} (supported part only)"
+        return self.description.name if population == "trial" else self.name
+
+    def checked_target(self, target: Target | None) -> Target | None:
+        """Its own target, or the one passed for a loaded result once it proves the same."""
+        if target is None or target is self.target:
+            return self.target
+        if isinstance(target, Target):
+            with quietly():
+                placed = place(self.fit, target, self.request)
+            if placed.population.digest == self.population.digest:
+                return target
+        raise BayesTransportError(
+            "target= is not the Target that this result was made for. Pass the same one, or call "
+            "transport(result.fit, target) for a new result."
+        )
+
+    # On what assumptions.
+
+    @property
+    def seed(self) -> int:
+        return self.request.seed
+
+    @property
+    def unmeasured(self) -> str | tuple[Unmeasured, ...] | None:
+        return self.request.unmeasured
+
+    @property
+    def stated(self) -> tuple[Unmeasured, ...]:
+        """The user's own components of delta."""
+        return self.request.stated
+
+    @property
+    def delta(self) -> list[Component]:
+        """What the total interval adds to the statistical one."""
+        drawn = self.scenarios["total"].delta
+        return [part.component for part in drawn if not part.component.statistical]
+
+    @property
+    def shifts(self) -> tuple[Shift, ...]:
+        """The draws of every component, those in both intervals too."""
+        return self.scenarios["total"].shifts
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self.request.baseline
+
+    @property
+    def observes_baseline(self) -> bool:
+        """Whether outcomes seen in the target have fixed its level."""
+        return self.request.observes_baseline
+
+    @property
+    def has_own_delivery(self) -> bool:
+        """Whether the target says how far the treatment is taken there."""
+        return self.request.adherence is not None
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether each draw is still the fit's own. An update from the target moves them."""
+        return not self.request.has_pilot
+
+    @property
+    def is_as_fitted(self) -> bool:
+        """Whether the statistical interval is the average study's model, and nothing else."""
+        is_own_study = self.placement.study is not None
+        return not (self.observes_baseline or is_own_study or self.scenarios["statistical"].delta)
+
+    @property
+    def adjusted_for(self) -> list[str]:
+        """The columns whose distribution is the target's own."""
+        mediation = self.description.mediation
+        return [*self.placement.given, *(mediation.columns if mediation else ())]
+
+    @property
+    def open_path(self) -> str:
+        """Why the diagram does not license the analysis, where the user has let it go on."""
+        return self.placement.open_path
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.fit.warnings, *self.placement.warnings, *self.cautions)
+
+    @property
+    def fingerprint(self) -> list[Any]:
+        """Plain values and arrays that differ whenever anything but delta does."""
+        request, description = self.request, self.description
+        return [
+            [self.fit.draws.digest, self.means, description.digest, self.fit.seed],
+            [description.arguments["priors"], self.population.digest],
+            [request.unsupported, request.baseline, request.sites, request.seed],
+        ]
+
+    # Its draws.
+
+    def draws(self, uncertainty: str = "total", population: str = "target") -> Floats:
+        """Arm means, as draws by arms."""
+        require_choice("population", population, ("target", "trial", "supported"))
+        require_choice("uncertainty", uncertainty, ("total", "statistical"))
+        if population == "target":
+            return self.means[uncertainty]
+        if population == "trial":
+            return self.means["trial"]
+        if not self.placement.supported.any():
+            raise BayesTransportError(
+                "population='supported' is empty: the trial covers nobody in this target."
+            )
+        return self.means[f"supported {uncertainty}"]
+
+    @property
+    def at_mean_shares(self) -> Floats:
+        """Statistical arm means, were the target's mix known."""
+        return self.means["at mean shares"]
+
+    @property
+    def distinct_draws(self) -> int:
+        """Resampling repeats draws."""
+        return self.scenarios["total"].draws.distinct
+
+    def shifted(self, component: Component, values: Sequence[float], uncertainty: str) -> Floats:
+        """Arm means with one more component at each known value, as values by draws by arms."""
+        scenario = self.scenarios[uncertainty]
+        ones = np.ones((len(scenario.draws), 1)) * component.changes
+        variants = [[*scenario.shifts, Shift(component, value * ones)] for value in values]
+        return scenario.standardize(variants, self.included[None]).means[:, :, 0]
+
+    def as_fitted(self, population: Population) -> Scenario:
+        """The trial's own model in a population: no delta, baseline or pilot."""
+        return Scenario(self.description, self.fit.draws, population, self.quantity, self.seed)
+
+    def averaged(self, work: Callable[..., Floats], population: str) -> dict[str, Floats]:
+        """For each interval, `Scenario.averaged` over the "target", "trial" or "supported" part."""
+        self.draws(population=population)
+        if population == "trial":
+            return {"statistical": self.as_fitted(self.placement.trial).averaged(work)}
+        inside = self.placement.supported if population == "supported" else self.included
+        return {name: self.scenarios[name].averaged(work, inside) for name in INTERVALS}
+
+    def mix_alone(self) -> tuple[Floats, Floats]:
+        """Arm means at drawn and at mean shares, with everything else at its posterior mean."""
+        return intervals.mix_alone(self.scenarios["total"], self.included)
+
+    def redrawn(self, seed: int) -> dict[str, Floats]:
+        """Both intervals' arm means with other draws of the shares, the baseline and delta."""
+        if self.is_paired:
+            return intervals.redrawn(self.fit, self.placement, replace(self.request, seed=seed))
+        # Results from one update, such as two people's, stay paired with each other.
+        update = zlib.crc32(self.scenarios["total"].draws.digest.encode())
+        order = np.random.default_rng([seed, update]).permutation(len(self.fit.draws))
+        return {name: self.means[name][order] for name in INTERVALS}
+
+    def changed(self, description: Description, **changes: Any) -> Request:
+        """Its arguments with some changed, or a refusal."""
+        if "unmeasured" in changes and changes["unmeasured"] is None:
+            changes["sites"] = 1
+        return Request.checked(description, **(self.request.arguments() | changes))
+
+    def rerun(self, *, fit: Fit | None = None, **changes: Any) -> "Estimand":
+        """The same again with another fit or other arguments, reusing what still holds."""
+        old, fit = self.request, fit or self.fit
+        if old.has_pilot and old.pilot is None and "pilot" not in changes:
+            raise BayesTransportError(
+                "This result used a pilot, whose rows a stored file does not hold. "
+                "Call transport(result.fit, target, pilot=...) again."
+            )
+        request = self.changed(fit.description, **changes)
+        # The points were licensed under the old assumptions, and calibrated to the old quantity.
+        is_reusable = (
+            set(request.conditions) <= set(self.placement.regions)
+            and request.quantity == old.quantity
+            and request.adherence is old.adherence
+            and (request.speaks_for_the_gap or not self.open_path)
+            and (fit is self.fit or self.target is None or not self.population.error)
+        )
+        if self.target is None and not is_reusable:
+            raise BayesTransportError(
+                "This needs the target's own table, which a stored file does not hold. "
+                "Pass target=."
+            )
+        return Estimand.of(fit, self.target, request, self.placement if is_reusable else None)
+
+    # Its contrasts.
+
+    @property
+    def natural_scale(self) -> str:
+        """The scale to report when none is named."""
+        return "difference" if self.knows_means else str(self.only_scale)
+
+    def scale(self, name: str | None = None, *, in_trial: bool = False) -> Scale:
+        """A scale by any of its names, or the default. Contrasts alone give the trial only one."""
+        if in_trial and self.only_scale:
+            name = name or self.only_scale
+            self.require_in_trial(name)
+        scale = Scale.named(self.natural_scale if name is None else name)
+        if not scale.of_hazards or self.description.timeline is not None:
+            return scale
+        if self.description.family_name != "poisson":
+            raise BayesTransportError(
+                f"scale={name!r} needs a time to an event or a rate. Use 'ratio'."
+            )
+        return Scale.named("ratio" if scale.is_ratio else "log_ratio")
+
+    def is_known_in_trial(self, scale: str) -> bool:
+        """Whether a contrast on this scale follows from the evidence without any baseline."""
+        return self.only_scale is None or self.scale(scale).link is self.description.link
+
+    def require_in_trial(self, scale: str) -> None:
+        if not self.is_known_in_trial(scale):
+            raise BayesTransportError(
+                f"The evidence is effects on scale={self.only_scale!r}, and "
+                f"scale={scale!r} also depends on the baseline. Ask for that scale, or for the "
+                "target give transport a baseline=."
+            )
+
+    def compared(
+        self, arm: Label | None = None, versus: Label | None = None
+    ) -> tuple[list[int], int]:
+        """The positions of the arms asked for, and of their comparator."""
+        arms = self.arms
+        if len(arms) == 1:
+            raise BayesTransportError(
+                "A plain outcome has no treatment, and so no effect. Use mean_outcome()."
+            )
+        control = 0 if versus is None else find_label(versus, arms, argument="versus")
+        if arm is None:
+            return [position for position in range(len(arms)) if position != control], control
+        if (position := find_label(arm, arms, argument="arm")) == control:
+            others = listing(other for other in arms if other != arms[control])
+            raise BayesTransportError(
+                f"arm={arm!r} is the comparator itself. Choose from: {others}; or give versus=."
+            )
+        return [position], control
+
+    def estimates(
+        self, scale: str, arm: Label | None = None, versus: Label | None = None
+    ) -> dict[str, Estimate]:
+        """Each contrast by name, as a function of arm means. A plain outcome has only its mean."""
+        if len(self.arms) == 1:
+            chosen = Scale.named(scale)
+            if chosen.name != "difference" or arm is not None or versus is not None:
+                raise BayesTransportError(
+                    f"A plain outcome has no treatment, and so no effect: only the {self.label} "
+                    "itself. Leave out scale=, arm= and versus=."
+                )
+            return {self.description.outcome: Estimate(chosen, 0, None, self.label)}
+        (treated, control), chosen = self.compared(arm, versus), self.scale(scale)
+        if not self.knows_means:
+            self.require_in_trial(scale)
+        chosen.require_suits(self.bounds, self.label)
+        return {
+            f"{self.arms[own]} vs {self.arms[control]}": Estimate(chosen, own, control, self.label)
+            for own in treated
+        }
+
+    def contrast(
+        self,
+        means: Floats,
+        scale: str = "difference",
+        arm: Label | None = None,
+        versus: Label | None = None,
+    ) -> Floats:
+        """Effects from any means whose last axis is arms, with one entry there per arm compared."""
+        self.compared(arm, versus)
+        return np.stack([of(means) for of in self.estimates(scale, arm, versus).values()], axis=-1)
+
+    def head_to_head(self, estimate: Estimate) -> Floats | None:
+        """A contrast among the participants of the studies that had both arms, if any did."""
+        if estimate.control is None:
+            return estimate(self.means["trial"])
+        means = compared_means(self.means, estimate.treated, estimate.control)
+        return None if means is None else estimate(means)
+
+    def title(self, scale: str) -> str:
+        """What is estimated on a scale, such as "Difference in risk of stroke"."""
+        if not self.has_treatment:
+            return self.label[0].upper() + self.label[1:]
+        name = Scale.named(scale).name
+        joint = "in" if name == "difference" else "of"
+        return f"{name.replace('_', ' ').capitalize()} {joint} {self.label}"
+
+    def heading(self, scale: str, rest: str = "") -> Note:
+        """The title and more, for a table. A plot takes its axis from the values."""
+        null = Scale.named(scale).null if self.has_treatment else None
+        title = self.title(scale)
+        return Note("estimates", title + rest, {"label": title, "null": null})

@@ -1,0 +1,253 @@
+"""The scenario behind each interval, its warnings, and its arm means."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.effects.head_to_head import trial_means
+from bayestransport.effects.preparation import Placement
+from bayestransport.effects.request import Request
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.updates.baseline import Anchor
+from bayestransport.effects.updates.centring import centred
+from bayestransport.effects.updates.delta import (
+    NEW_STUDY,
+    STATED,
+    UNSUPPORTED,
+    Component,
+    assumed_baseline,
+    assumed_effect,
+    components,
+    stated_component,
+    unsupported_component,
+)
+from bayestransport.effects.updates.unreplicated import between_studies
+from bayestransport.regression.ability import require_regression
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.regression.posterior.draws import Draws
+
+_CHOICES = (
+    "Choose unsupported='restrict' to narrow the claim to the rest, unsupported='extrapolate' to "
+    "trust the model there, or a Prior for the effect in that part."
+)
+
+
+def with_delta(fit: Fit, placement: Placement, request: Request) -> Scenario:
+    """The fit in the target, before any baseline or pilot."""
+    plain = Scenario(
+        fit.description, fit.draws, placement.population, request.quantity, request.seed
+    )
+    placed = replace(plain, regions=placement.regions, study=placement.study)
+    return placed.with_components(delta_components(fit.description, placement, request))
+
+
+def included(placement: Placement, request: Request) -> NDArray[np.bool]:
+    """The points that the answer is about."""
+    return np.asarray(placement.supported | (request.unsupported != "restrict"))
+
+
+def for_whole(
+    fit: Fit, placement: Placement, request: Request
+) -> tuple[dict[str, Scenario], Any, Sequence[str]]:
+    """The scenario behind each interval, and a pilot's check and warnings."""
+    description, quantity, seed = fit.description, request.quantity, request.seed
+    total = with_delta(fit, placement, request)
+    if request.baseline is not None:
+        total = replace(
+            total, anchor=Anchor.of(request.baseline, description, quantity, len(fit.draws), seed)
+        )
+    statistical = replace(total, delta=tuple(d for d in total.delta if d.component.statistical))
+    inside = included(placement, request)
+    if request.pilot is None:
+        total = centred(total, inside, total.anchor.arm if total.anchor else None)
+        return {"total": total, "statistical": statistical}, None, ()
+    from bayestransport.effects.updates.pilot.updating import update
+
+    total, statistical, check, raised = update(total, statistical, request.pilot, inside)
+    return {"total": total, "statistical": statistical}, check, raised
+
+
+def narrowed(
+    scenarios: dict[str, Scenario], placement: Placement, request: Request
+) -> dict[str, Scenario]:
+    """The whole target's scenarios, for the profiles in it if that is what `placement` holds."""
+    if placement.within is None:
+        return scenarios
+    return {name: _narrowed(own, name, placement, request) for name, own in scenarios.items()}
+
+
+def _narrowed(whole: Scenario, interval: str, placement: Placement, request: Request) -> Scenario:
+    """A whole target's scenario for one profile, which may be unsupported when the whole is not."""
+    have = {drawn.component.name for drawn in whole.delta}
+    wanted = delta_components(whole.description, placement, request)
+    more = [
+        c
+        for c in wanted
+        if c.where == UNSUPPORTED and c.name not in have and (c.statistical or interval == "total")
+    ]
+    known_arm = whole.anchor.arm if whole.anchor else 0 if request.has_pilot else None
+    profile = whole.at(placement.population, placement.regions).with_components(more)
+    if more:
+        return centred(profile, included(placement, request), known_arm)
+    return profile
+
+
+def delta_components(
+    description: Description, placement: Placement, request: Request
+) -> list[Component]:
+    found: list[Component] = []
+    known = request.observes_baseline or description.only_scale is not None
+    is_new = placement.regions.get(NEW_STUDY)
+    # A study differs from itself only as the user says.
+    if placement.study is not None or (is_new is not None and not is_new.any()):
+        found = [stated_component(statement, description) for statement in request.stated]
+    elif request.unmeasured is not None:
+        stated = None if request.unmeasured == "default" else request.stated
+        found = components(description, stated, sites=request.sites, baseline_is_known=known)
+        if is_new is not None:
+            found = [c if c.origin == STATED else replace(c, where=NEW_STUDY) for c in found]
+    if request.unmeasured is not None:
+        found += between_studies(description, placement.study, request.sites)
+    if request.unmeasured == "wide":
+        found += assumed_effect(description, 2)
+        if not known:
+            found.append(assumed_baseline(description, 2))
+    if not placement.supported.all() and request.unsupported != "restrict":
+        effect = None if isinstance(request.unsupported, str) else request.unsupported
+        if effect is not None or request.unmeasured is not None:
+            found.append(unsupported_component(description, effect))
+    names = [component.name for component in found]
+    if taken := {name for name in names if names.count(name) > 1}:
+        raise BayesTransportError(
+            f"{listing(taken)} is the name of a built-in component. Give yours another."
+        )
+    return found
+
+
+def cautions_of(description: Description, placement: Placement, request: Request) -> list[str]:
+    """What the user must be told of a transport, whichever engine carries it out."""
+    cautions = [*request.quantity.check(description), *judge_support(placement, request)]
+    if placement.open_path:
+        cautions.append(
+            f"The diagram does not license this transport. {placement.open_path} The analysis "
+            "goes on by assuming that the effect on the link scale is shared, but for any stated "
+            "unmeasured difference."
+        )
+    is_ratio = description.only_scale and description.link.name != "identity"
+    if is_ratio and description.reference.modifiers:
+        cautions.append(
+            "Published ratios do not say how the baseline differs between subgroups, so it is "
+            "taken to be the same in all of them. If it is not, give each subgroup's arms to "
+            "PublishedArms."
+        )
+    return cautions
+
+
+def judge_support(placement: Placement, request: Request) -> list[str]:
+    """Refuse what `unsupported=` does not allow, and return the warnings for what it does."""
+    return placement.support.judge(placement.reasons, request.unsupported, "trial", _CHOICES)
+
+
+def all_means(
+    fit: Fit, scenarios: dict[str, Scenario], placement: Placement, request: Request
+) -> dict[str, Floats]:
+    """Arm means, as draws by arms, for both intervals and for each step from one to the other."""
+    total, statistical = scenarios["total"], scenarios["statistical"]
+    groups = np.array([included(placement, request), placement.supported])
+    shifts = total.shifts
+    shared = [shift for shift in shifts if shift.component.statistical]
+    own = [shift for shift in shifts if not shift.component.statistical]
+    variants = {"total": list(shifts), "without delta": shared}
+    variants |= {f"with {shift.component.name}": [*shared, shift] for shift in own}
+    # A stated effect for the unsupported is held at its centre, to count as a source of its own.
+    stated = [
+        replace(s, values=np.broadcast_to(s.values.mean(axis=0), s.values.shape))
+        if s.component.scale == "replace"
+        else s
+        for s in shared
+    ]
+    variants["sampled"] = stated
+    keys = {name: tuple(map(id, variant)) for name, variant in variants.items()}
+    unique = {keys[name]: variant for name, variant in variants.items()}
+    done = total.standardize(list(unique.values()), groups)
+    position = {name: list(unique).index(key) for name, key in keys.items()}
+    means = {name: done.means[i, :, 0] for name, i in position.items()}
+    means["at mean shares"] = done.at_mean_shares[position["sampled"], :, 0]
+    if statistical.draws is total.draws:
+        plain = done.means[position["without delta"]]
+    else:
+        plain = statistical.standardize(None, groups).means[0]
+    means |= {"statistical": plain[:, 0], "supported statistical": plain[:, 1]}
+    means["supported total"] = done.means[position["total"], :, 1]
+    if total.description.only_scale is None or request.observes_baseline:
+        _require_possible(means, total, request)
+    trial = Scenario(fit.description, fit.draws, placement.trial, request.quantity, request.seed)
+    return means | trial_means(trial)
+
+
+def redrawn(fit: Fit, placement: Placement, request: Request) -> dict[str, Floats]:
+    """Each interval's arm means alone."""
+    scenarios = for_whole(fit, placement.within or placement, request)[0]
+    inside = included(placement, request)
+    return {
+        name: scenario.arm_means(inside)
+        for name, scenario in narrowed(scenarios, placement, request).items()
+    }
+
+
+def mix_alone(scenario: Scenario, inside: NDArray[np.bool]) -> tuple[Floats, Floats]:
+    """Arm means at drawn and at mean shares, with everything else at its posterior mean."""
+    require_regression(scenario.description, "Holding the model at its mean")
+
+    def held(values: Floats) -> Floats:
+        return np.broadcast_to(values.mean(axis=0), values.shape)
+
+    draws, anchor = scenario.draws, scenario.anchor
+    parameters = {name: held(values) for name, values in draws.parameters.items()}
+    fixed = replace(
+        scenario,
+        draws=Draws(draws.chains, held(draws.coefficients), parameters),
+        learnt={key: held(scores) for key, scores in scenario.learnt.items()},
+        anchor=anchor and replace(anchor, observed=held(anchor.observed)),
+    )
+    shifts = [replace(shift, values=held(shift.values)) for shift in scenario.shifts]
+    done = fixed.standardize([shifts], inside[None])
+    return done.means[0, :, 0], done.at_mean_shares[0, :, 0]
+
+
+def _require_possible(means: dict[str, Floats], scenario: Scenario, request: Request) -> None:
+    lower, upper = scenario.quantity.bounds(scenario.description)
+    for name in ("statistical", "total"):
+        values = means[name]
+        outside = ~((values >= lower - 1e-9) & (values <= upper + 1e-9) & np.isfinite(values))
+        if not outside.any():
+            continue
+        arm = int(outside.sum(axis=0).argmax())
+        found = (
+            f"The {scenario.quantity.label(scenario.description)} in arm "
+            f"{scenario.description.arms[arm]!r} would be "
+            f"impossible ({np.median(values[outside[:, arm], arm]):.3g}) in "
+            f"{outside[:, arm].sum():,} of {len(values):,} draws."
+        )
+        raise BayesTransportError(f"{found} {_remedy(scenario.description, request)}")
+
+
+def _remedy(description: Description, request: Request) -> str:
+    """For an impossible mean, from its likeliest cause."""
+    baseline = request.baseline
+    if baseline is not None and description.only_scale:
+        return (
+            f"A shared {description.only_scale.replace('_', ' ')} does not fit this baseline: give "
+            "the evidence on another scale, or as PublishedArms."
+        )
+    if baseline is not None and baseline.carry is not None:
+        return f"A shared {baseline.carry} does not fit this baseline: choose another carry=."
+    if any(statement.scale == "outcome" for statement in request.stated):
+        return "Narrow the components with scale='outcome', or state them on the link scale."
+    return "Check the units of the target's columns, or give unsupported='restrict'."
