@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.files import keep_permissions, scratch_folder
 
 # Each file that a command wrote in the folder, with its hash.
 MANIFEST = ".bayestransport.json"
@@ -44,21 +44,33 @@ def publishing(
     inputs = {path.resolve() for path in inputs}
     try:
         _plan(folder, expected, inputs, supersede)
-        # A rename cannot cross file systems, so the stage is as near to the folder as can be.
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=".bayestransport-", dir=nearest) as scratch:
-            outputs = Outputs(folder, Path(scratch, "new"))
+        # A rename cannot cross file systems, and the next run must find what a killed one left.
+        with _made(folder), scratch_folder(folder) as scratch:
+            outputs = Outputs(folder, scratch / "new")
             yield outputs
             files = sorted(path for path in outputs.stage.rglob("*") if path.is_file())
             hashes = {path.relative_to(outputs.stage).as_posix(): _hash(path) for path in files}
             kept, retired = _plan(folder, hashes, inputs, supersede)
             outputs.path(MANIFEST).write_text(json.dumps(kept | hashes, indent=1), encoding="utf-8")
-            _swap(outputs, [*retired, MANIFEST], [*hashes, MANIFEST], Path(scratch))
+            _swap(outputs, [*retired, MANIFEST], [*hashes, MANIFEST], scratch)
             outputs.written.extend(folder / name for name in hashes)
     except OSError as error:
         raise BayesTransportError(
             f"Cannot write in {folder}: {error.strerror or error}. Give --out a writable folder."
         ) from error
+
+
+@contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Make the folder, and take it away again if nothing comes to be in it."""
+    new = [path for path in (folder, *folder.absolute().parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for path in new:
+                path.rmdir()
 
 
 def _hash(path: Path) -> str:
@@ -116,6 +128,8 @@ def _swap(outputs: Outputs, old: list[str], new: list[str], scratch: Path) -> No
     folder, done = outputs.folder, []
     moves = [(folder / n, scratch / str(i)) for i, n in enumerate(old) if (folder / n).exists()]
     moves += [(outputs.stage / name, folder / name) for name in new]
+    for name in new:
+        keep_permissions(folder / name, outputs.stage / name)
     try:
         for source, destination in moves:
             destination.parent.mkdir(parents=True, exist_ok=True)
