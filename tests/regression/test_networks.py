@@ -1,5 +1,7 @@
 """Networks with nothing replicated, their trial rows, and what a model says that it assumes."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,14 +102,27 @@ def test_a_networks_trial_row_is_what_a_trial_observed(anchored, tmp_path):
     assert bt.explain_shift(anchored, arm="A")["mean"].sum() == pytest.approx(gap.mean())
 
 
+def test_a_study_keeps_its_own_comparison_on_every_scale(anchored):
+    own = bt.transport(anchored.fit, bt.Target.from_study(anchored.fit, "South"))
+    total, statistical = (own.effect(uncertainty=name) for name in ("total", "statistical"))
+    assert np.allclose(total.sel(arm="B"), statistical.sel(arm="B"))
+    assert total.sel(arm="A").std() > 2 * statistical.sel(arm="A").std()
+
+
+def test_a_report_gives_the_estimated_spread(tmp_path):
+    fit = fitted(effects("AP", "AP", "AP"))
+    bt.write_report(bt.transport(fit, ANYONE), tmp_path / "r.md", sensitivity=False)
+    stated = re.search(r"sd is ([\d.]+)", (tmp_path / "r.md").read_text())[1]
+    assert float(stated) == pytest.approx(fit.idata.posterior["study_sd"].median(), rel=0.01)
+
+
 def test_the_model_and_the_report_state_shared_modifiers(anchored, tmp_path):
     bt.write_report(anchored, tmp_path / "r.md", sensitivity=False, arm="A", versus="B")
     report = (tmp_path / "r.md").read_text()
     for text in (str(anchored.fit.model), report):
         assert "A and B are assumed to share their modifiers" in text
         assert "no modifiers" not in text
-    assert "North" in report
-    assert "South" in report
+    assert "'North', 'South'" in report
 
 
 @pytest.mark.parametrize("terms", [{}, {"prognostic": "x"}])

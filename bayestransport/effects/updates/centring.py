@@ -48,11 +48,20 @@ def _laid_out(drawn: Drawn, scenario: Scenario, known_arm: int | None) -> Drawn:
     if component.scale == "factor":
         loading = 1.0 * (np.arange(len(loading)) != known_arm)[:, None]
     elif component.on == "effect":
-        loading = loading - (loading.mean(axis=0) if known_arm is None else loading[known_arm])
+        loading = loading - loading[_held_arms(scenario, known_arm)].mean(axis=0)
     component = replace(component, loading=loading)
     variance = component.values(drawn.scores, scenario.posterior()).var(axis=0)
     centring = Centring(yardstick.link, yardstick.knee, variance, np.zeros(len(loading)))
     return Drawn(replace(component, centring=centring), drawn.scores)
+
+
+def _held_arms(scenario: Scenario, known_arm: int | None) -> list[int] | slice:
+    """The arms whose average a difference in the effect leaves alone: those seen in the target."""
+    if known_arm is not None:
+        return [known_arm]
+    if scenario.study is None or scenario.description.study_arms is None:
+        return slice(None)
+    return [int(arm) for arm in np.flatnonzero(scenario.description.study_arms[scenario.study])]
 
 
 def _with_offsets(scenario: Scenario, names: list[str], amount: Floats) -> Scenario:
