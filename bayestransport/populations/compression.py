@@ -213,8 +213,10 @@ class _Sampler:
 
     def _calibrate(self, count: int, totals: _Totals) -> Thinned:
         controls, width = self.controls, self.controls.width
-        sample, chance = self.reservoir.sample(count)
-        kept, points = (sample.take(np.flatnonzero(rows)) for rows in (chance == 1, chance < 1))
+        sample, inclusion = self.reservoir.sample(count)
+        kept, points = (
+            sample.take(np.flatnonzero(rows)) for rows in (inclusion == 1, inclusion < 1)
+        )
         failed = Thinned(self.segment, kept, error=np.inf)
         if len(points) < 2 * controls.balanced:
             return failed
@@ -226,7 +228,7 @@ class _Sampler:
         if weight <= 1e-12 * totals.sums[0]:
             return Thinned(self.segment, kept)
         values = controls(points.frame)
-        shares = points.weight / chance[chance < 1]
+        shares = points.weight / inclusion[inclusion < 1]
         shares /= shares.sum()
         spread = _spread(self._by_draw(totals.sums / totals.sums[0]) + controls.centre, values)
         least, most = controls.draws * (TOLERANCE * spread.min()) ** 2, len(values) // 8

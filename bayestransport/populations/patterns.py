@@ -156,7 +156,7 @@ def _sortable(column: pd.Series) -> NDArray[Any]:
 
 
 def _priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integers, Floats]:
-    """The `count` rows of highest priority, and their chances of being chosen.
+    """The `count` rows of highest priority, and their inclusion probabilities.
 
     A row's priority is its size over a uniform number (Duffield, Lund and Thorup, 2007).
     """
@@ -185,6 +185,6 @@ class Reservoir:
         self._held, self._size, self._priority = [pool.take(rows)], size[rows], priority[rows]
 
     def sample(self, count: int) -> tuple[Patterns, Floats]:
-        """`count` of the patterns, or all if there are no more, and their chances."""
-        rows, chance = _priority_sample(self._size, self._priority, count)
-        return self._held[0].take(rows), chance
+        """`count` of the patterns, or all if there are no more, with inclusion probabilities."""
+        rows, inclusion = _priority_sample(self._size, self._priority, count)
+        return self._held[0].take(rows), inclusion

@@ -137,8 +137,9 @@ def test_a_range_that_one_arm_lacks(rng):
         lambda x: np.hypot(x[:, 0], x[:, 1]) < 0.6,
         lambda x: (x[:, 0] > 0) & (x[:, 1] > 0),
         lambda x: np.abs(x[:, 0] - x[:, 1]) > 0.5,
+        lambda x: (x[:, :3] > 0).all(axis=1),
     ],
-    ids=["gap", "disc", "corner", "band"],
+    ids=["gap", "disc", "corner", "band", "cube"],
 )
 def test_holes_are_found(rng, hole):
     trial, target = rng.uniform(-1, 1, (3000, 5)), rng.uniform(-1, 1, (3000, 5))
@@ -154,6 +155,13 @@ def test_a_range_missing_within_one_level(rng):
     support, reasons, _ = assess(people[~absent][:800], people)
     assert ((reasons > 0) == absent).mean() > 0.98
     assert "sex = f" in support.unsupported.who[0]
+
+
+def test_a_range_missing_within_several_levels(rng):
+    people = pd.DataFrame({"site": rng.choice(list("abcd"), 4000), "age": rng.uniform(0, 1, 4000)})
+    absent = (people.site < "d") & (people.age > 0.5)
+    _, reasons, _ = assess(people[~absent][:1200], people)
+    assert ((reasons > 0) == absent).mean() > 0.98
 
 
 def test_rounding_is_not_a_hole(rng):

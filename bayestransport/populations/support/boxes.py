@@ -1,177 +1,122 @@
-"""Boxes over two columns that the trial leaves empty, though it has people along each side."""
+"""Boxes over two or three columns that the trial leaves empty, with people along each side.
 
-import itertools
-import math
+A classification tree of trial against target proposes them. Each leaf without a participant is
+widened as far as it stays empty, and then judged against chance.
+"""
+
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.core.arrays import Floats
-from bayestransport.core.numerics.weighted import moments
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.numerics.grouping import CellIndex, members
 from bayestransport.populations.support.comparison import TRACE, Comparison
 from bayestransport.populations.support.holes import EVIDENCE, FEW, LEAST_WIDTH, drawn_in
 from bayestransport.populations.support.informants import Group
-from bayestransport.populations.support.regions import (
-    CHUNK_ROWS,
-    REMOTE,
-    Box,
-    Mask,
-)
+from bayestransport.populations.support.regions import CHUNK_ROWS, REMOTE, Box
+
+type Bins = NDArray[np.uint8]  # features by rows
 
 _GLARING = 60.0
-_BINS = 12
-_MOST_BOXES = 24
+_BINS = 24
+_DEPTH = 10
 _LEAST_GAIN = 0.005
 
 
-@dataclass(frozen=True, eq=False)
-class _Axis:
-    """A column cut into bins, and the runs of bins (`spans`, by bins) that a box may take.
-
-    `covered` is the trial's share in each run.
-    """
-
-    column: int
-    numeric: bool
-    trial: NDArray[np.uint8]
-    target: NDArray[np.uint8]
-    spans: Floats
-    covered: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class _Candidates:
-    """Of the boxes over two axes: those `empty` of a group, and those where it is `expected`."""
-
-    axes: tuple[_Axis, _Axis]
-    group: Group
-    empty: Mask
-    expected: Mask
-
-
-def _axis(both: Comparison, column: int, shares: Floats) -> _Axis:
-    whole = both.groups[0]
-    trial, target = both.trial[:, column], both.target[:, column]
-    if column in both.factors:
-        size = both.factors[column] + 1
-        bins = trial.astype(np.intp), np.minimum(target, size - 1).astype(np.intp)
-        common = np.flatnonzero(np.bincount(bins[1], shares, size) >= 0.01)
-        position = np.full(size, len(common))
-        position[common] = np.arange(len(common))
-        bins, spans = (position[bins[0]], position[bins[1]]), np.eye(len(common), len(common) + 1)
-    else:
-        cuts = both.pooled_quantiles(column, shares, np.arange(1, _BINS) / _BINS)
-        cuts, repeats = np.unique(cuts, return_counts=True)
-        # A value that many people share gets a bin to itself.
-        cuts = np.union1d(cuts, np.nextafter(cuts[repeats > 1], -np.inf))
-        bins = np.searchsorted(cuts, trial), np.searchsorted(cuts, target)
-        first, last = np.triu_indices(len(cuts) + 1)
-        every = np.arange(len(cuts) + 1)
-        spans = ((every >= first[:, None]) & (every <= last[:, None])).astype(float)
-    # A box is a joint finding only if the trial has people along each of its sides.
-    people = spans @ np.bincount(bins[0], whole.people, spans.shape[1])
-    kept = people >= FEW
-    small = bins[0].astype(np.uint8), bins[1].astype(np.uint8)
-    return _Axis(column, column not in both.factors, *small, spans[kept], people[kept] / whole.size)
-
-
-def _totals(one: _Axis, two: _Axis, weights: Floats, *, in_trial: bool, step: int = 1) -> Floats:
-    """The weight in every box of two axes, of every `step`th row."""
-    rows, columns = (one.trial, two.trial) if in_trial else (one.target, two.target)
-    shape = one.spans.shape[1], two.spans.shape[1]
-    cells = rows[::step].astype(np.intp) * shape[1] + columns[::step]
-    table = np.bincount(cells, weights[::step], math.prod(shape)).reshape(shape)
-    return np.asarray(one.spans @ table @ two.spans.T)
-
-
-def _telling_boxes(both: Comparison, shares: Floats) -> Iterator[_Candidates]:
-    """For each pair of axes and each group, the boxes that are not empty by accident."""
-    axes = [_axis(both, column, shares) for column in range(len(both.covariates))]
-    telling = [both.telling_share(group, EVIDENCE) for group in both.groups]
-    glaring = [both.telling_share(group, _GLARING) for group in both.groups]
-    # A few of a large trial's rows fill most boxes, and then the rest need not be counted.
-    steps = sorted({len(both.trial) // CHUNK_ROWS + 1, 1}, reverse=True)
-    for one, two in itertools.combinations(axes, 2):
-        if not (one.numeric or two.numeric):
-            continue
-        lump = max(both.lumps[one.column], both.lumps[two.column])
-        wanted = _totals(one, two, shares, in_trial=False) / lump
-        if_independent = np.outer(one.covered, two.covered) / lump
-        for group, least, plenty in zip(both.groups, telling, glaring, strict=True):
-            # A shifted target crowds corners that the trial left empty by chance. So the
-            # trial's own margins must call for people there, or the target's share be glaring.
-            expected = if_independent * group.size >= EVIDENCE / 2
-            empty = wanted >= np.where(expected, least, plenty)
-            for step in steps:
-                if empty.any():
-                    empty &= _totals(one, two, group.people, in_trial=True, step=step) <= TRACE
-            if empty.any():
-                yield _Candidates((one, two), group, empty, expected)
-
-
 def empty_boxes(both: Comparison, shares: Floats) -> list[Box]:
-    """Boxes over two columns that hold much of the target and none of an arm, largest first."""
+    """Boxes that hold much of the target and none of an arm."""
     if not both.orders or len(both.covariates) < 2 or shares.sum() < _LEAST_GAIN:
         return []
-    found = list(_telling_boxes(both, shares))
-    boxes: list[Box] = []
-    while len(boxes) < _MOST_BOXES and (largest := _largest(both, found, shares)):
-        own, held = largest
-        boxes.append(_grown(both, own.axes, own.group, both.target[held]))
-        shares = np.where(held | boxes[-1].contains(both.target), 0.0, shares)
+    features, samples = both.features(), (both.trial, both.target)
+    trial, target = (np.empty((len(features.columns), len(x)), np.uint8) for x in samples)
+    for index, (column, level) in enumerate(zip(features.columns, features.levels, strict=True)):
+        cuts = both.pooled_quantiles(column, shares, np.arange(1, _BINS) / _BINS)
+        trial[index], target[index] = (
+            np.searchsorted(cuts, rows[:, column]) if level < 0 else rows[:, column] == level
+            for rows in samples
+        )
+    boxes, left = [], shares.copy()
+    for group in both.groups:
+        least = max(both.significant_share(group, EVIDENCE) / 4, _LEAST_GAIN)
+        leaves = []
+        for rows, path in _empty_leaves(trial, group.people, target, left, least):
+            split = sorted(set(features.columns[path].tolist()))
+            # A box holds one level of a factor, and a leaf may hold several.
+            _, cell = CellIndex.learn(both.target[rows][:, [c for c in split if c in both.factors]])
+            leaves += [(rows[own], split) for _, own in members(cell)]
+        for rows, split in sorted(leaves, key=lambda leaf: -shares[leaf[0]].sum()):
+            if left[rows].sum() >= _LEAST_GAIN:
+                box = _grown(both, group, both.target[rows], split)
+                if box is not None and _is_real(both, group, box, shares):
+                    boxes.append(box)
+                    left[box.contains(both.target)] = 0.0
     return boxes
 
 
-def _largest(
-    both: Comparison, found: list[_Candidates], shares: Floats
-) -> tuple[_Candidates, Mask] | None:
-    """The real hole that holds most of the target, and its rows. Narrow ones are struck off."""
-    gains = [(_totals(*own.axes, shares, in_trial=False) * own.empty).round(9) for own in found]
-    best = np.array([gain.max() for gain in gains])
-    while best.max(initial=0.0) >= _LEAST_GAIN:
-        index = int(best.argmax())
-        own, gain = found[index], gains[index]
-        box = np.unravel_index(gain.argmax(), gain.shape)
-        sides = [(axis, axis.spans[span]) for axis, span in zip(own.axes, box, strict=True)]
-        held = np.all([shares > 0, *(span[axis.target] > 0 for axis, span in sides)], axis=0)
-        if own.expected[box] or _is_wide(both, own, both.target[held]):
-            return own, held
-        touching = np.outer(*(axis.spans @ span for axis, span in sides)) > 0
-        own.empty[touching], gain[touching] = False, 0.0
-        best[index] = gain.max()
-    return None
+def _empty_leaves(
+    trial: Bins, people: Floats, target: Bins, shares: Floats, least: float
+) -> Iterator[tuple[Integers, list[int]]]:
+    """The target's rows in each leaf that has no people, and the features split on the way."""
+    nodes = [(np.flatnonzero(people > TRACE), np.flatnonzero(shares > 0), list[int]())]
+    while nodes:
+        own, rows, path = nodes.pop()
+        if shares[rows].sum() < least:
+            continue
+        if not len(own):
+            yield rows, path
+        elif len(path) < _DEPTH:
+            some = own[:: len(own) // CHUNK_ROWS + 1]
+            one, two = (
+                np.cumsum([np.bincount(feature, weights, _BINS) for feature in bins], axis=1)
+                for bins, weights in (
+                    (trial[:, some], people[some]),
+                    (target[:, rows], shares[rows]),
+                )
+            )
+            # The split that leaves the samples least overlap, by Bhattacharyya's coefficient.
+            overlap = np.sqrt(one * two) + np.sqrt((one[:, -1:] - one) * (two[:, -1:] - two))
+            feature, cut = divmod(int((overlap / overlap.max()).round(9).argmin()), _BINS)
+            low, lower = trial[feature, own] <= cut, target[feature, rows] <= cut
+            nodes.append((own[low], rows[lower], [*path, feature]))
+            nodes.append((own[~low], rows[~lower], [*path, feature]))
 
 
-def _is_wide(both: Comparison, own: _Candidates, held: Floats) -> bool:
-    """Whether these target rows lie in an empty box with no narrow side.
+def _grown(both: Comparison, group: Group, held: Floats, columns: list[int]) -> Box | None:
+    """The box around some target rows, in the fewest columns, widened until it meets people."""
+    trial, low, high = both.trial[group.people > TRACE], held.min(axis=0), held.max(axis=0)
+    outside = (trial < low) | (trial > high)
+    for column in sorted(columns, key=lambda c: outside[:, c].sum()):
+        if outside[:, (rest := [c for c in columns if c != column])].any(axis=1).all():
+            columns = rest
+    # A low side is the high side of the negated column. A factor's sides stay around its level.
+    sides, signs = np.repeat(columns, 2).astype(int), np.tile([-1.0, 1.0], len(columns))
+    is_open = np.isin(sides, list(both.orders))
+    if len(columns) not in (2, 3) or not (is_open.any() and outside[:, columns].any(axis=1).all()):
+        return None
+    values, edges = trial[:, sides] * signs, np.where(signs > 0, high[sides], -low[sides])
+    bounds = np.where(is_open, np.inf, edges + 0.5)
+    # Open sides move at one speed, and each stops at the first participant whom it meets.
+    while len(values := values[(values < bounds).all(axis=1)]):
+        gaps = np.where(is_open, (values - edges) / both.sds[sides], -np.inf)
+        side = gaps[nearest := gaps.max(axis=1).argmin()].argmax()
+        bounds[side], is_open[side] = values[nearest, side], False
+    why = f"no one in {group.name} has this combination"
+    return Box(REMOTE, why, tuple(columns), drawn_in((bounds * signs).reshape(-1, 2)))
 
-    A tight enough target always finds room between the trial's people.
-    """
-    sides = []
-    for axis in own.axes:
-        trial, values = both.trial[:, axis.column], held[:, axis.column]
-        low, high = values.min(), values.max()
-        least = LEAST_WIDTH * moments(trial, both.groups[0].people)[1] * axis.numeric
-        spare = max(least - (high - low), 0.0)
-        pads = np.unique(np.linspace(0, spare, 5))
-        sides.append([(trial >= low - pad) & (trial <= high + (spare - pad)) for pad in pads])
-    return any(own.group.people @ (one & two) <= TRACE for one, two in itertools.product(*sides))
 
-
-def _grown(both: Comparison, axes: tuple[_Axis, _Axis], group: Group, held: Floats) -> Box:
-    """The box around some target rows, widened until each side meets a participant."""
-    columns = tuple(axis.column for axis in axes)
-    trial = both.trial[:, columns][group.people > TRACE]
-    tight = np.column_stack([held[:, columns].min(axis=0), held[:, columns].max(axis=0)])
-    bounds = tight + np.array([-0.5, 0.5])
-    beside = (trial >= tight[:, 0]) & (trial <= tight[:, 1])
-    for index, axis in enumerate(axes):
-        if axis.numeric:
-            values = trial[beside[:, 1 - index], index]
-            low = values[values < tight[index, 0]].max(initial=-np.inf)
-            high = values[values > tight[index, 1]].min(initial=np.inf)
-            bounds[index] = low, high
-            beside[:, index] = (trial[:, index] > low) & (trial[:, index] < high)
-    return Box(REMOTE, f"no one in {group.name} has this combination", columns, drawn_in(bounds))
+def _is_real(both: Comparison, group: Group, box: Box, shares: Floats) -> bool:
+    """Whether a box is wide, has people along each side, and is not empty by accident."""
+    whole, columns, (low, high) = both.groups[0], list(box.columns), box.bounds.T
+    values = both.trial[:, columns]
+    along = whole.people @ ((values > low) & (values < high))
+    # A tight enough target always finds room between the trial's people.
+    is_narrow = np.isin(columns, list(both.orders)) & (high - low < LEAST_WIDTH * both.sds[columns])
+    # A shifted target crowds corners that the trial left empty by chance. So the trial's own
+    # margins must call for people there or, in two columns, the target's share be glaring.
+    design_effect = max(both.design_effects[column] for column in columns)
+    is_expected = group.size * np.prod(along / whole.size) / design_effect >= EVIDENCE / 2
+    if along.min() < FEW or is_narrow.any() or not (is_expected or len(columns) == 2):
+        return False
+    least = both.significant_share(group, EVIDENCE if is_expected else _GLARING)
+    return bool(shares @ box.contains(both.target) / design_effect >= least)

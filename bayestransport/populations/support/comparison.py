@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.numerics.solvers import bisect
-from bayestransport.core.numerics.weighted import effective_size, ranked_values, some_rows
+from bayestransport.core.numerics.weighted import effective_size, moments, ranked_values, some_rows
 from bayestransport.populations.support.informants import Group
 from bayestransport.populations.support.regions import Covariates, Region, ScoreFeatures
 
@@ -57,13 +57,18 @@ class Comparison:
         return {column: np.argsort(self.trial[:, column]).astype(np.int32) for column in numeric}
 
     @cached_property
-    def lumps(self) -> list[float]:
+    def sds(self) -> Floats:
+        """Each column's SD in the trial, or 1 where it is constant."""
+        return np.array([moments(x, self.groups[0].people)[1] or 1.0 for x in self.trial.T])
+
+    @cached_property
+    def design_effects(self) -> list[float]:
         """How many people come as one, by column: a class's worth for a teacher's experience.
 
         An arm of a few dozen classes misses many values by chance. Real differences between arms
-        change smoothly along a column, so lumps show as jumps in the arms' mix between neighbours.
+        change smoothly along a column, so clusters show as jumps in the arms' mix.
         """
-        lumps = [1.0] * len(self.covariates)
+        design_effects = [1.0] * len(self.covariates)
         whole = self.groups[0]
         for column, order in self.orders.items():
             starts = np.flatnonzero(np.diff(self.trial[order, column], prepend=-np.inf))
@@ -75,9 +80,11 @@ class Comparison:
                 share = min(arm.size / whole.size, 0.99)
                 variance = share * (1 - share) * (1 / people[1:] + 1 / people[:-1])
                 # 1.32 is the upper quartile of chi-squared.
-                lump = float(np.quantile(np.diff(mix) ** 2 / variance, 0.75)) / 1.32
-                lumps[column] = max(lumps[column], lump if lump > 4 else 1.0)
-        return lumps
+                design_effect = float(np.quantile(np.diff(mix) ** 2 / variance, 0.75)) / 1.32
+                design_effects[column] = max(
+                    design_effects[column], design_effect if design_effect > 4 else 1.0
+                )
+        return design_effects
 
     def pooled_quantiles(self, column: int, shares: Floats, levels: Floats) -> Floats:
         """Quantiles of a number in an even mixture of the trial and the target's `shares`."""
@@ -94,7 +101,7 @@ class Comparison:
             shares[region.contains(self.target)] = 0.0
         return shares
 
-    def telling_share(self, group: Group, evidence: float) -> float:
+    def significant_share(self, group: Group, evidence: float) -> float:
         """The least share of the target in a place without any of `group` that is no accident.
 
         Were both samples from one population, the hypergeometric chance of it would be

@@ -29,7 +29,7 @@ _FEW = 5
 
 
 def _upper_limit(
-    ordered: Floats, people: Floats, target: Floats, shares: Floats, telling: float
+    ordered: Floats, people: Floats, target: Floats, shares: Floats, significant: float
 ) -> tuple[float, float]:
     """The last value in a group (given in falling order), and the limit of its support.
 
@@ -42,7 +42,7 @@ def _upper_limit(
     ranks = [0.5, tail, size / 4, size / 2, 3 * size / 4]
     last, inner, upper, median, lower = ranked_values(ordered, people, ranks)
     rounding = 1e-7 * (last - lower) + 1e-12 * abs(last)
-    if shares[target > last + rounding].sum() >= telling:
+    if shares[target > last + rounding].sum() >= significant:
         room = (last - inner) / tail
     else:
         heaviness = (last - median) / (upper - lower) if upper > lower else np.inf
@@ -58,14 +58,14 @@ def _limits(
     order: NDArray[np.integer],
     target: Floats,
     shares: Floats,
-    telling: list[float],
-    lump: float = 1.0,
+    significant: list[float],
+    design_effect: float = 1.0,
 ) -> Iterator[tuple[Group, Floats, Floats]]:
     """Each group with its range and its limits of support along one axis."""
     rising = trial[order]
     whole = both.groups[0]
-    for group, least_share in zip(both.groups, telling, strict=True):
-        share = least_share if group is whole else least_share * lump
+    for group, least_share in zip(both.groups, significant, strict=True):
+        share = least_share if group is whole else least_share * design_effect
         people = group.people[order]
         least, low = _upper_limit(-rising, people, -target, shares, share)
         most, high = _upper_limit(rising[::-1], people[::-1], target, shares, share)
@@ -75,18 +75,18 @@ def _limits(
             others = whole.people[trial < -least].sum(), whole.people[trial > most].sum()
             wanted = shares[target < -least].sum(), shares[target > most].sum()
             surprise = np.array(others) * np.log1p(group.size / max(whole.size - group.size, 1.0))
-            real = (surprise >= lump * _EVIDENCE / 2) | (np.array(wanted) >= share)
+            real = (surprise >= design_effect * _EVIDENCE / 2) | (np.array(wanted) >= share)
             limits = np.where(real, limits, [-np.inf, np.inf])
         yield group, np.array([-least, most]), limits
 
 
 def outside_ranges(both: Comparison) -> list[Box]:
     """The two ends of each numeric column, set by the arm that stops first."""
-    telling = [both.telling_share(group, _EVIDENCE) for group in both.groups]
+    significant = [both.significant_share(group, _EVIDENCE) for group in both.groups]
     boxes = []
     for column, order in both.orders.items():
         axis = both.trial[:, column], order, both.target[:, column]
-        limits = list(_limits(both, *axis, both.shares, telling, both.lumps[column]))
+        limits = list(_limits(both, *axis, both.shares, significant, both.design_effects[column]))
         span = limits[0][1]
         for side, sign in enumerate((-1.0, 1.0)):
             group, own, bounds = min(limits, key=lambda entry: sign * entry[2][side])
@@ -131,12 +131,12 @@ def broken_relations(both: Comparison, shares: Floats) -> list[Beyond]:
     directions = _thin_directions(correlation, whole, target, shares)
     if not len(directions):
         return []
-    telling = [both.telling_share(group, _EVIDENCE + len(columns)) for group in both.groups]
+    significant = [both.significant_share(group, _EVIDENCE + len(columns)) for group in both.groups]
     bounds = np.empty((len(directions), 2))
     for index, direction in enumerate(directions):
         scores = np.concatenate([part @ direction for part, _ in standardized()])
         axis = scores, np.argsort(scores), target @ direction
-        limits = np.array([limit for _, _, limit in _limits(both, *axis, shares, telling)])
+        limits = np.array([limit for _, _, limit in _limits(both, *axis, shares, significant)])
         bounds[index] = limits[:, 0].max() - 1e-6, limits[:, 1].min() + 1e-6
     unbounded = np.tile([-np.inf, np.inf], (len(columns), 1))
     features = ScoreFeatures(columns, np.full(len(columns), -1), unbounded)

@@ -55,14 +55,14 @@ def empty_combinations(both: Comparison, shares: Floats) -> list[EmptyCells]:
     tables = [columns for columns in tables if counts[columns] <= _LARGEST_TABLE]
     searched = sum(math.prod(both.factors[c] for c in columns) for columns in tables)
     evidence = math.log(max(searched, 1) * len(both.groups)) + 4
-    telling = [both.telling_share(group, evidence) for group in both.groups]
+    significant = [both.significant_share(group, evidence) for group in both.groups]
     regions = []
     for columns in tables:
         sizes = tuple(both.factors[column] for column in columns)
         shape = [size + 1 for size in sizes]
         trial, target = (cell_keys(rows, columns, sizes) for rows in (both.trial, both.target))
         wanted = np.bincount(target, shares, counts[columns]).reshape(shape)
-        for group, least in zip(both.groups, telling, strict=True):
+        for group, least in zip(both.groups, significant, strict=True):
             people = np.bincount(trial, group.people, counts[columns]).reshape(shape)
             # A table of shares has no sample size, but a small table needs none.
             if math.prod(sizes) * FEW <= group.size:
@@ -86,7 +86,7 @@ def gaps(both: Comparison, shares: Floats) -> list[Box]:
     """Wide stretches of one column that hold much of the target and none of an arm."""
     boxes = []
     for group in both.groups:
-        telling = both.telling_share(group, EVIDENCE)
+        significant = both.significant_share(group, EVIDENCE)
         if not (present := group.people > TRACE / 100).any():
             continue
         for column, order in both.orders.items():
@@ -102,10 +102,10 @@ def gaps(both: Comparison, shares: Floats) -> list[Box]:
             for index in np.flatnonzero(widths > max(LEAST_WIDTH * spread, 2.5 * step)):
                 bounds = drawn_in(values[None, index : index + 2])
                 box = Box(REMOTE, f"no one like this in {group.name}", (column,), bounds)
-                least = telling
+                least = significant
                 if min(before[index], group.size - before[index]) >= max(FEW, group.size / 20):
-                    least = min(telling, EVIDENCE / 2 / group.size)
-                if shares @ box.contains(both.target) >= least * both.lumps[column]:
+                    least = min(significant, EVIDENCE / 2 / group.size)
+                if shares @ box.contains(both.target) >= least * both.design_effects[column]:
                     boxes.append(box)
     return boxes
 

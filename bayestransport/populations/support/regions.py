@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, slices
 from bayestransport.core.formatting import number
-from bayestransport.core.stored import stored
 from bayestransport.tables.columns import Covariate
 
 type Mask = NDArray[np.bool_]
@@ -42,7 +41,6 @@ def cell_keys(values: Floats, columns: tuple[int, ...], sizes: tuple[int, ...]) 
     return np.asarray(np.ravel_multi_index(codes, [size + 1 for size in sizes], mode="clip"))
 
 
-@stored("support_cells")
 @dataclass(frozen=True, eq=False)
 class EmptyCells:
     """The listed cells of some categorical columns or, with `invert`, all the others."""
@@ -65,7 +63,6 @@ class EmptyCells:
         ]
 
 
-@stored("support_box")
 @dataclass(frozen=True, eq=False)
 class Box:
     """The rows strictly between `bounds` (columns by low and high) in each of `columns`."""
@@ -96,7 +93,6 @@ class Box:
         return [" and ".join(parts)] * len(frame)
 
 
-@stored("support_features")
 @dataclass(frozen=True, eq=False)
 class ScoreFeatures:
     """Numbers held within `bounds`, and indicators of the `levels` that are not negative."""
@@ -122,7 +118,6 @@ class ScoreFeatures:
         return scores
 
 
-@stored("support_beyond")
 @dataclass(frozen=True, eq=False)
 class Beyond:
     """The rows whose features, projected on any of `directions`, fall outside its `bounds`."""

@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers, slices
-from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.support import boxes, edges, holes
 from bayestransport.populations.support.comparison import Comparison
@@ -23,7 +22,6 @@ from bayestransport.populations.support.participation import saturated_shares
 from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
 
 
-@stored("support_rule")
 @dataclass(frozen=True, eq=False)
 class SupportRule:
     """The regions that the trial does not cover. The first to hold a row gives its reason."""
