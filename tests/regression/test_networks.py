@@ -113,7 +113,7 @@ def test_a_report_gives_the_estimated_spread(tmp_path):
     fit = fitted(effects("AP", "AP", "AP"))
     bt.write_report(bt.transport(fit, ANYONE), tmp_path / "r.md", sensitivity=False)
     stated = re.search(r"sd is ([\d.]+)", (tmp_path / "r.md").read_text())[1]
-    assert float(stated) == pytest.approx(fit.idata.posterior["study_sd"].median(), rel=0.01)
+    assert float(stated) == pytest.approx(np.median(fit.idata.posterior["study_sd"]), rel=0.01)
 
 
 def test_the_model_and_the_report_state_shared_modifiers(anchored, tmp_path):
