@@ -5,7 +5,7 @@ predictions depend almost linearly are *inner*: Gauss-Newton finds their mode an
 draw. The others are *outer*, and share one adapted proposal with the positive parameters.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -19,6 +19,7 @@ from bayestransport.effects.arm_means import Shift
 from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.standardize import Drawn, Scenario
+from bayestransport.effects.updates.delta import Component
 from bayestransport.effects.updates.pilot.likelihood import CLUSTER_SD, Pilot
 from bayestransport.populations.shares import ExactShares
 from bayestransport.regression.direct.approximation import Unknowns
@@ -102,7 +103,9 @@ class Updater:
         count, rows = len(self.state) - 1, len(self.pilot.y)
         some = np.unique(np.linspace(0, rows - 1, 300).astype(int))
         parts = [np.arange(count)[part] for part in slices(count, self._chunk(1))]
-        eta = np.vstack([self._predict(part, self.start[part])[:, some] for part in parts])
+        # Delta's centring is slightly curved in the coefficients, which would pass for skewness.
+        plain = [replace(drawn.component, centring=None) for drawn in self.scenario.delta]
+        eta = np.vstack([self._predict(part, self.start[part], plain)[:, some] for part in parts])
         scores = leading_scores(eta, 1e-3 * eta.std(axis=0).max())
         skew, kurtosis = np.abs((scores**3).mean(axis=0)), np.abs((scores**4).mean(axis=0) - 3)
         noise = 4 * np.sqrt(6 / count)
@@ -135,15 +138,13 @@ class Updater:
     def _new(self, scores: Floats) -> dict[str, Floats]:
         return {key: scores[:, self.spans["new", key]] for key in self.linear.sizes}
 
-    def _predict(self, index: Integers, scores: Floats) -> Floats:
+    def _predict(self, index: Integers, scores: Floats, delta: Sequence[Component] = ()) -> Floats:
         scenario = self.scenario
         coefficients, parameters, shares = self._trial(index, scores)
         posterior = Posterior(NUMPY, scenario.description, coefficients, parameters, scenario.study)
         shifts = [
-            Shift(
-                d.component, d.component.values(scores[:, self.spans[d.component.name]], posterior)
-            )
-            for d in scenario.delta
+            Shift(component, component.values(scores[:, self.spans[component.name]], posterior))
+            for component in delta or [drawn.component for drawn in scenario.delta]
         ]
         etas, forward = self.linear.predict(posterior, self._new(scores)), self.pilot.link.forward
         return np.asarray(self.pilot.predict(posterior, etas, shifts, shares, forward))
