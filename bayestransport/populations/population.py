@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 
 
 class Shares(Protocol):
@@ -21,7 +20,6 @@ class Shares(Protocol):
         """`size` draws by points. Each row sums to 1."""
 
 
-@stored("population")
 @dataclass(frozen=True, eq=False)
 class Population:
     """Few enough points that a sum over them can be taken for every posterior draw.

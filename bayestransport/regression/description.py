@@ -108,11 +108,15 @@ class Description:
     @cached_property
     def informants(self) -> Informants:
         """Who informs each contrast, and so must cover a target."""
-        present = (
-            None if self.study_counts is None or self.study_arms is None else self.study_arms > 0
+        is_network = self.study_counts is not None and self.study_arms is not None
+        return Informants(
+            self.reference,
+            self.arguments["same_modifiers"] or (),
+            self.study_counts,
+            self.study_arms > 0 if is_network else None,
+            self.study_has_rows,
+            called="source" if self.treatment is None else "trial",
         )
-        studies = self.study_counts, present, self.study_has_rows
-        return Informants(self.reference, self.arguments["same_modifiers"] or (), *studies)
 
     @property
     def has_diagram(self) -> bool:

@@ -11,7 +11,6 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.core.numerics.balancing import InfeasibleBalanceError
 from bayestransport.core.numerics.quasi_random import kronecker
-from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.summaries.cloud import ROWS, Cloud
 from bayestransport.populations.summaries.compression import Thinner, spread_sample
@@ -33,7 +32,6 @@ _MOST_TRIAL_ROWS = 4 * ROWS
 _SIZE_FOR_HALVES = 512
 
 
-@stored("summaries")
 @dataclass(frozen=True)
 class Summaries:
     """Checked summaries of one population. Make them with `parse`."""

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError, listing, nearest, suggestion
-from bayestransport.core.stored import stored
 from bayestransport.tables.labels import Label, label_key, plain_label
 
 _ORDERED = ("min", "q1", "median", "q3", "max")
@@ -20,7 +19,6 @@ _ALIASES = {"std": "sd", "q25": "q1", "25%": "q1", "50%": "median", "q75": "q3",
 _NUMBER = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
 
 
-@stored("summary")
 @dataclass(frozen=True)
 class Summary:
     """What is stated about one column or term. A lone number is held as `mean`, with `bare`."""

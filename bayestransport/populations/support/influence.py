@@ -15,6 +15,7 @@ from bayestransport.populations.population import Population
 from bayestransport.populations.support.regions import Mask
 from bayestransport.populations.target import Target
 from bayestransport.tables.columns import match_column
+from bayestransport.tables.labels import encode
 
 # The least move, in posterior SDs, of which the user is told.
 NOTABLE = 1.0
@@ -85,23 +86,30 @@ class Influence:
 
 
 def name_rows(target: Target, point: pd.Series) -> str:
-    """A point by its values, and by the target's rows where its numbers single them out."""
-    numbers = {name: value for name, value in point.items() if isinstance(value, float)}
+    """A point by its values, and by the target's rows if only a few have them."""
     values = ", ".join(
-        f"{name} = {number(value) if name in numbers else value}" for name, value in point.items()
+        f"{name} = {number(value) if isinstance(value, float) else value}"
+        for name, value in point.items()
     )
-    rows = _rows_with(target.source, numbers) if isinstance(target.source, Rows) else []
+    rows = _rows_with(target.source, point) if isinstance(target.source, Rows) else []
     if not 1 <= len(rows) <= 8:
         return values
     return f"{values} ({'row' if len(rows) == 1 else 'rows'} {listing(rows)})"
 
 
-def _rows_with(source: Rows, numbers: dict[str, float]) -> list[int]:
-    wanted = {own: v for name, v in numbers.items() if (own := match_column(source.columns, name))}
+def _rows_with(source: Rows, point: pd.Series) -> list[int]:
+    wanted = {own: v for name, v in point.items() if (own := match_column(source.columns, name))}
     if not wanted:
         return []
     found = []
     for frame, inside, _ in source.scan(list(wanted)):
-        read = frame[list(wanted)].apply(pd.to_numeric, errors="coerce").astype(float)
-        found.append(inside & np.isclose(read, list(wanted.values()), rtol=1e-6).all(axis=1))
+        is_same = inside.copy()
+        for name, value in wanted.items():
+            column = frame[name][is_same]
+            if isinstance(value, float):
+                read = pd.to_numeric(column, errors="coerce").astype(float)
+                is_same[is_same] = np.isclose(read, value, rtol=1e-6, atol=0)
+            else:
+                is_same[is_same] = encode(column, [value]) == 0
+        found.append(is_same)
     return [int(row) + 1 for row in np.flatnonzero(np.concatenate(found))]

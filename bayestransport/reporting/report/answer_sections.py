@@ -194,6 +194,9 @@ def coverage(result: Any, source: str) -> Iterator[Block]:
         yield Text(f"No part of the target was found to lack a counterpart in {source}.")
     if support.balance.empty:
         return
+    if support.evidence:
+        source = support.evidence
+        yield Text(f"Of the comparisons in the network, {source} is least like the target.")
     yield Text(
         f"Weighted to resemble the target, the {support.trial_size:,.0f} people in {source} count "
         f"for about {support.ess:,.0f}. The overlap is {support.overlap:.2f}, where 1 is alike and "
