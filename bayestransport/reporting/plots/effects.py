@@ -138,9 +138,13 @@ def subgroup_tables(
             effect_by(result, column, **cut),
             options.get("scale") or result.natural_scale,
         )
+        estimand = result.estimand
+        contrasts = estimand.estimates(scale, options.get("arm"), options.get("versus")).values()
         if (
-            column in result.estimand.description.reference.columns
-            and result.estimand.is_known_in_trial(scale)
+            column in estimand.description.reference.columns
+            and estimand.is_known_in_trial(scale)
+            # No trial observed an indirect comparison.
+            and all(estimand.head_to_head(contrast) is not None for contrast in contrasts)
         ):
             cut["population"] = "trial"
             own = effect_by(result, column, **cut)
