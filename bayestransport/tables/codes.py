@@ -89,16 +89,16 @@ def suspected_codes(series: pd.Series, values: Floats, source: str) -> list[str]
     )
     found = []
     ordered = np.sort(values[~np.isnan(values)])
-    high, low = _far_above(ordered), _far_above(-ordered[::-1])
+    high, low = _far_above(ordered), _far_above(-ordered[::-1]) or _negative_codes(ordered)
     rest = ordered[low : len(ordered) - high]
     for far in (ordered[:low], ordered[len(ordered) - high :]):
         if len(far) and len(rest):
-            shown = ", ".join(f"{value:.10g}" for value in np.unique(far))
+            shown = ", ".join(f"{value:.10g}" for value in np.unique(far)[:_MOST_CODES])
             row = describe_row(series.index, int(np.argmax(np.isin(values, far))))
             more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
             found.append(
                 f"In {source}, column {series.name!r} holds {shown} in {row}{more}, far from the "
-                f"rest ({rest[0]:.4g} to {rest[-1]:.4g}) and enough to decide the answer. "
+                f"rest ({rest[0]:.4g} to {rest[-1]:.4g}), which can decide the answer. "
                 + remedy.replace("[{}]", f"[{shown}]")
             )
     if declared and (labels := labelled_values(series)) and series.dtype.kind in "iuf":
@@ -117,18 +117,36 @@ def _far_above(ordered: Floats) -> int:
     more cautious, so skewed costs and incomes pass.
     """
     starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > 0)
-    for distinct in range(max(len(starts) - _MOST_CODES, 2), len(starts)):
-        cut, origin = starts[distinct], ordered[starts[(distinct - 1) // 4]]
-        far, edge = len(ordered) - cut, ordered[cut - 1]
-        ratio = (ordered[cut] - origin) / (edge - origin)
+    values = ordered[starts]
+    # The rest is all but the last few distinct values, or all below the widest gap near the top.
+    near = max(int(np.searchsorted(starts, 0.95 * len(ordered))), 2)
+    widest = [near + int(np.diff(values[near - 1 :]).argmax())] if near < len(values) else []
+    for distinct in (*widest, *range(max(len(values) - _MOST_CODES, 2), len(values))):
+        cut, quartile, median = starts[distinct], *values[(distinct - 1) // np.array([4, 2])]
+        far, first, edge = len(ordered) - cut, values[distinct], values[distinct - 1]
+        ratio = (first - quartile) / (edge - quartile)
         # Doses and short scales are spaced unevenly, and a heap at zero is an ordinary thing.
-        if far > cut or ratio < (2 if distinct >= 10 else 5) or ordered[cut] == 0:
+        if first == 0 or ratio < 2 or (distinct < 10 and (ratio < 5 or far > cut)):
             continue
-        tail = ordered[np.searchsorted(ordered, origin, "right") : cut] - origin
-        size = min(_TAIL_ROWS, len(tail) // 2)
+        if ratio < 5 and far * (first - median) ** 2 < cut * ordered[:cut].var() / 2:
+            continue  # Neither absurd, nor heavy enough to matter.
+        origin = quartile - 2 * (median - quartile)
+        tail = ordered[np.searchsorted(ordered, quartile, "right") : cut] - origin
+        size = min(_TAIL_ROWS, 2 * len(tail) // 3)
         logs = np.log(tail[-size - 1 :] / tail[-size - 1])
-        chance = (1 + far * np.log(ratio) / max(logs.sum(), 1e-9)) ** -size
-        dwarfs = size >= 10 and ordered[cut] - origin > 10 * np.linalg.norm(tail)
+        jump = far * np.log((first - origin) / (edge - origin))
+        chance = (1 + jump / max(logs.sum(), 1e-9)) ** -size
+        dwarfs = size >= 5 and first - origin > 10 * np.linalg.norm(tail)
         if chance < _FALSE_ALARM or dwarfs:
             return int(far)
     return 0
+
+
+def _negative_codes(ordered: Floats) -> int:
+    """How many values heap on a few negative whole numbers, apart from an amount's own values."""
+    count = int(np.searchsorted(ordered, 0))
+    codes, rows = np.unique(ordered[:count], return_counts=True)
+    if not 0 < len(codes) <= _MOST_CODES or rows.max() < 3 or (codes % 1).any():
+        return 0
+    rest = np.unique(ordered[count:])
+    return count if len(rest) >= 10 and rest[0] - codes[-1] > 3 * np.diff(rest).min() else 0

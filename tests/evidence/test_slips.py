@@ -24,7 +24,14 @@ def warns(match):
 
 @pytest.mark.parametrize(
     ("column", "codes"),
-    [("age", [999]), ("age", [-99] * 18), ("age", [998, 999]), ("y", [-99] * 9), ("y", [6500])],
+    [
+        ("age", [999]),
+        ("age", [-99] * 18),
+        ("age", [998, 999]),
+        ("age", [-1] * 5),
+        ("y", [-99] * 9),
+        ("y", [6500]),
+    ],
 )
 def test_a_far_value_is_named_until_it_is_explained(column, codes):
     rows = ROWS.copy()
@@ -34,6 +41,21 @@ def test_a_far_value_is_named_until_it_is_explained(column, codes):
     bt.Model(trial(rows, missing_codes={column: []}), modifiers="age")
     declared = trial(rows.assign(spare=rows[column]), missing_codes={column: [], "SPARE": codes})
     assert declared.data["spare"].isna().sum() == len(codes)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [*ROWS["age"][:20], 999],
+        [*ROWS["age"][:100], *[999] * 200],
+        [*np.exp(ROWS["bmi"] / 3), -99, -99, -99],
+        [*ROWS["bmi"], *(100 * ROWS["bmi"][:12])],
+        [*ROWS["arm"], 9, 9],
+    ],
+)
+def test_codes_are_found_in_small_skewed_and_binary_columns(values):
+    column = pd.Series(values, dtype=float)
+    assert len(suspected_codes(column, column.to_numpy(), "")) == 1
 
 
 def test_a_targets_codes_become_blanks():
