@@ -18,6 +18,7 @@ from bayestransport.evidence.published import (
     summaries_by_row,
 )
 from bayestransport.evidence.quartiles import mean_from_quartiles
+from bayestransport.evidence.slips import censoring_doubts
 from bayestransport.evidence.source import control_first, find_roles, place_of, refuse_rows
 from bayestransport.tables.labels import Label, find_label, levels_of
 from bayestransport.tables.table import TableLike, open_table
@@ -130,6 +131,7 @@ class PublishedArms(Published):
                 self.warnings = _check_person_time(self.participants, roles["exposure"])
             return
         self.times, first = _times(rows, frame, roles, by_row)
+        self.warnings = tuple(map(warn, censoring_doubts(roles["event"], self.times)))
         sizes = np.bincount(self.times.record).astype(float)
         means = {
             k: np.bincount(self.times.record, getattr(self.times, k)) / sizes

@@ -33,13 +33,14 @@ def check_roles(
         if role in roles:
             found += suspected_codes(frame[roles[role]], getattr(rows, role), repr(name))
     if "event" in roles:
-        found += _censoring(roles["event"], rows)
+        found += censoring_doubts(roles["event"], rows)
     if "treatment" in roles:
         found += _doses(frame[roles["treatment"]], rows)
     return tuple(map(warn, found))
 
 
-def _censoring(column: str, rows: Participants) -> list[str]:
+def censoring_doubts(column: str, rows: Participants) -> list[str]:
+    """Signs that the column named as the event marks censoring instead."""
     remedy = "event= must be 1 for an event and 0 for censoring."
     if column.casefold() == "cnsr":
         raise BayesTransportError(
@@ -168,10 +169,12 @@ def _repeated_people(trial: "Trial", frame: pd.DataFrame) -> list[str]:
 
 def _other_coding(trials: Sequence["Trial"], column: str) -> list[str]:
     """Two studies that each often have a value which the other never has."""
+    if sum(len(trial.studies) for trial in trials) < 2:
+        return []
     codings: dict[frozenset[str], tuple[int, object, set[str]]] = {}
     for position, trial in enumerate(trials):
         rows, name = trial.participants, match_column(trial.columns, column)
-        if len(trials) + len(rows.studies) == 2 or trial.data[name].nunique() > 2 * _MOST_LEVELS:
+        if trial.data[name].nunique() > 2 * _MOST_LEVELS:
             return []
         people = pd.Series(rows.count).groupby([rows.study, trial.data[name].to_numpy()]).sum()
         for study, sizes in people.groupby(level=0):

@@ -122,7 +122,8 @@ def _far_above(ordered: Floats) -> int:
     near = max(int(np.searchsorted(starts, 0.95 * len(ordered))), 2)
     widest = [near + int(np.diff(values[near - 1 :]).argmax())] if near < len(values) else []
     for distinct in (*widest, *range(max(len(values) - _MOST_CODES, 2), len(values))):
-        cut, quartile, median = starts[distinct], *values[(distinct - 1) // np.array([4, 2])]
+        cut = starts[distinct]
+        quartile, median = values[(distinct - 1) // 4], values[(distinct - 1) // 2]
         far, first, edge = len(ordered) - cut, values[distinct], values[distinct - 1]
         ratio = (first - quartile) / (edge - quartile)
         # Doses and short scales are spaced unevenly, and a heap at zero is an ordinary thing.

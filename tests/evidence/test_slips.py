@@ -116,6 +116,8 @@ def test_a_censoring_flag_is_not_an_event():
     rows = ROWS.assign(y=ROWS["y"].clip(upper=70), CNSR=ROWS["y"] >= 70)
     with pytest.raises(bt.BayesTransportError, match="'CNSR' is ADaM's censoring flag"):
         trial(rows, event="CNSR")
+    with pytest.raises(bt.BayesTransportError, match="censoring flag"):
+        bt.PublishedArms(rows, treatment="arm", time="y", event="CNSR")
     with warns("'status' is 1 for all .* at the last time"):
         trial(rows.assign(status=rows["CNSR"]), event="status")
     trial(rows.assign(status=~rows["CNSR"]), event="status")
