@@ -32,7 +32,6 @@ from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.fitting import Fit
-from bayestransport.regression.likelihoods.pointwise import Pointwise
 from bayestransport.regression.model import Model
 from bayestransport.regression.nuts.pymc_model import PYTENSOR, SHRUNK_DIM, Blueprint, Variable
 from bayestransport.regression.posterior.diagnostics import Diagnostics
@@ -120,12 +119,12 @@ def _add_trial(model: Model, blueprint: Blueprint) -> Posterior:
     named = name_coefficients(PYTENSOR, description.predictor, coefficients)
     for name, value in named.values.items():
         pm.Deterministic(name, value, dims=named.dims[name])
-    given, parts, people = blueprint.given(values), blueprint.likelihoods, Pointwise(model)
-    if 0 < people.size <= _MOST_OBSERVED and description.timeline is None:
-        rows, parts, joint = people.rows, parts[1:], pm.modelcontext(None)
-        mean = rows.link.inverse(PYTENSOR, rows.eta(coefficients))
-        distribution, parameters = rows.family.pymc(mean, rows.by_row(given))
-        joint.add_coord("person", np.arange(people.size))
+    given, parts = blueprint.given(values), blueprint.likelihoods
+    people = model.pointwise(_MOST_OBSERVED)
+    if people and (followed := people.pymc(PYTENSOR, coefficients, given)):
+        distribution, parameters = followed
+        parts, joint = parts[len(model.own_likelihoods) :], pm.modelcontext(None)
+        joint.add_coord("person", np.arange(len(people.people)))
         # The outcome keeps its name unless the model needs it.
         name = description.outcome.replace("/", " over ").replace(":", "_")
         taken = {*joint.named_vars, *joint.coords, "chain", "draw", "point", "shares", "delta"}

@@ -1,6 +1,6 @@
 """People, or groups of identical people, with everything that a likelihood needs."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +33,7 @@ class Participants:
     studies: tuple[Label, ...]
     clusters: tuple[Label, ...] = ()
     spread: Floats | None = None  # each one's residual SD over their arm's, where it varies
+    extra: dict[str, Floats] = field(default_factory=dict)  # by role, what else the outcome reads
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -43,6 +44,7 @@ class Participants:
         arrays: dict[str, Any] = {
             k: v[rows] for k, v in values.items() if isinstance(v, np.ndarray)
         }
+        arrays["extra"] = {role: column[rows] for role, column in self.extra.items()}
         return replace(self, covariates=self.covariates.iloc[rows].reset_index(drop=True), **arrays)
 
 

@@ -13,8 +13,8 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
-from bayestransport.outcomes import all_families, find_family
-from bayestransport.outcomes.base import Family
+from bayestransport.outcomes import all_outcomes, find_outcome
+from bayestransport.outcomes.outcome import Outcome
 from bayestransport.tables.codes import MissingCodes, with_blanks
 from bayestransport.tables.columns import numbers
 from bayestransport.tables.labels import BLANK, Label, encode, label_codes, levels_of, match_label
@@ -92,14 +92,17 @@ class Trial(Source):
         self.columns = tuple(c for c in table.columns if c not in self.roles.values())
 
         frame = table.read(table.columns)
-        rows, blanks = read_rows(frame, self.roles, control, self.name)
+        given: dict[str, Any] = dict(self.roles)
+        declared = _declared_outcome(family, given)
+        rows, blanks = read_rows(frame, self.roles, control, self.name, declared)
         slips = check_roles(frame, rows, self.roles, self.name)
         self.participants, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
         self.warnings = (*slips, *lost)
         self.participants = without_empty_rows(self.participants, self.roles)
         if treatment is not None:
             _require_arms(self.participants, self.roles["treatment"])
-        self.family = _choose_family(family, self.participants, self.roles).name
+        self.response = _checked_outcome(declared, self.participants, given)
+        self.family = self.response.name
 
     @property
     def data(self) -> pd.DataFrame:
@@ -114,9 +117,13 @@ class Trial(Source):
 
 
 def read_rows(
-    frame: pd.DataFrame, roles: Mapping[str, str], control: Label | None, name: str
+    frame: pd.DataFrame,
+    roles: Mapping[str, str],
+    control: Label | None,
+    name: str,
+    response: Outcome | None,
 ) -> tuple[Participants, dict[str, NDArray[np.bool_]]]:
-    """Every row, and where each column is blank."""
+    """Every row, and where each column is blank. With no `response`, outcomes are numbers."""
     size = len(frame)
     values: dict[str, Any] = dict.fromkeys(("count", "exposure", "event"), np.ones(size))
     values |= dict.fromkeys(("treatment", "study", "cluster"), np.zeros(size, dtype=np.int64))
@@ -139,10 +146,15 @@ def read_rows(
             values[role] = encode(frame[column], labels[role])
             blanks[column] = values[role] == BLANK
         else:
-            values[role] = numbers(frame[column], argument=role)
+            values[role] = (
+                response.read(role, frame[column])
+                if response and role in ("outcome", *response.takes)
+                else numbers(frame[column], argument=role)
+            )
             blanks[column] = np.isnan(values[role])
     _check_amounts(values, roles)
     arm = values.pop("treatment")
+    extra = {role: values.pop(role) for role in values.keys() - Participants.__annotations__}
     rows = Participants(
         frame,
         np.arange(1, size + 1),
@@ -153,6 +165,7 @@ def read_rows(
         arms=labels["treatment"],
         studies=labels["study"],
         clusters=labels["cluster"],
+        extra=extra,
     )
     return rows, blanks
 
@@ -243,33 +256,47 @@ def _require_arms(rows: Participants, column: str) -> None:
         )
 
 
-def _choose_family(name: str | None, rows: Participants, roles: Mapping[str, str]) -> Family:
-    y, outcome = rows.outcome, roles["outcome"]
+def _declared_outcome(name: str | None, given: Mapping[str, Any]) -> Outcome | None:
+    """The outcome that is named, or that the arguments imply. None leaves it to the values."""
+    if name is not None:
+        return find_outcome(name).with_options(given)
+    implied = [o for o in all_outcomes().values() if o.needs and set(o.needs) <= given.keys()]
+    return max(implied, key=lambda o: len(o.needs)).with_options(given) if implied else None
+
+
+def _checked_outcome(
+    declared: Outcome | None, rows: Participants, given: Mapping[str, Any]
+) -> Outcome:
+    """`given` holds the column for each role, and the value of each option for an outcome."""
+    y, outcome = rows.outcome, given["outcome"]
     if np.ptp(y) == 0 and np.ptp(rows.event) == 0 and (np.ptp(rows.exposure) == 0 or not y.any()):
         raise BayesTransportError(
             f"outcome={outcome!r} is constant ({y[0]:g} for everyone), so it says nothing about "
             "an effect. Name an outcome that varies."
         )
-    family = find_family(name if name is not None else _evident_family(y, roles))
-    if "exposure" in roles and not family.takes_exposure:
-        counts = [key for key, other in all_families().items() if other.takes_exposure]
+    response = declared or find_outcome(_evident_family(y, given))
+    _require_arguments(response, given)
+    for role, values, wrong, requirement in response.rules(rows):
+        rule = f"{requirement} for family={response.name!r}"
+        refuse_rows(wrong, rows, f"{role}={given[role]!r}", values, rule)
+    return response
+
+
+def _require_arguments(response: Outcome, given: Mapping[str, Any]) -> None:
+    for argument in given:
+        takers = [name for name, other in all_outcomes().items() if argument in other.takes]
+        if takers and argument not in response.takes:
+            raise BayesTransportError(
+                f"{argument}={given[argument]!r} does not apply to family={response.name!r}. "
+                f"Leave it out, or use a family that takes it: {listing(takers)}."
+            )
+    if lacking := [argument for argument in response.needs if argument not in given]:
         raise BayesTransportError(
-            f"exposure={roles['exposure']!r} does not apply to family={family.name!r}. "
-            f"Leave it out, or use a family of counts: {listing(counts)}."
+            f"family={response.name!r} needs {lacking[0]}=. Give it, or use another family."
         )
-    if ("event" in roles) != (family.name == "survival"):
-        raise BayesTransportError(
-            f"family={family.name!r} and event={roles.get('event')!r} do not go together. "
-            "A time to an event needs event=, and no other outcome takes it."
-        )
-    rule = f"{family.requirement} for family={family.name!r}"
-    refuse_rows(~family.valid(y), rows, f"outcome={outcome!r}", y, rule)
-    return family
 
 
 def _evident_family(y: Floats, roles: Mapping[str, str]) -> str:
-    if "event" in roles:
-        return "survival"
     if "exposure" in roles:
         raise BayesTransportError(
             f"family= is needed with exposure={roles['exposure']!r}. Give 'negative_binomial', or "

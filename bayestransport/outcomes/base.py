@@ -1,14 +1,14 @@
 """What every outcome family provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
+from bayestransport.core.arrays import NUMPY, Floats, Integers, Ops, Tensor
 from bayestransport.outcomes.links import Link
 
 type Parameters = Mapping[str, Tensor]
@@ -37,6 +37,12 @@ class Family(ABC):
     takes_exposure = False
     # Whether `kernel` is linear in the outcome, so that people alike can share one row.
     pools_rows = False
+    # Whether it is least squares, with the residual SD `sigma`.
+    is_normal = False
+    # The family of people who differ in covariates that were not seen, if it is another.
+    when_mixed: str | None = None
+    # From outcomes, means, weights and arms: how the residuals plainly rule it out, or "".
+    misfit: Callable[[Floats, Floats, Floats, Integers], str] | None = None
 
     def valid(self, y: Floats) -> NDArray[np.bool_]:
         """Which outcomes meet the `requirement`."""

@@ -18,6 +18,7 @@ class Gaussian(Family):
     name = "gaussian"
     aliases = ("normal",)
     links = ("identity",)
+    is_normal = True
 
     def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
         return (residual_sd(outcome_sd),)

@@ -26,14 +26,18 @@ class Link(ABC):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         """The derivative of the mean."""
 
+    def complement(self, ops: Ops, eta: Tensor) -> Tensor:
+        """One less a chance, to full precision where the chance is near 1."""
+        return self.inverse(ops, -eta)
+
     def averaged(self, ops: Ops, eta: Tensor, sd: Tensor) -> Tensor:
         """The mean over a Normal(0, sd) effect added to `eta`."""
         return sum(weight * self.inverse(ops, eta + node * sd) for node, weight in normal_nodes(sd))
 
     def binomial_kernel(self, ops: Ops, eta: Tensor, share: Tensor) -> Tensor:
         """The log likelihood per person when `share` of them had the event."""
-        mean = self.inverse(ops, eta)
-        return share * ops.log(mean) + (1 - share) * ops.log1p(-mean)
+        event, none = self.inverse(ops, eta), self.complement(ops, eta)
+        return share * ops.log(event) + (1 - share) * ops.log(none)
 
 
 def normal_nodes(sd: Tensor) -> list[tuple[float, float]]:
@@ -125,6 +129,9 @@ class ComplementaryLogLog(Link):
 
     def inverse(self, ops: Ops, eta: Tensor) -> Tensor:
         return -ops.expm1(-ops.exp(eta))
+
+    def complement(self, ops: Ops, eta: Tensor) -> Tensor:
+        return ops.exp(-ops.exp(eta))
 
     def forward(self, mean: Floats) -> Floats:
         return np.log(-np.log1p(-mean))

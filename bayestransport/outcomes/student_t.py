@@ -4,10 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
 from bayestransport.outcomes.base import Family, Nuisance, Parameters
 from bayestransport.outcomes.gaussian import residual_sd
 from bayestransport.outcomes.links import Link
+
+
+def _skew(y: Floats, mean: Floats, weight: Floats, arm: Integers) -> str:
+    total, squares = (np.bincount(arm, weight * (y - mean) ** k) for k in (1, 2))
+    if (np.abs(total) <= 3 * np.sqrt(squares)).all():
+        return ""
+    return (
+        "is skewed, so a Student-t's centre is not its mean and the effect is not a difference in "
+        "means. Give the Trial family='gamma' or 'gaussian'."
+    )
 
 
 class StudentT(Family):
@@ -16,6 +26,7 @@ class StudentT(Family):
     name = "student_t"
     aliases = ("t",)
     links = ("identity",)
+    misfit = staticmethod(_skew)
 
     def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
         tail = Nuisance("tail", "degrees of freedom less 1", "Gamma", {"alpha": 2.0, "beta": 0.1})

@@ -5,15 +5,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
-from bayestransport.outcomes import find_family
+from bayestransport.outcomes import restore_outcome
 from bayestransport.outcomes.base import Family
 from bayestransport.outcomes.links import LINKS, Link
+from bayestransport.outcomes.outcome import Outcome
+from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.outcomes.survival.outcome import Survival
 from bayestransport.populations.support.informants import Informants
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
-from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.structure.predictor import Parameter, Predictor
 from bayestransport.tables.labels import Label
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from bayestransport.graph.diagram import SelectionDiagram
 
 
-@stored("description")
 @dataclass(frozen=True, eq=False)
 class Description:
     """A model, frozen.
@@ -47,8 +47,8 @@ class Description:
         People left out for blanks, by arm.
     roles
         The leading source's column for each of its arguments.
-    only_scale
-        For published effects alone, which say nothing of the arms' own means: their scale.
+    family_name, outcome_settings
+        The kind of outcome, from which `response` is made.
     noise_terms
         The terms with which a Gaussian outcome's residual SD was found to vary.
     domains, donor_counts
@@ -74,8 +74,7 @@ class Description:
     warnings: tuple[str, ...]
     digest: str
     roles: dict[str, str]
-    timeline: Timeline | None
-    only_scale: str | None
+    outcome_settings: dict[str, Any]
     mediation: Mediation | None
     domains: tuple[Domain, ...]
     donor_counts: Any
@@ -84,9 +83,22 @@ class Description:
     study_arms: Any = None
     study_has_rows: Any = None
 
+    @cached_property
+    def response(self) -> Outcome:
+        """The kind of outcome. `outcome` is its column."""
+        return restore_outcome(self.family_name, self.outcome_settings)
+
     @property
     def family(self) -> Family:
-        return find_family(self.family_name)
+        return self.response.family
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return self.response.intervals if isinstance(self.response, Survival) else None
+
+    @property
+    def only_scale(self) -> str | None:
+        return self.response.only_scale
 
     @property
     def link(self) -> Link:

@@ -24,7 +24,6 @@ from bayestransport.regression.direct.proposal import Unsuitable
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
-from bayestransport.regression.posterior.misfit import misfits
 from bayestransport.regression.printing import describe_html, overview, paragraphs
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.tables.labels import Label, find_label
@@ -164,7 +163,9 @@ def fit(
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
     for problem in diagnostics.problems:
         warn(problem)
-    cautions = tuple(map(warn, misfits(model, posterior)))
+    d, centre = model.description, posterior.coefficients.mean(axis=0)
+    misfit = d.response.misfit(model.participants, d.predictor, d.link, centre)
+    cautions = (warn(f"{d.outcome!r} {misfit}"),) if misfit else ()
     return Fit(model.description, posterior, diagnostics, seed, model, cautions)
 
 

@@ -1,6 +1,7 @@
 """The model: evidence, terms and priors, put together and checked."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.evidence.participants import Participants
-from bayestransport.outcomes import find_family
+from bayestransport.outcomes.likelihoods.pointwise import Pointwise
+from bayestransport.outcomes.likelihoods.rows import Likelihood
+from bayestransport.outcomes.outcome import Outcome
 from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import judge_domains, sharing_sources
 from bayestransport.regression.diagram.mediation import set_apart
@@ -25,7 +28,6 @@ from bayestransport.regression.diagram.sharing import sharing_rows, sharing_tabl
 from bayestransport.regression.likelihoods import parts
 from bayestransport.regression.likelihoods.noise import with_spread
 from bayestransport.regression.likelihoods.published import require_informed
-from bayestransport.regression.likelihoods.rows import Likelihood
 from bayestransport.regression.printing import describe, describe_html, prior_table
 from bayestransport.regression.priors.stated import Priors
 from bayestransport.regression.sources.combining import (
@@ -34,9 +36,8 @@ from bayestransport.regression.sources.combining import (
     arm_groups,
     arm_sizes,
     as_sources,
-    choose_family,
+    choose_outcome,
     leading,
-    published_scale,
     require_connected,
 )
 from bayestransport.regression.sources.observed import observed_arms
@@ -127,26 +128,31 @@ class Model:
         formula, chosen = choose_formula(self.evidence, question, terms, mediators)
         verdicts = judge_domains(self.evidence, question, formula.columns, domains)
         sources, left_out = sharing_sources(self.evidence, verdicts)
-        family, link_name = choose_family(sources, link)
+        response, link_name = choose_outcome(sources, link)
         formula, pooled = pool_for(sources, formula, chosen, mediators)
         baseline, mediation = set_apart(pooled, mediators, question)
         donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
-        _require_coherent(pooled.people, family, link_name, proportional)
+        _require_coherent(pooled.people, response, link_name, proportional)
 
         # The blocks and their priors.
-        arms, only_scale = pooled.people.arms, published_scale(sources)
+        arms = pooled.people.arms
         classes = arm_classes(same_modifiers, arms)
-        yardstick = parts.measure_yardstick(pooled, family, link_name)
-        timeline, one_shape = (
-            parts.learn_timeline(pooled, proportional) if family == "survival" else (None, True)
+        yardsticks = parts.measure_yardsticks(pooled, response, link_name)
+        yardstick, has_baseline = yardsticks.pop(""), response.only_scale is None
+        builder = BlockBuilder(priors or Priors(), yardstick, arms, classes, has_baseline)
+        predictor = build_predictor(builder, formula, pooled)
+        for part, own in yardsticks.items():
+            other = BlockBuilder(_of_scales(builder.priors), own, arms, classes)
+            predictor = predictor.joined(part, build_predictor(other, formula, pooled))
+        response = response.with_options({"proportional": proportional}).learn(
+            pooled.participants, parts.published_arms(pooled), predictor, flexible=flexible
         )
-        builder = BlockBuilder(priors or Priors(), yardstick, arms, classes, only_scale is None)
-        predictor = build_predictor(builder, formula, pooled, timeline, one_shape)
+        predictor = builder.with_own(predictor, response.blocks(predictor))
         require_informed(pooled.people, pooled.is_effect, predictor, classes)
-        nuisances = find_family(family).nuisances(yardstick.within_sd)
+        nuisances = response.nuisances(yardstick.within_sd)
 
         self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
-        if family == "gaussian" and len(pooled.participants):
+        if response.has_residual_sd and len(pooled.participants):
             self.participants, noisy = with_spread(
                 pooled.participants, pooled.own_pattern, predictor
             )
@@ -155,7 +161,7 @@ class Model:
             outcome=question.outcome,
             treatment=question.treatment,
             better=next((source.better for source in sources if source.better), None),
-            family_name=family,
+            family_name=response.name,
             yardstick=yardstick,
             predictor=predictor,
             nuisances=tuple(map(builder.resolve, nuisances)) if len(pooled.participants) else (),
@@ -184,8 +190,7 @@ class Model:
             warnings=(*left_out, *pooled.warnings, *_warn_of_idle(builder.idle_priors())),
             digest=parts.digest_rows(pooled),
             roles=leading(sources).roles,
-            timeline=timeline,
-            only_scale=only_scale,
+            outcome_settings=response.settings,
             noise_terms=noisy,
             observational=any(source.observational for source in sources),
         )
@@ -204,16 +209,36 @@ class Model:
     @cached_property
     def likelihoods(self) -> tuple[Likelihood, ...]:
         """The parts of the likelihood, collapsed."""
-        return tuple(parts.likelihood_parts(self.participants, self._pooled, self.description))
+        return (*self.own_likelihoods, *parts.published_likelihoods(self._pooled, self.description))
+
+    @cached_property
+    def own_likelihoods(self) -> tuple[Likelihood, ...]:
+        """The first of those, which are of the trials' own rows."""
+        d, pattern = self.description, self._pooled.own_pattern
+        if not len(self.participants):
+            return ()
+        sd = d.yardstick.within_sd
+        return d.response.likelihoods(self.participants, pattern, d.predictor, d.link, sd)
+
+    def pointwise(self, most: int) -> Pointwise | None:
+        """The rows person by person, unless there are no people or more than `most`."""
+        d, people = self.description, self.participants
+        if not 0 < people.count.sum() <= most:
+            return None
+        if (people.count != 1).any():
+            people = people.take(np.repeat(np.arange(len(people)), people.count.astype(int)))
+        return d.response.pointwise(
+            replace(people, count=np.ones(len(people))), d.predictor, d.link
+        )
 
     @property
     def rarer_outcomes(self) -> Floats:
         """By arm, the fewer of its events and non-events."""
-        return parts.rarer_outcomes(self._pooled, self.description.family)
+        return parts.rarer_outcomes(self._pooled, self.description.response)
 
     def observed_arms(self) -> pd.DataFrame:
         """Each study's arms as observed: `n`, `mean` and `se`. Published effects have none."""
-        return observed_arms(self._pooled.measured, self.description.family)
+        return observed_arms(self._pooled.measured, self.description.response)
 
     @property
     def diagram(self) -> "SelectionDiagram":
@@ -238,11 +263,11 @@ class Model:
 
 
 def _require_coherent(
-    people: Participants, family: str, link: str, proportional: bool | None
+    people: Participants, response: Outcome, link: str, proportional: bool | None
 ) -> None:
     require_connected(arm_sizes(people), people.arms)
     require_choice("proportional", proportional, (True, False, None))
-    if proportional is False and (family != "survival" or len(people.arms) == 1):
+    if proportional is False and ("proportional" not in response.settings or len(people.arms) == 1):
         raise BayesTransportError(
             "proportional=False is about the hazards of two or more arms. "
             "Give the evidence event=, or leave it out."
@@ -262,6 +287,12 @@ def _require_coherent(
             f"Published figures average over clusters, so under a {link} link they cannot be "
             "joined with a Trial that has cluster=. Leave out one or the other."
         )
+
+
+def _of_scales(priors: Priors) -> Priors:
+    """The stated priors that hold for every linear predictor, and not just the first."""
+    names = ("subgroup_sd", "study_sd", "baseline_sd", "cluster_sd")
+    return Priors(**{name: getattr(priors, name) for name in names})
 
 
 def _warn_of_idle(names: Sequence[str]) -> tuple[str, ...]:

@@ -11,8 +11,6 @@ from bayestransport.regression.structure.predictor import Block
 
 _BASELINE = {
     "intercept": "intercept",
-    "hazard_shape": "shape(t)",
-    "study_hazard_shape": "study shape(t)",
     "study_intercept": "study",
     "cluster_effect": "cluster",
     "prognostic": "prognostic(x)",
@@ -23,7 +21,6 @@ _EFFECT = {
     "study_effect": "study effect",
     "modifier": "modifiers(x)",
     "cell_effect": "cell effect(x)",
-    "arm_hazard_shape": "arm shape(t)",
 }
 _MEANINGS = {
     "treatment_effect": "against control, at the trial's average covariates",
@@ -34,19 +31,24 @@ _MEANINGS = {
     "cluster_effect": "each cluster's own baseline",
     "cell": "each cell's own baseline",
     "cell_effect": "each cell's own effect",
-    "hazard_shape": "a random walk in the log hazard",
-    "study_hazard_shape": "each study's departure from it",
-    "arm_hazard_shape": "each arm's departure from it",
 }
 
 
 def equation(description: Description) -> str:
-    kinds = {block.kind for block in description.predictor.blocks}
-    baseline = " + ".join(text for kind, text in _BASELINE.items() if kind in kinds)
-    effect = " + ".join(text for kind, text in _EFFECT.items() if kind in kinds)
-    mean = f"{'mean' if description.timeline is None else 'hazard'}({description.outcome})"
+    response, predictor = description.response, description.predictor
+    kinds, own = {block.kind for block in predictor.blocks}, response.blocks(predictor)
+    own = tuple(block for block in own if block.name in kinds)
+    baseline, effect = (
+        [text for kind, text in t.items() if kind in kinds] for t in (_BASELINE, _EFFECT)
+    )
+    baseline[1:1] = [block.symbol for block in own if not block.by_arm]
+    effect += [block.symbol for block in own if block.by_arm]
+    mean = f"{response.modelled}({description.outcome})"
     left = mean if description.link.name == "identity" else f"{description.link.name}({mean})"
-    return f"{left} = {baseline}" + (f" + {description.treatment} * ({effect})" if effect else "")
+    text = f"{left} = {' + '.join(baseline)}"
+    if effect:
+        text += f" + {description.treatment} * ({' + '.join(effect)})"
+    return text + "".join(f"; and likewise for the {part}" for part in predictor.parts[1:])
 
 
 def _meaning(block: Block, description: Description) -> str:
@@ -55,7 +57,8 @@ def _meaning(block: Block, description: Description) -> str:
             f"{'average' if block.is_default else 'control'} arm, at the trial's average covariates"
         )
     if block.kind not in ("prognostic", "modifier"):
-        return _MEANINGS.get(block.kind, "")
+        own = {b.name: b.meaning for b in description.response.blocks(description.predictor)}
+        return (_MEANINGS | own).get(block.kind, "")
     change = "baseline" if block.kind == "prognostic" else "effect"
     if description.predictor.terms[block.source].levels:
         return f"difference in {change} between levels"
@@ -86,10 +89,9 @@ def overview(description: Description) -> list[str]:
     if description.treatment is not None and is_counted:
         arms = [f"{arm}: {size:,.0f}" for arm, size in zip(predictor.arms, sizes, strict=True)]
         people += f" (control {'; '.join(arms)})"
-    modifiers = [block.source for block in predictor.of_kind("modifier", "cell_effect")]
-    others = [
-        b.source for b in predictor.of_kind("prognostic", "cell") if b.source not in modifiers
-    ]
+    modifiers = [b.source for b in predictor.of_kind("modifier", "cell_effect") if not b.part]
+    others = [b.source for b in predictor.of_kind("prognostic", "cell") if not b.part]
+    others = [source for source in others if source not in modifiers]
     listed = {
         "Modifiers": modifiers,
         "Subgroups": description.reference.cells,

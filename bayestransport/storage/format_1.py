@@ -113,6 +113,7 @@ def upgrade(attrs: Mapping[Any, Any], packed: Mapping[str, np.ndarray]) -> Recor
     fit = top.fields.pop("fit") if top.kind == "result" else top
     model = fit.fields.pop("description")
     model.fields["arguments"] |= _ADDED_ARGUMENTS
+    model.fields["outcome_settings"] = _outcome_settings(model.fields)
     names = "participants people_by_study exposure donors donors_by_study mediators dropped"
     trial = {name: model.fields.pop(name) for name in [*names.split(), "fingerprint"]}
     records = {"model": model, "trial": _record("trial", trial), "fit": fit}
@@ -123,6 +124,17 @@ def upgrade(attrs: Mapping[Any, Any], packed: Mapping[str, np.ndarray]) -> Recor
             interval.fields["updated_draws"] = None
             interval = interval.fields["whole"]
     return records | {"target": top.fields.pop("placement"), "result": top}
+
+
+def _outcome_settings(model: dict[str, Any]) -> dict[str, Any]:
+    scale, intervals = model.pop("contrast_scale"), model.pop("baseline_hazard")
+    if intervals is None:
+        return {} if scale is None else {"scale": scale}
+    # A test chose this, where the user had not. A refit must make the same model.
+    proportional = all(b.fields["variable"] != "arm_hazard_shape" for b in model["blocks"])
+    if not proportional:
+        model["arguments"]["proportional"] = False
+    return {"proportional": proportional, "intervals": intervals}
 
 
 def _record(kind: str, fields: dict[str, Any]) -> Record:

@@ -24,6 +24,7 @@ from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.delta import Centring, Component
 from bayestransport.evidence.reference import Reference
+from bayestransport.outcomes.survival.hazard import Timeline
 from bayestransport.populations import shares
 from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
@@ -33,7 +34,6 @@ from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
 from bayestransport.regression.fitting import Fit
-from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.priors.defaults import Yardstick
@@ -61,7 +61,6 @@ _MODEL = (
         outcome_total_sd="yardstick.total_sd",
         outcome_sign="yardstick.side",
         outcome_signature="yardstick.signature",
-        contrast_scale="only_scale",
         arms="predictor.arms",
         studies="predictor.studies",
         terms="predictor.terms",
@@ -73,7 +72,7 @@ _MODEL = (
         row_allocation="predictor.row_allocation",
         family_parameters="nuisances",
         variance_terms="noise_terms",
-        baseline_hazard="timeline",
+        outcome_settings="outcome_settings",
         arms_by_study="study_arms",
         has_rows_by_study="study_has_rows",
         # From here on, the `trial` record.

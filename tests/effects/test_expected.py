@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import bayestransport as bt
 from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable
-from bayestransport.outcomes import find_family
+from bayestransport.outcomes import all_families
 from bayestransport.outcomes.links import LINKS
 from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
 
@@ -24,7 +24,7 @@ def statistical(result):
 
 
 def tabulated(family, function, eta, **given):
-    family = find_family(family)
+    family = all_families()[family]
     table = PredictiveTable(function, family, LINKS[family.links[0]])
     return table.at(eta, {name: np.reshape(value, (-1, 1)) for name, value in given.items()})
 

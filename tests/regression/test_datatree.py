@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bayestransport as bt
-from bayestransport.regression.likelihoods.pointwise import Pointwise
+from bayestransport.outcomes.likelihoods.pointwise import FamilyPointwise
 from tests import simulate
 from tests.checks import fitted
 from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
@@ -50,7 +50,7 @@ def test_groups_for_each_person_wait_until_they_are_read(monkeypatch):
     rows = harbor_rows(200)
     fit = fitted(harbor_trial(rows))
     with monkeypatch.context() as patched:
-        patched.setattr(Pointwise, "log_likelihood", lambda *_: pytest.fail("computed early"))
+        patched.setattr(FamilyPointwise, "log_likelihood", lambda *_: pytest.fail("computed early"))
         assert "log_likelihood" in repr(fit.idata.copy())
     draw = fit.idata.posterior.isel(chain=1, draw=5)
     treated = (rows["arm"] == "tutoring").to_numpy()

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
-from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
+from bayestransport.outcomes.links import Link
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
-from bayestransport.regression.structure.predictor import Block
+from bayestransport.regression.structure.predictor import Block, Predictor
 
 type Corrector = Callable[[list[Floats], slice, Floats | None], list[Floats]]
 
@@ -26,14 +26,25 @@ class Posterior:
     parameters: Mapping[str, Tensor]
     study: int | Integers | None = None  # or one for each point
 
+    @property
+    def link(self) -> Link:
+        return self.description.link
+
+    @property
+    def layout(self) -> Predictor:
+        return self.description.predictor
+
     def block_sd(self, block: Block) -> Tensor:
         """The SD of a new member of a block."""
         return block.sd if block.scale is None else block.sd * self.parameters[block.scale]
 
+    def sd_of(self, block: str) -> Tensor | None:
+        """The same by the block's name, if the model has it."""
+        return next((self.block_sd(b) for b in self.layout.blocks if b.name == block), None)
+
     @property
     def cluster_sd(self) -> Tensor | None:
-        block = next(self.description.predictor.of_kind("cluster_effect"), None)
-        return None if block is None else self.block_sd(block)
+        return self.sd_of("cluster_effect")
 
     def nuisances(self, arm: int) -> dict[str, Tensor]:
         """The family's parameters in one arm."""
@@ -83,29 +94,15 @@ class Mean(Quantity):
     """The outcome's mean: a risk for a 0/1 outcome, and a rate for a count with exposure."""
 
     def label(self, description: Description) -> str:
-        if description.exposure is not None or description.only_scale in (
-            "rate_ratio",
-            "hazard_ratio",
-        ):
-            return f"rate of {description.outcome}"
-        is_risk = description.family_name == "binomial"
-        return f"risk of {description.outcome}" if is_risk else f"mean {description.outcome}"
+        has_exposure = description.exposure is not None
+        return description.response.mean_label(description.outcome, has_exposure=has_exposure)
 
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        link, sd = posterior.description.link, posterior.cluster_sd
-        return (
-            link.inverse(posterior.ops, eta)
-            if sd is None
-            else link.averaged(posterior.ops, eta, sd)
-        )
+        return posterior.description.response.mean(posterior, eta, arm)
 
     def bounds(self, description: Description) -> tuple[float, float]:
-        return description.family.mean_range
+        return description.response.mean_range
 
     def check(self, description: Description) -> tuple[str, ...]:
-        if description.family_name == "survival":
-            raise BayesTransportError(
-                "A mean survival time is not known past the end of follow-up. "
-                "Give quantity=SurvivalAt(t) or quantity=RestrictedMean(t)."
-            )
+        description.response.require_mean()
         return ()

@@ -9,13 +9,13 @@ import numpy as np
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.evidence.participants import distinct
+from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.reference import Reference
 from bayestransport.evidence.slips import check_covariates
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.question import Question
-from bayestransport.regression.sources.combining import published_scale
 from bayestransport.regression.sources.pooling import Pooled, pool
 from bayestransport.regression.structure.formula import Formula, parse_formula
 from bayestransport.tables.columns import conform, match_column
@@ -57,7 +57,7 @@ def choose_formula(
             "that the terms block the right paths. Draw what causes the treatment, the mediators "
             "and the outcome."
         )
-    elif published_scale(sources) and not formula.terms:
+    elif all(isinstance(s, PublishedEffects) for s in sources) and not formula.terms:
         chosen = sources[0].columns
     if chosen or mediators:
         # A diagram does not say whether 1, 2 and 3 are amounts or codes, so they get a term as

@@ -14,9 +14,9 @@ import numpy as np
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.core.numerics.solvers import maximize, newton
 from bayestransport.core.threads import in_threads
+from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic, Rows
 from bayestransport.regression.direct.elimination import Arrow, Solution, independent_groups
 from bayestransport.regression.direct.local_scales import LocalScales
-from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, Rows
 from bayestransport.regression.model import Model
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.predictor import Parameter
@@ -92,16 +92,15 @@ class Approximation:
         )
         # Gaussian rows are exactly quadratic, but each arm's is scaled by its own unknown
         # precision.
-        gaussian = [
-            p for p in model.likelihoods if isinstance(p, Rows) and p.family.name == "gaussian"
-        ]
+        gaussian = [p for p in model.likelihoods if isinstance(p, Rows) and p.family.is_normal]
         self.by_arm = [
             rows.take(rows.arm == arm) for rows in gaussian for arm in np.unique(rows.arm)
         ]
         self.others = [part for part in model.likelihoods if part not in gaussian]
         arms = len(description.arms)
-        self.unknowns = Unknowns(description.parameters if gaussian else predictor.scales, arms)
-        self.plugged = Unknowns(() if gaussian else description.nuisances, arms)
+        sigma = tuple(p for p in description.nuisances if gaussian and p.name == "sigma")
+        self.unknowns = Unknowns((*predictor.scales, *sigma), arms)
+        self.plugged = Unknowns(tuple(p for p in description.nuisances if p not in sigma), arms)
         self.plugged_setting = self.plugged.start()
         self.setting = self.unknowns.start()
         self.curvature = np.eye(len(self.setting))
@@ -292,10 +291,13 @@ class Approximation:
             return self.expand(self.mean())
         sd = self.sd_at(self.setting[None])[0]
         given = {name: value[0] for name, value in self.given(self.plugged_setting[None]).items()}
+        if self.by_arm:
+            given["sigma"] = self.unknowns.constrain(self.setting[None])[0]["sigma"][0]
+        parts = [*self.by_arm, *self.others]
 
         def height(point: Floats) -> float:
             with np.errstate(all="ignore"):
-                fit = sum(part.evaluate(point[None], given)[0] for part in self.others)
+                fit = sum(part.evaluate(point[None], given)[0] for part in parts)
             return float(fit - (((point - self.prior_mean) / sd) ** 2).sum() / 2)
 
         def step_from(point: Floats) -> Floats:

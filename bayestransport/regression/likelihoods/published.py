@@ -1,6 +1,5 @@
-"""Likelihoods of published figures: the individual model, averaged over each arm's covariates."""
+"""The likelihood of published effects, and what published figures can inform."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,105 +10,12 @@ from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import PublishedEffects
-from bayestransport.outcomes import find_family
-from bayestransport.outcomes.base import Family, Parameters
+from bayestransport.outcomes.base import Parameters
+from bayestransport.outcomes.likelihoods.arms import Averaged, padded_points
 from bayestransport.outcomes.links import LINKS, Link
-from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic
-from bayestransport.regression.structure.predictor import Design, Predictor
+from bayestransport.regression.structure.predictor import Predictor
 
 _IDENTITY = LINKS["identity"]
-
-
-def padded_points(
-    points: Participants, predictor: Predictor
-) -> tuple[Design, Floats, Participants]:
-    """A design with equally many points per record, the points' shares, and the records."""
-    record, first = distinct(points.record)
-    sizes = np.bincount(record)
-    slots = np.arange(sizes.max())
-    rows = np.argsort(record, kind="stable")[
-        (np.cumsum(sizes) - sizes)[:, None] + np.minimum(slots, sizes[:, None] - 1)
-    ]
-    people = points.count[rows] * (slots < sizes[:, None])
-    design = predictor.design(predictor.features(points.covariates), points.arm, points.study)
-    records = points.take(first)
-    records.count[:] = people.sum(axis=1)
-    return design.take(rows.ravel()), people / records.count[:, None], records
-
-
-def by_record(values: Tensor, shares: Tensor) -> Tensor:
-    """Split a last axis of points into records by points."""
-    return values.reshape(
-        (*(values.shape[axis] for axis in range(values.ndim - 1)), shares.shape[0], shares.shape[1])
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Averaged(Likelihood):
-    """A likelihood of the records' means."""
-
-    link: Link
-    design: Design
-    shares: Floats
-
-    def means(self, ops: Ops, coefficients: Tensor) -> Tensor:
-        at_points = self.link.inverse(ops, self.design.predict(coefficients))
-        return (by_record(at_points, self.shares) * self.shares).sum(axis=-1)
-
-    @abstractmethod
-    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
-        """The slope in the means, and the expected curvature as a sparse matrix."""
-
-    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
-        from scipy import sparse
-
-        matrix = self.design.matrix(coefficients.shape[1])
-        layout = (
-            np.arange(self.shares.size),
-            np.arange(0, self.shares.size + 1, self.shares.shape[1]),
-        )
-        total = None
-        for draw in coefficients:
-            eta = self.design.predict(draw)
-            slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * self.shares.ravel()
-            jacobian = sparse.csr_array((slopes, *layout)) @ matrix
-            score, information = self.score_and_information(self.means(NUMPY, draw))
-            part = Quadratic(
-                score @ jacobian / len(coefficients),
-                (jacobian.T @ information @ jacobian / len(coefficients)).tocsr(),
-            )
-            total = part if total is None else total + part
-        assert total is not None
-        return total
-
-    def watched(self) -> tuple[Design, ...]:
-        return (self.design,)
-
-
-@dataclass(frozen=True, eq=False)
-class ArmTotals(Averaged):
-    """Each arm's observed mean `y`. Its `weight` is its people, exposure or precision."""
-
-    family: Family
-    y: Floats
-    weight: Floats
-
-    @property
-    def is_quadratic(self) -> bool:  # type: ignore[override]
-        return self.family.name == "gaussian" and self.link.name == "identity"
-
-    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
-        means = self.means(ops, coefficients)
-        eta = ops.log(means) if self.family.name == "poisson" else means
-        return (self.family.kernel(ops, _IDENTITY, eta, self.y, {"sigma": 1.0}) * self.weight).sum(
-            axis=-1
-        )
-
-    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
-        from scipy import sparse
-
-        precision = self.weight / np.maximum(self.family.variance(means, {"sigma": 1.0}), 1e-300)
-        return (self.y - means) * precision, sparse.diags_array(precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,28 +41,14 @@ class Contrasts(Averaged):
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         return -(self._residuals(ops, self.means(ops, coefficients)) ** 2).sum(axis=-1) / 2
 
-    def score_and_information(self, means: Floats) -> tuple[Floats, Any]:
+    def score_and_information(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Any]:
         from scipy import sparse
 
+        means = self.means(NUMPY, coefficients)
         slopes = sparse.csr_array(
             self.whitening / self.scale.slope(self.scale.forward(means), means)
         )
         return self._residuals(NUMPY, means) @ slopes, slopes.T @ slopes
-
-
-def arm_totals(
-    points: Participants, family: str | None, predictor: Predictor, link: Link
-) -> ArmTotals:
-    design, shares, records = padded_points(points, predictor)
-    weight = records.se**-2.0 if family is None else records.count * records.exposure
-    return ArmTotals(
-        link,
-        design,
-        shares,
-        find_family(family or "gaussian"),
-        records.outcome / records.exposure,
-        weight,
-    )
 
 
 def contrasts(

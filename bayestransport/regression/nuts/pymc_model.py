@@ -8,8 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayestransport.core.arrays import NUMPY, Floats, Integers, Ops, Tensor
+from bayestransport.outcomes.likelihoods.rows import Likelihood
 from bayestransport.regression.direct.approximation import Approximation, unconstrained
-from bayestransport.regression.likelihoods.rows import Likelihood
 from bayestransport.regression.model import Model
 from bayestransport.regression.nuts.geometry import LOCAL_SCALES, Stage, plan_stages
 from bayestransport.regression.priors.stated import Prior

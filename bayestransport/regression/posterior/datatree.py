@@ -14,18 +14,21 @@ from xarray.core import indexing
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.outcomes.base import Parameters
+from bayestransport.outcomes.likelihoods.pointwise import Pointwise
 from bayestransport.regression.description import Description
-from bayestransport.regression.likelihoods.pointwise import Pointwise, SurvivalPointwise
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.variables import name_coefficients
 from bayestransport.regression.structure.predictor import plain_name
 
-type ByPerson = Callable[[Draws, np.random.Generator], Floats]
+type ByPerson = Callable[[Floats, Parameters, np.random.Generator], Floats]
 
 SAMPLE_DIMS = ("chain", "draw")
 # Draws times people: 8 GB.
 MAX_POINTWISE = 1_000_000_000
+# Past this, a table of counts is not spread out into people.
+_MOST_PEOPLE = 10_000_000
 
 
 class _OnDemand(BackendArray):
@@ -75,23 +78,21 @@ def fit_tree(description: Description, draws: Draws, model: Model | None, seed: 
             name: (SAMPLE_DIMS, draws.by_chain(v)) for name, v in draws.statistics.items()
         }
         groups["sample_stats"] = xr.Dataset(statistics, coords=sample_coords(draws))
-    if model is not None:
-        groups |= _personal_groups(
-            (Pointwise if description.timeline is None else SurvivalPointwise)(model), draws, seed
-        )
+    if model is not None and (pointwise := model.pointwise(_MOST_PEOPLE)):
+        groups |= _personal_groups(description, pointwise, draws, seed)
     return xr.DataTree.from_dict(groups)
 
 
-def _personal_groups(pointwise: Pointwise, draws: Draws, seed: int) -> dict[str, xr.Dataset]:
-    description, people = pointwise.model.description, pointwise.size
-    if not people:
-        return {}
+def _personal_groups(
+    description: Description, pointwise: Pointwise, draws: Draws, seed: int
+) -> dict[str, xr.Dataset]:
+    people = len(pointwise.people)
     name = plain_name(description.outcome)
     name = f"{name}_" if name in (*SAMPLE_DIMS, "person") else name
 
     def lazy(compute: ByPerson) -> xr.Dataset:
         shape = draws.chains, len(draws) // draws.chains, people
-        array = _OnDemand(shape, partial(_in_parts, compute, draws, people, seed))
+        array = _OnDemand(shape, partial(_in_parts, compute, description, draws, people, seed))
         variable = xr.Variable((*SAMPLE_DIMS, "person"), indexing.LazilyIndexedArray(array))
         return xr.Dataset({name: variable}, coords=sample_coords(draws) | person)
 
@@ -105,12 +106,17 @@ def _personal_groups(pointwise: Pointwise, draws: Draws, seed: int) -> dict[str,
     return groups
 
 
-def _log_likelihood(pointwise: Pointwise, draws: Draws, _: np.random.Generator) -> Floats:
-    return pointwise.log_likelihood(draws)
+def _log_likelihood(
+    pointwise: Pointwise, coefficients: Floats, given: Parameters, _: np.random.Generator
+) -> Floats:
+    return pointwise.log_likelihood(coefficients, given)
 
 
-def _in_parts(compute: ByPerson, draws: Draws, people: int, seed: int) -> Floats:
+def _in_parts(
+    compute: ByPerson, description: Description, draws: Draws, people: int, seed: int
+) -> Floats:
     values, rng = np.empty((len(draws), people)), np.random.default_rng([seed, 1])
     for part in slices(len(draws), 8 * CHUNK // people):
-        values[part] = compute(draws.take(part), rng)
+        some = draws.take(part)
+        values[part] = compute(some.coefficients, some.nuisances(description), rng)
     return values

@@ -10,6 +10,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.links import LINKS
+from bayestransport.outcomes.outcome import Part
 from bayestransport.regression.priors.shrinkage import Shrinkage
 
 # Under the identity link, in outcome SDs; under the others, in log odds or log ratios.
@@ -27,9 +28,6 @@ _WIDTHS = {
     "study_sd": (0.25, 0.5),
     "baseline_sd": (0.75, 0.75),
     "cluster_sd": (0.5, 1.0),
-    "hazard_sd": (0.0, 2.0),
-    "study_hazard_sd": (0.0, 1.0),
-    "arm_hazard_sd": (0.0, 2.0),
     "sceptical_effect": (0.25, 0.5),
     "delta_effect": (0.1, 0.2),
     "delta_baseline": (0.4, 0.7),
@@ -99,17 +97,15 @@ class Yardstick:
     signature: int = 0
 
     @classmethod
-    def measure(cls, rows: Participants, link: str, *, is_survival: bool) -> "Yardstick":
-        y, count = rows.outcome, rows.count
+    def measure(cls, rows: Participants, part: Part) -> "Yardstick":
+        y, count, link = rows.outcome, rows.count, part.link
         # A published mean hides its people's spread, which its standard error gives back.
         record, _ = distinct(rows.study, rows.record)
         hidden = count @ (rows.se**2 * np.bincount(record, count)[record]) / count.sum()
         groupings = (distinct(rows.study, rows.arm)[0], rows.arm, np.zeros_like(rows.arm))
         sds = [float(np.sqrt(_pooled_sd(y, count, group) ** 2 + hidden)) for group in groupings]
         within = next((sd for sd in sds if sd > 1e-9 * sds[-1]), 1.0)
-        total, base = (
-            (count @ rows.event, count @ y) if is_survival else (count @ y, count @ rows.exposure)
-        )
+        total, base = count @ part.amount, count @ part.base
         if link != "identity":  # half an event keeps the centre finite
             total = np.minimum(total or 0.5, np.inf if link == "log" else base - 0.5)
         centre, spread = float(LINKS[link].forward(np.asarray(total / base))), sds[-1] or 1.0

@@ -14,7 +14,9 @@ from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
-from bayestransport.outcomes import find_family
+from bayestransport.outcomes import find_outcome
+from bayestransport.outcomes.means import ContrastsOnly
+from bayestransport.outcomes.outcome import Outcome
 from bayestransport.tables.labels import UNSEEN, Label, find_label, label_key, match_label
 
 type Evidence = Source | Sequence[Source]
@@ -117,14 +119,8 @@ def leading(sources: Sequence[Source]) -> Source:
     return next((source for source in sources if isinstance(source, Trial)), sources[0])
 
 
-def published_scale(sources: Sequence[Source]) -> str | None:
-    """The scale of the evidence if it is all published effects, which have no baseline."""
-    scales = [source.scale for source in sources if isinstance(source, PublishedEffects)]
-    return scales[0].removeprefix("log_") if len(scales) == len(sources) else None
-
-
-def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str]:
-    """The model's family and link."""
+def choose_outcome(sources: Sequence[Source], link: str | None) -> tuple[Outcome, str]:
+    """The model's kind of outcome, and its link."""
     effects = [source for source in sources if isinstance(source, PublishedEffects)]
     if len(effects) == len(sources):
         kinds = {(source.link, source.implied_family) for source in effects}
@@ -134,9 +130,17 @@ def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str
                 f"({listing(source.scale for source in effects)}). "
                 "Give them all on one scale and leave link= out, or add arms or rows."
             )
-        return effects[0].implied_family, effects[0].link
+        scale = effects[0].scale.removeprefix("log_")
+        return ContrastsOnly(effects[0].implied_family, scale), effects[0].link
     name = next((source.family for source in sources if source.family), "gaussian")
-    family = find_family(name)
+    read = [source.response for source in sources if isinstance(source, Trial)]
+    family = read[0] if read else find_outcome(name)
+    if differing := [
+        k for k, v in family.settings.items() if any(r.settings[k] != v for r in read)
+    ]:
+        raise BayesTransportError(
+            f"The trials disagree on {differing[0]}=. Give them all the same."
+        )
     if link is not None and link not in family.links:
         raise BayesTransportError(
             f"link={link!r} does not suit family={name!r}. Choose from: {listing(family.links)}."
@@ -144,30 +148,20 @@ def choose_family(sources: Sequence[Source], link: str | None) -> tuple[str, str
     link = link or family.links[0]
     for source in sources:
         if isinstance(source, PublishedEffects):
-            _require_convertible(source, name, link)
-        elif source.family is None and name in ("binomial", "survival"):
+            _require_convertible(source, family, link)
+        elif source.family is None and not family.takes_published_means:
             raise BayesTransportError(
                 f"{source.name!r} gives means, which do not suit family={name!r}. "
                 "Give events= and n=, or time= and event=."
             )
-    return name, link
+    return family, link
 
 
-def _require_convertible(source: PublishedEffects, family: str, link: str) -> None:
-    is_hazard = "hazard" in source.scale
-    marginal_hazard = family == "survival" and (source.marginal or not is_hazard)
-    suits = {"identity": True, "log": link != "identity", "logit": family == "binomial"}[
-        source.link
-    ]
-    if (
-        marginal_hazard
-        or not suits
-        or (not source.marginal and source.link != link)
-        or (is_hazard and link != "log")
-    ):
+def _require_convertible(source: PublishedEffects, family: Outcome, link: str) -> None:
+    if not family.converts(source.scale, source.link, link, marginal=source.marginal):
         raise BayesTransportError(
             f"{source.name!r} has effects on scale={source.scale!r}, which cannot inform a "
-            f"{family} model with a {link} link. Give its arms to PublishedArms, or adjusted "
+            f"{family.name} model with a {link} link. Give its arms to PublishedArms, or adjusted "
             "effects on the link's own scale with marginal=False."
         )
 
@@ -197,6 +191,11 @@ def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Partici
         )
     arrays: dict[str, Any] = {
         n: reduce(np.append, [getattr(part, n) for part in relabelled]) for n in _ARRAYS
+    }
+    # A source that lacks one of the outcome's further columns has it blank.
+    arrays["extra"] = {
+        role: np.concatenate([p.extra.get(role, np.full(len(p), np.nan)) for p in parts])
+        for role in sorted({role for part in parts for role in part.extra})
     }
     arrays["study"], first = distinct(study := arrays["study"])
     frame = pd.concat([part.covariates for part in parts], ignore_index=True)

@@ -4,19 +4,17 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.evidence.participants import Participants, distinct
-from bayestransport.outcomes.base import Family
+from bayestransport.outcomes.outcome import Outcome
 
 
-def observed_arms(people: Participants, family: Family) -> pd.DataFrame:
+def observed_arms(people: Participants, response: Outcome) -> pd.DataFrame:
     """The size, mean and standard error of each arm of each study, allowing for clusters.
 
     For a count the mean is a rate, and for a time to an event it is the events per unit of time.
     """
     if not len(people):
         return pd.DataFrame(columns=["study", "arm", "n", "mean", "se"]).set_index(["study", "arm"])
-    is_survival = family.name == "survival"
-    total = people.count * (people.event if is_survival else people.outcome)
-    base = people.count * (people.outcome if is_survival else people.exposure)
+    total, base = (people.count * each for each in response.totals(people))
     arm, first = distinct(people.study, people.arm)
     size, base_of_arm = np.bincount(arm, people.count), np.bincount(arm, base)
     mean = np.bincount(arm, total) / base_of_arm
@@ -32,14 +30,11 @@ def observed_arms(people: Participants, family: Family) -> pd.DataFrame:
         squares, units = np.bincount(arm, residual**2 / people.count), size
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = np.where(units > 1, squares * units / (units - 1), np.nan) / base_of_arm**2
-        if family.name in ("binomial", "poisson", "survival"):
-            published = family.variance(mean, {}) / base_of_arm
-        else:
-            published = (
-                np.bincount(arm, people.count * people.se**2)
-                / size
-                / np.bincount(arm[distinct(arm, people.record)[1]])
-            )
+        stated = np.bincount(arm, people.count * people.se**2) / size
+        stated /= np.bincount(arm[distinct(arm, people.record)[1]])
+        # A table of events states no errors: they are the binomial's, or with no ceiling Poisson's.
+        counted = mean * (1 - mean / response.mean_range[1]) / base_of_arm
+        published = np.where(stated > 0, stated, counted)
     labels = [
         [people.studies[s] for s in people.study[first]],
         [people.arms[a] for a in people.arm[first]],

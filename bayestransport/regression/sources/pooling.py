@@ -20,6 +20,7 @@ from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.reference import Reference
 from bayestransport.evidence.source import Source, place_of
 from bayestransport.evidence.trial import Trial, drop_blanks
+from bayestransport.outcomes import find_outcome
 from bayestransport.regression.sources.combining import stacked
 from bayestransport.regression.sources.slips import check_published_arms
 from bayestransport.tables.columns import (
@@ -29,9 +30,6 @@ from bayestransport.tables.columns import (
     find_column,
     match_column,
 )
-
-# Points per published arm, and per arm of reconstructed times, whose every patient sums over them.
-_POINTS, _SURVIVAL_POINTS = 128, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +191,7 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
     """Each record repeated over its points, with its people shared between them."""
     records = source.participants
     summaries = _with_study_level(source, trial)
-    size = _SURVIVAL_POINTS if source.family == "survival" else _POINTS
+    size = find_outcome(source.family or "gaussian").published_points
     own = {
         column: name
         for column in columns

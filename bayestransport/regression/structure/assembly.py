@@ -4,7 +4,6 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.network import is_replicated
 from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
 from bayestransport.regression.sources.combining import arm_sizes
@@ -29,8 +28,6 @@ def build_predictor(
     builder: BlockBuilder,
     formula: Formula,
     pooled: Pooled,
-    timeline: Timeline | None,
-    proportional: bool,
 ) -> Predictor:
     people, reference, patterns = pooled.people, pooled.reference, pooled.reference.patterns
     for what, labels in (("study", people.studies), ("cluster", people.clusters)):
@@ -71,8 +68,6 @@ def build_predictor(
             builder.add_allocation_slopes(terms[written])
     if people.clusters:
         builder.add_clusters(people.clusters)
-    if timeline is not None:
-        builder.add_hazard(timeline.basis.shape[1], people.studies, by_arm=not proportional)
     predictor = Predictor(
         people.arms,
         people.studies,

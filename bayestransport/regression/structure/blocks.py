@@ -10,9 +10,10 @@ import numpy as np
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, suggestion
 from bayestransport.outcomes.base import Nuisance
+from bayestransport.outcomes.outcome import OwnBlock
 from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.priors.stated import Prior, Priors, require_scale
-from bayestransport.regression.structure.predictor import Block, Parameter, plain_name
+from bayestransport.regression.structure.predictor import Block, Parameter, Predictor, plain_name
 from bayestransport.regression.structure.terms import Grouping, Term
 from bayestransport.tables.labels import Label
 
@@ -248,31 +249,24 @@ class BlockBuilder:
         scale = self._half_normal("cluster_sd", "SD of the baseline over clusters", "cluster_sd")
         self._add_pooled(block | {"coding": self._no_arm}, scale, "cluster_sd")
 
-    def add_hazard(self, shapes: int, studies: tuple[Label, ...], *, by_arm: bool) -> None:
-        """The log hazard's shape over time, and each study's and arm's departure from it."""
-        labels = tuple(range(1, shapes + 1))
-        # Many studies depart only in the smoothest few shapes, which hold most of the variance.
-        own = tuple(
-            f"{study}: {shape}"
-            for study in studies
-            for shape in labels[: max(2, 48 // len(studies))]
+    def with_own(self, predictor: Predictor, own: Sequence[OwnBlock]) -> Predictor:
+        """The predictor with the outcome's own blocks at its end."""
+        blocks, scales = len(self.blocks), len(self.scales)
+        for each in own:
+            coding = exchangeable_coding(len(self.arms)) if each.by_arm else self._no_arm
+            block: dict[str, Any] = {"kind": each.name, "source": "", "labels": each.labels}
+            block |= {"coding": coding, "indexed": True}
+            if each.scale is None:
+                stated = self._stated([each.name], None)
+                self._add_fixed(block, stated, Prior("Normal", sigma=each.sd))
+            else:
+                scale = Parameter(*each.scale, Prior("HalfNormal", sigma=each.sd))
+                self._add_pooled(block, scale, None)
+        return replace(
+            predictor,
+            blocks=(*predictor.blocks, *self.blocks[blocks:]),
+            scales=(*predictor.scales, *self.scales[scales:]),
         )
-        parts = [
-            ("", True, labels, self._no_arm, "the log hazard"),
-            ("study_", len(studies) > 1, own, self._no_arm, "a study's own log hazard"),
-            ("arm_", by_arm, labels, exchangeable_coding(len(self.arms)), "the log hazard ratio"),
-        ]
-        for prefix, is_wanted, names, coding, what in parts:
-            if is_wanted and shapes:
-                name = f"{prefix}hazard_sd"
-                scale = self._half_normal(name, f"SD of the drift in {what} over follow-up", name)
-                block = {
-                    "kind": f"{prefix}hazard_shape",
-                    "source": "",
-                    "labels": names,
-                    "coding": coding,
-                }
-                self._add_pooled(block | {"indexed": True}, scale, None)
 
     def resolve(self, nuisance: Nuisance) -> Parameter:
         """A family's own parameter, with the prior that was stated for it or its default."""

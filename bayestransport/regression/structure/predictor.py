@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.design import Design as Design
+from bayestransport.core.design import Design
 from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants
 from bayestransport.regression.priors.shrinkage import Shrinkage

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Elementwise, Floats, Integers, Ops, Tensor
+from bayestransport.core.design import Design
 from bayestransport.effects.arm_means import Scale, Shift, point_means, shifted
 from bayestransport.effects.quantities.base import Posterior, Quantity
-from bayestransport.effects.quantities.survival import Hazard
 from bayestransport.outcomes.base import Family
 from bayestransport.outcomes.links import Link
 from bayestransport.regression.structure.predictor import Parameter
@@ -32,8 +32,8 @@ class Pilot:
         sample of the target, and `points` are the target's.
     parameters
         Its own residual SDs and the like, and its own SD over clusters.
-    interval
-        For times to an event: the interval of the hazard in which a row counts events.
+    own
+        What the outcome's own blocks, such as a hazard's shape, add to each row.
     scale, se
         For an estimate, of the second of `arms` against the first: its scale and standard error.
     """
@@ -51,7 +51,7 @@ class Pilot:
     offset: Floats | float = 0.0
     cluster: Integers | None = None
     parameters: tuple[Parameter, ...] = ()
-    interval: Integers | None = None
+    own: Design | None = None
     scale: Scale | None = None
     se: float = 0.0
     warnings: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class Pilot:
         on_means = any(shift.component.scale == "outcome" for shift in shifts)
         if self.point is not None and posterior.cluster_sd is None and not on_means:
             eta = ops.concatenate([etas[arm] for arm in self.arms], axis=-1)[..., rows]
-            return eta if self.interval is None else eta + self._log_hazard(posterior)
+            return eta if self.own is None else eta + self.own.predict(posterior.coefficients)
         means = [point_means(posterior, self.quantity, etas[a], a, shifts) for a in self.arms]
         if self.point is None:
             means = [(mean * shares).sum(axis=-1, keepdims=True) for mean in means]
@@ -85,13 +85,6 @@ class Pilot:
         if self.scale is not None:
             return self.scale.contrast(ops, means[1], means[0])
         return forward(ops.concatenate(means, axis=-1))[..., rows]
-
-    def _log_hazard(self, posterior: Posterior) -> Tensor:
-        timeline = posterior.description.timeline
-        assert timeline is not None
-        logs = [posterior.ops.log(Hazard.of(posterior, arm).rates[..., 0, :]) for arm in self.arms]
-        rows = self.arm * len(timeline.starts) + np.asarray(self.interval)
-        return posterior.ops.concatenate(logs, axis=-1)[..., rows]
 
     def within(self, eta: Tensor, values: Mapping[str, Tensor], scores: Tensor) -> Tensor:
         """`eta` in each row's own cluster, such that the mean over clusters stays as predicted."""

@@ -20,14 +20,13 @@ from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial, drop_blanks, read_rows, without_empty_rows
-from bayestransport.outcomes import find_family
+from bayestransport.outcomes import all_families
 from bayestransport.outcomes.base import Family
+from bayestransport.outcomes.likelihoods.rows import collapse
 from bayestransport.outcomes.links import LINKS
 from bayestransport.populations.support.regions import SUPPORTED
 from bayestransport.populations.support.rule import learn_support
 from bayestransport.regression.description import Description
-from bayestransport.regression.likelihoods.event_times import untied
-from bayestransport.regression.likelihoods.hazard import Timeline
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.predictor import Parameter
 from bayestransport.tables.columns import conform, match_column
@@ -66,12 +65,13 @@ def read_pilot(source: Any, scenario: Scenario) -> Pilot:
         if isinstance(source, Trial)
         else _from_table(source, description)
     )
-    if not (valid := description.family.valid(people.outcome)).all():
-        row = int(np.argmin(valid))
-        raise BayesTransportError(
-            f"pilot= has the outcome {people.outcome[row]:g} in row {people.row[row]}. With "
-            f"family={description.family_name!r} it must be {description.family.requirement}."
-        )
+    for role, values, wrong, requirement in description.response.rules(people):
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise BayesTransportError(
+                f"pilot= has the {role} {values[row]:g} in row {people.row[row]}. With "
+                f"family={description.family_name!r} it must be {requirement}."
+            )
     pilot = _placed(people, scenario)
     if len(pilot.y) * (pilot.clusters + 10) > _MOST_WORK:
         raise BayesTransportError(
@@ -106,14 +106,14 @@ def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
         quantity = (
             scenario.quantity if scale == "difference" else SurvivalAt(scenario.quantity.time)
         )
-    elif scale == "hazard_ratio" and description.family.takes_exposure:
+    elif scale == "hazard_ratio" and "exposure" in description.response.takes:
         scale = "rate_ratio"
     chosen = Scale.named(f"log_{scale}" if "ratio" in scale else scale)
-    if chosen.link.name == "cloglog" and description.timeline is None:
+    if chosen.link.name == "cloglog" and not description.response.is_timed:
         raise BayesTransportError("pilot= is a hazard ratio, which needs a time to an event.")
     chosen.require_suits(quantity.bounds(description), quantity.label(description))
     return Pilot(
-        find_family("gaussian"),
+        all_families()["gaussian"],
         LINKS["identity"],
         quantity,
         source.estimates,
@@ -130,9 +130,9 @@ def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
 
 def _from_trial(trial: Trial, description: Description) -> tuple[Participants, tuple[str, ...]]:
     people = trial.participants
-    expected = description.exposure is not None, description.timeline is not None
+    expected = description.exposure is not None, "event" in description.response.needs
     # Published ratios of rates name no exposure, and suit a count with or without one.
-    is_rate = description.only_scale is not None and description.family.takes_exposure
+    is_rate = description.only_scale is not None and "exposure" in description.response.takes
     if ("exposure" in trial.roles and not is_rate, "event" in trial.roles) != expected:
         raise BayesTransportError(
             "pilot= and the trial do not agree on exposure= or event=. Declare the outcome alike."
@@ -160,7 +160,7 @@ def _from_table(source: Any, description: Description) -> tuple[Participants, tu
             "names, or give a Trial that names its own (treatment=None for a control arm alone)."
         )
     treatment = roles.pop("treatment", None)
-    people, blanks = read_rows(frame, roles, None, "pilot")
+    people, blanks = read_rows(frame, roles, None, "pilot", description.response)
     if treatment is not None:
         for label in levels_of(frame[treatment]):
             find_label(label, description.arms, argument="pilot's arm")
@@ -182,15 +182,15 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
     on_means = any(drawn.component.scale == "outcome" for drawn in scenario.delta)
     has_clusters = any(description.predictor.of_kind("cluster_effect"))
     has_clusters |= bool(distinct(people.study, people.cluster)[0].any())
-    if description.timeline is not None and (lacking or on_means or has_clusters):
+    if description.response.is_timed and (lacking or on_means or has_clusters):
         raise BayesTransportError(
             f"pilot= with times to an event needs the columns {listing(dict.fromkeys(needed))}, no "
             "clusters, and delta on the link scale. Give its hazard ratio as PublishedEffects."
         )
     if lacking:
-        # Counts of people who differ unseen vary more than a Poisson's.
-        name = "negbin" if description.family_name == "poisson" else description.family_name
-        pilot = _collapsed(people, np.zeros_like(people.arm), find_family(name), scenario)
+        family = description.family
+        family = all_families()[family.when_mixed] if family.when_mixed else family
+        pilot = _collapsed(people, np.zeros_like(people.arm), family, scenario)
         partly = f"The pilot lacks {listing(lacking)}, so it is taken as a random sample of the "
         partly += "target and its other covariates are not used."
         return replace(pilot, point=None, warnings=(partly,) * (len(lacking) < len(set(needed))))
@@ -235,62 +235,46 @@ def _unsupported(points: pd.DataFrame, scenario: Scenario) -> Floats:
     return np.asarray(rule.reasons(points) != SUPPORTED, dtype=float)
 
 
-def _by_interval(
-    people: Participants, timeline: Timeline
-) -> tuple[Participants, Integers, Integers]:
-    """A count of 0 or 1 for each interval that each person reaches, with that person
-    and interval."""
-    last = timeline.interval(people.outcome)
-    person, interval = np.nonzero(np.arange(len(timeline.starts)) <= last[:, None])
-    spent = np.maximum(timeline.spent(people.outcome)[person, interval], 1e-12)
-    events = people.event[person] * (interval == last[person])
-    return replace(people.take(person), outcome=events, exposure=spent), person, interval
-
-
 def _collapsed(
     people: Participants, pattern: Integers, family: Family, scenario: Scenario
 ) -> Pilot:
     """The fewest rows with the same likelihood. A pilot's sites count as clusters."""
     description = scenario.description
-    interval = np.zeros_like(people.arm)
-    if (timeline := description.timeline) is not None:
-        people, person, interval = _by_interval(untied(people), timeline)
-        pattern = pattern[person]
+    response, layout = description.response, description.predictor
+    people, person, stratum, own = response.as_family_rows(people, layout, scenario.study)
     arms, arm = np.unique(people.arm, return_inverse=True)
-    cluster = distinct(people.study, people.cluster)[0]
-    group, first = distinct(arm, cluster, pattern, interval)
-    y, weight, exposure = people.outcome, people.count, people.exposure
-    if family.pools_rows or family.name == "gaussian":
-        weight = np.bincount(group, people.count * exposure)
-        y, exposure = np.bincount(group, people.count * y) / weight, np.ones(len(first))
-        rows = first
-    else:
-        rows = np.arange(len(y))
-    if family.name == "gaussian":
-        # Half of a group at one SD either side of its mean has the group's own likelihood.
-        squares = np.bincount(group, people.count * (people.outcome - y[group]) ** 2)
-        least = 1e-3 * description.yardstick.within_sd * (weight > 1)
-        sd = np.maximum(np.sqrt(squares / weight), least)
-        y = np.concatenate([y - sd, y + sd])
-        weight, exposure, rows = np.tile(weight / 2, 2), np.tile(exposure, 2), np.tile(rows, 2)
-    alike, kept = distinct(group[rows], y, exposure)
+    cluster, pattern = distinct(people.study, people.cluster)[0], pattern[person]
+    group, rows = distinct(arm, cluster, pattern, stratum)[0], np.arange(len(people))
+    if family.is_normal:
+        people, rows = _two_of_each(people, group, description.yardstick.within_sd)
+    kept, y, weight, exposure = collapse(people, [group[rows]], family)
     rows = rows[kept]
     return Pilot(
         family,
         description.link,
         Mean(),
-        y[kept],
-        np.bincount(alike, weight),
+        y,
+        weight,
         tuple(arms.tolist()),
         arm[rows],
         scenario.population.points,
         scenario.regions,
         pattern[rows],
-        np.log(exposure[kept]),
+        np.log(exposure),
         cluster[rows] if cluster.any() else None,
         _parameters(family, description, clustered=bool(cluster.any())),
-        None if timeline is None else interval[rows],
+        None if own is None else own.take(stratum[rows]),
     )
+
+
+def _two_of_each(people: Participants, group: Integers, sd: float) -> tuple[Participants, Integers]:
+    """Half of a normal group at one SD either side of its mean has the group's own likelihood."""
+    size = np.bincount(group, people.count)
+    mean = np.bincount(group, people.count * people.outcome) / size
+    squares = np.bincount(group, people.count * (people.outcome - mean[group]) ** 2)
+    spread = np.maximum(np.sqrt(squares / size), 1e-3 * sd * (size > 1))
+    rows, y = np.tile(distinct(group)[1], 2), np.concatenate([mean - spread, mean + spread])
+    return replace(people.take(rows), outcome=y, count=np.tile(size / 2, 2)), rows
 
 
 def _parameters(

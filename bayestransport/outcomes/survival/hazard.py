@@ -7,15 +7,13 @@ import numpy as np
 from bayestransport.core.arrays import Floats, Integers, Tensor
 from bayestransport.core.design import Design
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
-from bayestransport.regression.structure.predictor import Predictor
+from bayestransport.outcomes.protocols import Layout
 
 _MOST_INTERVALS = 24
 _EVENTS_PER_INTERVAL = 25
 _LEAST_PIECES = 12
 
 
-@stored("timeline")
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """Intervals, most of which hold about as many events each. The last has no end.
@@ -60,17 +58,17 @@ class Timeline:
             np.asarray(time)[..., None] - self.starts, 0, np.diff(self.starts, append=np.inf)
         )
 
-    def design(self, predictor: Predictor, arm: Integers, study: Integers | None) -> Design:
+    def design(self, layout: Layout, arm: Integers, study: Integers | None) -> Design:
         """The log hazard's shape, with a row for each interval of each (arm, study) given."""
         basis = np.tile(self.basis.T, len(arm))
         shapes = np.broadcast_to(np.arange(len(basis))[:, None], basis.shape)
         terms = {"hazard_shape": (shapes, basis), "arm_hazard_shape": (shapes, basis)}
         if study is not None:
-            each = predictor.count("study_hazard_shape") // len(predictor.studies)
+            each = layout.count("study_hazard_shape") // len(layout.studies)
             rows = np.repeat(study, len(self.starts))
             own = np.maximum(rows, 0) * each + shapes[:each]
             terms["study_hazard_shape"] = own, basis[:each] * (rows >= 0)
-        return predictor.own_design(np.repeat(arm, len(self.starts)), terms)
+        return layout.own_design(np.repeat(arm, len(self.starts)), terms)
 
 
 def _starts(time: Floats, events: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Likelihoods, on rows collapsed as far as the family allows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise, starmap
@@ -16,7 +16,7 @@ from bayestransport.core.threads import in_threads
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Family, Parameters
 from bayestransport.outcomes.links import Link
-from bayestransport.regression.structure.predictor import Predictor
+from bayestransport.outcomes.protocols import Layout
 
 # Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
 # still have a proper posterior.
@@ -166,52 +166,59 @@ class Rows(RowByRow):
         return (self.design,)
 
 
-def individual_rows(people: Participants, predictor: Predictor, family: Family, link: Link) -> Rows:
+def individual_rows(
+    people: Participants, layout: Layout, family: Family, link: Link, part: str = ""
+) -> Rows:
     """One row for each row of the data."""
-    features = predictor.features(people.covariates)
-    design = predictor.design(features, people.arm, people.study, people.cluster)
+    design = layout.design_for(people, part)
     offset = np.log(people.exposure) if (people.exposure != 1).any() else None
     return Rows(
         family, link, design, people.outcome, people.count, people.arm, offset, people.spread
     )
 
 
+def collapse(
+    people: Participants, keys: Sequence[Any], family: Family
+) -> tuple[Integers, Floats, Floats, Floats]:
+    """The fewest rows with the same likelihood, in an order that the data's order does not change.
+
+    People may share a row if they share `keys`. Returns one of each row's people, and its outcome,
+    weight and exposure.
+    """
+    if not family.pools_rows:
+        group, first = distinct(*keys, people.outcome, people.exposure)
+        weight = np.bincount(group, people.count)
+        return first, people.outcome[first], weight, people.exposure[first]
+    group, first = distinct(*keys)
+    weight = np.bincount(group, people.count * people.exposure)
+    y = np.bincount(group, people.count * people.outcome) / weight
+    return first, y, weight, np.ones(len(first))
+
+
 def collapsed_rows(
     people: Participants,
     pattern: Integers,
-    predictor: Predictor,
+    layout: Layout,
     family: Family,
     link: Link,
     sd: float,
+    part: str = "",
 ) -> Rows:
-    """The fewest rows with the same likelihood, in an order that the data's order does not change.
-
-    `pattern` numbers the distinct covariates, and `sd` is the outcome's.
-    """
-    keys: list[Any] = [people.arm, people.study, people.cluster, pattern]
-    if not family.pools_rows:
-        keys += [people.outcome, people.exposure]
-    group, first = distinct(*keys)
-    if family.pools_rows:
-        weight = np.bincount(group, people.count * people.exposure)
-        y = np.bincount(group, people.count * people.outcome) / weight
-    else:
-        weight, y = np.bincount(group, people.count), people.outcome[first]
+    """People's likelihood. `pattern` numbers the distinct covariates, and `sd` is the outcome's."""
+    keys = people.arm, people.study, people.cluster, pattern
+    first, y, weight, exposure = collapse(people, keys, family)
+    has_offset = family.takes_exposure and not family.pools_rows
     # A part at a time, so that a million rows are never spread into columns twice over.
     edges = np.union1d(
-        np.searchsorted(people.arm[first], range(len(predictor.arms) + 1)),
+        np.searchsorted(people.arm[first], range(len(layout.arms) + 1)),
         range(0, len(first), CHUNK),
     )
     parts = []
     for own in starmap(slice, pairwise(edges)):
-        rows = individual_rows(people.take(first[own]), predictor, family, link)
-        offset = (
-            None
-            if family.pools_rows or not family.takes_exposure
-            else np.log(people.exposure[first[own]])
-        )
+        rows = individual_rows(people.take(first[own]), layout, family, link, part)
+        offset = np.log(exposure[own]) if has_offset else None
         rows = replace(rows, y=y[own], weight=weight[own], offset=offset)
-        parts.append(_factorized(rows, sd) if family.name == "gaussian" else rows)
+        parts.append(_factorized(rows, sd) if family.is_normal else rows)
     return _concatenate(parts)
 
 

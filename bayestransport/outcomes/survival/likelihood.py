@@ -9,11 +9,12 @@ from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tens
 from bayestransport.core.design import Design
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Parameters
-from bayestransport.regression.likelihoods.event_times import untied
-from bayestransport.regression.likelihoods.hazard import Timeline
-from bayestransport.regression.likelihoods.published import by_record, padded_points
-from bayestransport.regression.likelihoods.rows import Likelihood, Quadratic, RowByRow
-from bayestransport.regression.structure.predictor import Predictor
+from bayestransport.outcomes.likelihoods.arms import by_record, padded_points
+from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic, RowByRow
+from bayestransport.outcomes.outcome import Arms
+from bayestransport.outcomes.protocols import Layout
+from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.outcomes.survival.ties import untied
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,11 @@ class Times:
         people: Participants,
         group: Integers,
         first: Integers,
-        predictor: Predictor,
+        layout: Layout,
         timeline: Timeline,
     ) -> "Times":
         stratum, one = distinct(people.study[first], people.arm[first])
-        shape = timeline.design(predictor, people.arm[first][one], people.study[first][one])
+        shape = timeline.design(layout, people.arm[first][one], people.study[first][one])
         interval, weight = timeline.interval(people.outcome), np.bincount(group, people.count)
         events, partial = (
             np.bincount(group, people.count * v) / weight
@@ -210,20 +211,21 @@ class SurvivalMixture(Likelihood):
 
 
 def survival_rows(
-    people: Participants, pattern: Integers, predictor: Predictor, timeline: Timeline
+    people: Participants, pattern: Integers, layout: Layout, timeline: Timeline
 ) -> SurvivalRows:
     """A row for each `pattern` in each interval, arm, study and cluster."""
     people = untied(people)
     group, first = distinct(
         pattern, people.arm, people.study, people.cluster, timeline.interval(people.outcome)
     )
-    one = people.take(first)
-    design = predictor.design(predictor.features(one.covariates), one.arm, one.study, one.cluster)
-    return SurvivalRows(design, Times.of(people, group, first, predictor, timeline))
+    design = layout.design_for(people.take(first))
+    return SurvivalRows(design, Times.of(people, group, first, layout, timeline))
 
 
-def reconstructed(points: Participants, times: Participants) -> Participants:
-    """The patients of the records in `points`, under the model's own arms and studies."""
+def reconstructed(arms: Arms) -> Participants:
+    """The patients of a table's arms, under the model's own arms and studies."""
+    points, times = arms.points, arms.patients
+    assert times is not None
     times = times.take(np.isin(times.record, points.record))
     _, first = distinct(points.record)
     record = np.searchsorted(points.record[first], times.record)
@@ -232,13 +234,11 @@ def reconstructed(points: Participants, times: Participants) -> Participants:
     )
 
 
-def survival_mixture(
-    points: Participants, times: Participants, predictor: Predictor, timeline: Timeline
-) -> Likelihood:
-    design, shares, _ = padded_points(points, predictor)
-    people = untied(reconstructed(points, times))
+def survival_mixture(arms: Arms, layout: Layout, timeline: Timeline) -> Likelihood:
+    design, shares, _ = padded_points(arms.points, layout)
+    people = untied(reconstructed(arms))
     group, first = distinct(people.record, people.outcome, people.event)
-    grouped = Times.of(people, group, first, predictor, timeline)
+    grouped = Times.of(people, group, first, layout, timeline)
     if shares.shape[1] == 1:
         return SurvivalRows(design.take(people.record[first]), grouped)
     return SurvivalMixture(design, shares, people.record[first], grouped)

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats
+from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.evidence.participants import Participants
-from bayestransport.regression.likelihoods.hazard import Timeline
-from bayestransport.regression.structure.chance import chi_squared_tail
+from bayestransport.outcomes.survival.hazard import Timeline
 
 _PERIODS = 4
 # A needless arm shape is shrunk away and costs little, so the test is a loose one.
@@ -83,4 +82,9 @@ def hazards_look_proportional(parts: list[Participants], timeline: Timeline) -> 
     )
     freedom = (seen.shape[0] - 1) * (seen.shape[1] - 1)
     statistic = ((seen - fitted) ** 2 / np.maximum(fitted, 0.5)).sum()
-    return chi_squared_tail(statistic, freedom) > _FALSE_ALARM
+    return freedom < 1 or bool(
+        NUMPY.normal_cdf(
+            (1 - 2 / (9 * freedom) - (statistic / freedom) ** (1 / 3)) / (2 / (9 * freedom)) ** 0.5
+        )
+        > _FALSE_ALARM
+    )

@@ -1,0 +1,1 @@
+"""The pieces from which an outcome builds its likelihood."""

@@ -1,0 +1,120 @@
+"""Outcomes with one distribution around a mean, and evidence that gives only contrasts of means."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestransport.core.arrays import NUMPY, Floats, Integers, Tensor
+from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes import all_families
+from bayestransport.outcomes.base import Family, Nuisance
+from bayestransport.outcomes.likelihoods.arms import arm_totals
+from bayestransport.outcomes.likelihoods.pointwise import FamilyPointwise, Pointwise
+from bayestransport.outcomes.likelihoods.rows import Likelihood, collapsed_rows, individual_rows
+from bayestransport.outcomes.links import Link
+from bayestransport.outcomes.outcome import Arms, Outcome, Rule
+from bayestransport.outcomes.protocols import Given, Layout
+
+_MOST_CHECKED = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Means(Outcome):
+    """The outcome of any `Family`."""
+
+    distribution: str
+
+    @property
+    def family(self) -> Family:
+        return all_families()[self.distribution]
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return self.family.aliases
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        return ("exposure",) if self.family.takes_exposure else ()
+
+    @property
+    def links(self) -> tuple[str, ...]:
+        return self.family.links
+
+    def rules(self, people: Participants) -> Iterator[Rule]:
+        y = people.outcome
+        yield Rule("outcome", y, ~self.family.valid(y), self.family.requirement)
+
+    def rarer(self, people: Participants) -> Floats | None:
+        if not self.family.discrete:
+            return None
+        ends = people.outcome, self.mean_range[1] - people.outcome
+        counts = [np.bincount(people.arm, people.count * end, len(people.arms)) for end in ends]
+        return np.asarray(np.min(counts, axis=0))
+
+    def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
+        return self.family.nuisances(outcome_sd)
+
+    @property
+    def has_residual_sd(self) -> bool:
+        return self.family.is_normal
+
+    def likelihoods(
+        self, people: Participants, pattern: Integers, layout: Layout, link: Link, sd: float
+    ) -> tuple[Likelihood, ...]:
+        return (collapsed_rows(people, pattern, layout, self.family, link, sd),)
+
+    def published_likelihood(self, arms: Arms, layout: Layout, link: Link) -> Likelihood:
+        return arm_totals(arms.points, arms.family, layout, link)
+
+    @property
+    def takes_published_means(self) -> bool:
+        return self.mean_range != (0, 1)
+
+    def converts(self, scale: str, scale_link: str, link: str, *, marginal: bool) -> bool:
+        suits = {"identity": True, "log": link != "identity", "logit": self.mean_range == (0, 1)}
+        is_same = marginal or scale_link == link
+        return suits[scale_link] and is_same and (link == "log" or "hazard" not in scale)
+
+    def pointwise(self, people: Participants, layout: Layout, link: Link) -> Pointwise:
+        return FamilyPointwise(people, layout, link, self.family)
+
+    def misfit(self, people: Participants, layout: Layout, link: Link, coefficients: Floats) -> str:
+        if self.family.misfit is None or not len(people):
+            return ""
+        people = people.take(np.arange(0, len(people), 1 + len(people) // _MOST_CHECKED))
+        rows = individual_rows(people, layout, self.family, link)
+        mean = link.inverse(NUMPY, rows.eta(coefficients))
+        return self.family.misfit(rows.y, mean, rows.weight, rows.arm)
+
+    def mean(self, given: Given, eta: Tensor, arm: int) -> Tensor:
+        link, sd = given.link, given.sd_of("cluster_effect")
+        return link.inverse(given.ops, eta) if sd is None else link.averaged(given.ops, eta, sd)
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return self.family.mean_range
+
+    def mean_label(self, column: str, *, has_exposure: bool) -> str:
+        if self.mean_range == (0, 1):
+            return f"risk of {column}"
+        return super().mean_label(column, has_exposure=has_exposure)
+
+
+@dataclass(frozen=True, eq=False)
+class ContrastsOnly(Means):
+    """Published effects alone, on `scale`. They say nothing of the arms' own means."""
+
+    scale: str = "difference"
+
+    @property
+    def only_scale(self) -> str:
+        return self.scale
+
+    def mean_label(self, column: str, *, has_exposure: bool) -> str:
+        is_rate = self.scale in ("rate_ratio", "hazard_ratio")
+        return f"rate of {column}" if is_rate else super().mean_label(column, has_exposure=False)

@@ -1,0 +1,246 @@
+"""The seam for kinds of outcome: all that the rest of the package may ask of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats, Integers, Tensor
+from bayestransport.core.design import Design
+from bayestransport.core.errors import BayesTransportError
+from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes.base import Family, Nuisance
+from bayestransport.outcomes.likelihoods.pointwise import Pointwise
+from bayestransport.outcomes.likelihoods.rows import Likelihood
+from bayestransport.outcomes.links import Link
+from bayestransport.outcomes.protocols import Given, Layout
+from bayestransport.tables.columns import numbers
+
+
+class Rule(NamedTuple):
+    """The rows whose column for `role` is `wrong`, and what it must be."""
+
+    role: str
+    values: Floats
+    wrong: NDArray[np.bool_]
+    requirement: str
+
+
+class Part(NamedTuple):
+    """A linear predictor, with coefficients of its own for every term, study and cluster.
+
+    Each row's `amount` over its `base` is the crude value on which default priors are centred.
+    """
+
+    name: str
+    link: str
+    amount: Floats
+    base: Floats
+
+
+@dataclass(frozen=True)
+class OwnBlock:
+    """Coefficients that the outcome reads itself, such as a hazard's shape or cut-points.
+
+    Attributes
+    ----------
+    symbol
+        How the printed equation shows it.
+    sd
+        Each is Normal(0, sd), or with a `scale` Normal(0, scale), where scale is HalfNormal(sd).
+    scale
+        That parameter's name and meaning.
+    by_arm
+        Whether it holds differences between arms.
+    """
+
+    name: str
+    labels: tuple[Any, ...]
+    symbol: str
+    meaning: str
+    sd: float
+    scale: tuple[str, str] | None = None
+    by_arm: bool = False
+
+
+class Arms(NamedTuple):
+    """One published table: its `family`, its arms' covariate points, and any patients' rows."""
+
+    family: str | None
+    points: Participants
+    patients: Participants | None = None
+
+
+class FamilyRows(NamedTuple):
+    """People's outcomes as rows of `Outcome.family`.
+
+    Row i is of `person[i]`, and adds row `stratum[i]` of `design` to that person's predictor.
+    """
+
+    rows: Participants
+    person: Integers
+    stratum: Integers
+    design: Design | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(ABC):
+    """A kind of outcome. Subclasses are frozen dataclasses, whose fields are stored with a fit.
+
+    The fields hold the user's options and whatever `learn` takes from the evidence.
+    """
+
+    # The arguments of `Trial` that it needs, and all that it takes beside the outcome. Those that
+    # are also fields are options, and the others name columns.
+    needs: ClassVar[tuple[str, ...]] = ()
+    # The linear predictors, past the first, whose baseline gets an assumed delta of its own.
+    uncertain_baselines: ClassVar[tuple[str, ...]] = ()
+    # What the first linear predictor is the link of.
+    modelled: ClassVar[str] = "mean"
+    # Whether its quantities rise with that. Survival falls, and counts those without an event.
+    rises: ClassVar[bool] = True
+    # Whether it unfolds over time, so that its quantities name a time.
+    is_timed: ClassVar[bool] = False
+    # Covariate points for each published arm.
+    published_points: ClassVar[int] = 128
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What `family=` calls it."""
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        return self.needs
+
+    @property
+    @abstractmethod
+    def links(self) -> tuple[str, ...]:
+        """Those that the first linear predictor may have. The first is the default."""
+
+    @property
+    def family(self) -> Family:
+        """The one distribution around a mean, for whatever needs an outcome to have one."""
+        raise BayesTransportError(
+            f"This needs an outcome with one distribution around its mean, and "
+            f"family={self.name!r} has none. Leave it out, or use another family."
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """With those of the user's options that are its own."""
+        return replace(self, **{k: v for k, v in options.items() if k in self.settings})
+
+    # Reading a trial.
+
+    def read(self, role: str, column: pd.Series) -> Floats:
+        """The outcome's column, or another that it takes, as numbers with NaN for blanks."""
+        return numbers(column, argument=role)
+
+    @abstractmethod
+    def rules(self, people: Participants) -> Iterator[Rule]:
+        """What complete rows must meet."""
+
+    def totals(self, people: Participants) -> tuple[Floats, Floats]:
+        """Each row's amount and base. Summed over an arm, their ratio is what it showed."""
+        return people.outcome, people.exposure
+
+    def rarer(self, people: Participants) -> Floats | None:
+        """By arm, how often the rarer result occurs, if results are counted."""
+        return None
+
+    # Declaring the model.
+
+    def predictors(self, people: Participants, link: str) -> tuple[Part, ...]:
+        """The first has no name. Stated priors, delta and a baseline act on that one."""
+        return (Part("", link, *self.totals(people)),)
+
+    def learn(
+        self, people: Participants, published: Sequence[Arms], layout: Layout, *, flexible: bool
+    ) -> Self:
+        """With whatever it takes from the evidence before a fit."""
+        return self
+
+    def blocks(self, layout: Layout) -> tuple[OwnBlock, ...]:
+        return ()
+
+    def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
+        """Its positive parameters, where there are people's own rows."""
+        return ()
+
+    @property
+    def has_residual_sd(self) -> bool:
+        """Whether its noise is normal, and so may vary with the terms by `Participants.spread`."""
+        return False
+
+    # The likelihood.
+
+    @abstractmethod
+    def likelihoods(
+        self, people: Participants, pattern: Integers, layout: Layout, link: Link, sd: float
+    ) -> tuple[Likelihood, ...]:
+        """Of people's own rows. `pattern` numbers their covariates, and `sd` is the outcome's."""
+
+    def published_likelihood(self, arms: Arms, layout: Layout, link: Link) -> Likelihood:
+        raise BayesTransportError(
+            f"Published arms cannot inform family={self.name!r}. Give people's own rows."
+        )
+
+    @property
+    def takes_published_means(self) -> bool:
+        """Whether arms given as a mean and its standard error can inform it."""
+        return False
+
+    def converts(self, scale: str, scale_link: str, link: str, *, marginal: bool) -> bool:
+        """Whether published effects on `scale` can inform a model with `link`."""
+        return False
+
+    @abstractmethod
+    def pointwise(self, people: Participants, layout: Layout, link: Link) -> Pointwise:
+        """The likelihood and predictive distribution of rows that are each one person."""
+
+    def misfit(self, people: Participants, layout: Layout, link: Link, coefficients: Floats) -> str:
+        """How the fit plainly fails, to follow the outcome's name in a warning, if it does."""
+        return ""
+
+    def as_family_rows(self, people: Participants, layout: Layout, study: int | None) -> FamilyRows:
+        """New people, in `study` or the average one, as a pilot's likelihood needs them."""
+        return FamilyRows(people, np.arange(len(people)), np.zeros_like(people.arm))
+
+    # Quantities.
+
+    @abstractmethod
+    def mean(self, given: Given, eta: Tensor, arm: int) -> Tensor:
+        """The mean at points, averaged over clusters. Several predictors lie on a first axis."""
+
+    @property
+    @abstractmethod
+    def mean_range(self) -> tuple[float, float]:
+        """The mean's least and greatest possible values."""
+
+    def mean_label(self, column: str, *, has_exposure: bool) -> str:
+        return f"rate of {column}" if has_exposure else f"mean {column}"
+
+    def require_mean(self) -> None:
+        """Refuse, and name the quantities on offer, if the mean is not known."""
+        return
+
+    @property
+    def only_scale(self) -> str | None:
+        """The scale of evidence that gives contrasts alone, and not the arms' own means."""
+        return None
+
+    def study_variance(self, given: Given) -> Tensor:
+        """What its own blocks add to the variance of a new study's baseline."""
+        return 0.0
