@@ -129,7 +129,7 @@ def assumptions(description: Description) -> list[Note]:
     if (sd := assumed_study_sd(description)) is not None:
         text = (
             "No comparison is replicated and no loop is closed, so the SD of the effect over "
-            f"studies cannot be estimated. The total interval alone assumes study_sd={sd}."
+            f"studies cannot be estimated. By default delta assumes study_sd={sd}."
         )
         found.append(Note("assumed_study_sd", text, {}))
     return found
