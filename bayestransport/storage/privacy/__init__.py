@@ -1,0 +1,1 @@
+"""What a stored file leaves out, so that it holds no person's record."""

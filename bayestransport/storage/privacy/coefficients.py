@@ -1,0 +1,272 @@
+"""A model without the labels, coefficients and constants that are about a few people."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.reference import Reference
+from bayestransport.regression.description import Description
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.structure.derived import Product, RiskScore
+from bayestransport.regression.structure.predictor import Block, Predictor
+from bayestransport.regression.structure.terms import Factor, Grouping, Term
+from bayestransport.tables.labels import Label
+
+WITHHELD = "(withheld)"
+_MOST_ROWS = 5000
+
+# For each column, the stand-in for each of its levels that too few people have.
+type Renamed = Mapping[str, Mapping[Label, str]]
+
+
+def stand_in(position: int) -> str:
+    return f"(withheld {position + 1})"
+
+
+def protected_people(reference: Reference) -> Floats:
+    """People by pattern. What was published is no secret, and counts as many."""
+    people = reference.counts.sum(axis=1)
+    return people if reference.published is None else people + FEWEST_PEOPLE * reference.published
+
+
+def rare_levels(reference: Reference) -> Renamed:
+    found, people = {}, protected_people(reference)
+    for name, column in reference.patterns.select_dtypes("category").items():
+        levels = column.cat.categories.tolist()
+        count = np.bincount(column.cat.codes, people, len(levels))
+        if count.max() < FEWEST_PEOPLE:
+            raise unprotected(f"No level of {name!r} has {FEWEST_PEOPLE} people")
+        found[str(name)] = {levels[k]: stand_in(k) for k in np.flatnonzero(is_small(count))}
+    return {name: own for name, own in found.items() if own}
+
+
+class UnprotectedError(BayesTransportError):
+    """Nothing could be stored that is not some person's record."""
+
+
+def unprotected(cause: str) -> UnprotectedError:
+    return UnprotectedError(
+        f"{cause}, so a file would hold their records. "
+        "Give records=True, and guard the file as you do the data."
+    )
+
+
+def in_common_levels(patterns: pd.DataFrame, people: Floats, rare: Renamed) -> pd.DataFrame:
+    """The patterns with each rare level's people moved to the commonest."""
+    moved = {}
+    for name in rare.keys() & set(patterns):
+        column = patterns[name]
+        commonest = column.cat.categories[np.bincount(column.cat.codes, people).argmax()]
+        moved[name] = column.mask(column.isin(list(rare[name])), commonest)
+    return patterns.assign(**moved)
+
+
+def relabelled(frame: pd.DataFrame, rare: Renamed) -> pd.DataFrame:
+    names = rare.keys() & set(frame)
+    return frame.assign(**{c: frame[c].cat.rename_categories(dict(rare[c])) for c in names})
+
+
+def rounded(values: Any, step: Any, direction: Callable[[Any], Any] = np.round) -> Any:
+    """To the power of two below `step`, which keeps whole numbers and no decimals."""
+    step = 2.0 ** np.floor(np.log2(np.maximum(step, 1e-300)))
+    return direction(np.asarray(values) / step) * step
+
+
+@dataclass(frozen=True, eq=False)
+class Redaction:
+    """What is taken out of one model.
+
+    Attributes
+    ----------
+    studies
+        The stand-in for each study of too few people.
+    kept
+        Which of the real coefficients are kept, in the order of `predictor`'s.
+    change
+        If levels are rare: from the real dense coefficients to those that predict the same for
+        everyone else.
+    """
+
+    predictor: Predictor
+    rare: Renamed
+    studies: Mapping[Label, str]
+    kept: np.ndarray
+    change: Floats | None
+    cells: int
+
+    @classmethod
+    def of(cls, description: Description) -> "Redaction":
+        real, reference = description.predictor, description.reference
+        rare, people = rare_levels(reference), protected_people(reference)
+        studies = {}
+        if description.study_counts is not None:
+            sizes = description.study_counts @ (people / reference.counts.sum(axis=1))
+            studies = {real.studies[k]: stand_in(k) for k in np.flatnonzero(is_small(sizes))}
+        common = {
+            name: ~is_small(np.bincount(own.index(reference.patterns), people))
+            for name, own in real.groupings.items()
+        }
+        predictor = _without_rare(real, rare)
+        groupings = {
+            name: Grouping(relabelled(own.cells[common[name]], rare).reset_index(drop=True))
+            for name, own in real.groupings.items()
+        }
+        pairs = [_block(block, rare, studies, common) for block in real.blocks]
+        predictor = replace(
+            predictor,
+            studies=tuple(studies.get(study, study) for study in real.studies),
+            groupings=groupings,
+            blocks=tuple(block for block, _ in pairs),
+        )
+        starts = [real.spans[block.name].start for block in real.blocks]
+        kept = [np.where(k < 0, -1, k + s) for (_, k), s in zip(pairs, starts, strict=True)]
+        change = _same_predictions(real, predictor, reference, rare) if rare else None
+        cells = sum(int((~own).sum()) for own in common.values())
+        predictor = _with_rounded_knots(predictor)
+        return cls(predictor, rare, studies, np.concatenate(kept), change, cells)
+
+    def draws(self, draws: Draws) -> Draws:
+        coefficients = np.where(self.kept < 0, 0.0, draws.coefficients[:, self.kept])
+        if self.change is not None:
+            width = len(self.change)
+            coefficients[:, :width] = coefficients[:, :width] @ self.change.T
+        return replace(draws, coefficients=coefficients)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        parts = [f"levels of {name!r}" for name in self.rare]
+        parts += [what for what, n in (("cells", self.cells), ("studies", self.studies)) if n]
+        if not parts:
+            return ()
+        return (
+            f"The stored fit lacks the {', '.join(parts)} that had fewer than {FEWEST_PEOPLE} "
+            "people, and takes them as new in anything that it computes. To have them back, give "
+            "load the evidence=.",
+        )
+
+
+def _block(
+    block: Block, rare: Renamed, studies: Mapping[Label, str], common: Mapping[str, np.ndarray]
+) -> tuple[Block, np.ndarray]:
+    """A block as stored, and the real position of each of its coefficients, or -1 for a zero."""
+    labels, kept = block.labels, np.arange(block.size).reshape(len(block.labels), -1)
+    if block.kind == "cluster_effect":  # A cluster may be one person, however many rows it has.
+        labels, kept = (), kept[:0]
+    elif block.indexed and block.source in common:
+        labels = tuple(np.array(labels, dtype=object)[common[block.source]])
+        kept = kept[common[block.source]]
+    elif block.kind.startswith("study_"):
+        hidden = [
+            next((new for old, new in studies.items() if _is_of_study(label, old)), None)
+            for label in labels
+        ]
+        kept[[new is not None for new in hidden]] = -1
+        labels = tuple(stand_in(k) if hidden[k] else label for k, label in enumerate(labels))
+    else:
+        labels = tuple(_term_label(label, rare) for label in labels)
+    if not labels:
+        labels, kept = (WITHHELD,), np.full(block.coding.shape[1], -1)
+    return replace(block, labels=labels), kept.ravel()
+
+
+def _is_of_study(label: Label, study: Label) -> bool:
+    return label == study or str(label).startswith(f"{study}, ")
+
+
+def _term_label(label: Label, rare: Renamed) -> Label:
+    for own in rare.values() if isinstance(label, str) else ():
+        for level, new in own.items():
+            label = str(label).replace(f"[{level}]", f"[{new}]")
+    return label
+
+
+def _without_rare(predictor: Predictor, rare: Renamed) -> Predictor:
+    """Terms and derived columns with no trace of the rare levels, whose columns are now zero."""
+    terms, live = {}, {}
+    for name, term in predictor.terms.items():
+        factors, masks = zip(*(_factor(factor, rare) for factor in term.factors), strict=True)
+        live[name] = reduce(np.kron, masks)
+        terms[name] = replace(term, factors=factors, centre=term.centre * live[name])
+    derived = dict(predictor.derived)
+    for name, own in derived.items():
+        if isinstance(own, Product):
+            one, two = (live[term] for term in own.terms)
+            mask = np.outer(np.concatenate([[1], one, two]), np.kron(one, two))
+            labels = tuple(str(_term_label(label, rare)) for label in own.labels)
+            derived[name] = replace(own, labels=labels, overlap=own.overlap * mask)
+        elif isinstance(own, RiskScore):
+            derived[name] = replace(own, slopes={t: s * live[t] for t, s in own.slopes.items()})
+    return replace(predictor, terms=terms, derived=derived)
+
+
+def _factor(factor: Factor, rare: Renamed) -> tuple[Factor, Floats]:
+    """A factor centred on its common levels, and 1 for each column that still varies."""
+    width, own = len(factor.centre), rare.get(factor.text)
+    if factor.levels is None or own is None:
+        return factor, np.ones(width)
+    is_common = np.array([level not in own for level in factor.levels])
+    shares = np.append(1 - factor.centre.sum(), factor.centre)[-len(is_common) :] * is_common
+    centre = (shares / shares.sum())[-width:]
+    levels = tuple(own.get(level, level) for level in factor.levels)
+    return replace(factor, levels=levels, centre=centre), 1.0 * ((centre > 0) & (centre < 1))
+
+
+def _same_predictions(
+    real: Predictor, stored: Predictor, reference: Reference, rare: Renamed
+) -> Floats:
+    """The least change to the coefficients that keeps the predictions in the common levels."""
+    patterns = in_common_levels(reference.patterns, reference.counts.sum(axis=1), rare)
+    some = np.arange(len(patterns)) % (1 + len(patterns) // _MOST_ROWS) == 0
+    for name in patterns.select_dtypes("category"):
+        some |= ~patterns[name].duplicated().to_numpy()
+    before, after = _designs(real, patterns[some]), _designs(stored, relabelled(patterns[some], rare))
+    sizes = np.abs(after).max(axis=0)
+    live = sizes > 1e-9 * np.abs(before).max(axis=0)
+    change = np.diag(1.0 * live)
+    needed = np.linalg.lstsq(after[:, live] / sizes[live], before - after @ change, rcond=1e-9)[0]
+    change[live] += needed / sizes[live, None]
+    if (np.abs(after @ change - before) > 1e-6 * np.abs(before).max(axis=0)).any():
+        raise unprotected(
+            f"This model cannot do without the levels of {listing(rare)} that fewer than "
+            f"{FEWEST_PEOPLE} people have"
+        )
+    return change
+
+
+def _designs(predictor: Predictor, patterns: pd.DataFrame) -> Floats:
+    """The dense design in every arm and part, in the average study and in the studies in turn."""
+    features = predictor.features(patterns)
+    studies = [None, np.arange(len(patterns)) % len(predictor.studies)][: len(predictor.studies)]
+    return np.vstack(
+        [
+            predictor.design(features, arm, study, part=part).dense
+            for arm in range(len(predictor.arms))
+            for study in studies
+            for part in predictor.parts
+        ]
+    )
+
+
+def _with_rounded_knots(predictor: Predictor) -> Predictor:
+    """A spline's knots, its ends above all, are single people's values."""
+
+    def state(learned: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "knots" not in learned:
+            return learned
+        step = min(np.ptp(learned["knots"]) / 256, np.diff(learned["knots"]).min() / 32)
+        return {**learned, "knots": rounded(learned["knots"], step).tolist()}
+
+    def factors(own: tuple[Factor, ...]) -> tuple[Factor, ...]:
+        return tuple(replace(f, state={k: state(v) for k, v in f.state.items()}) for f in own)
+
+    terms: dict[str, Term] = {
+        name: replace(term, factors=factors(term.factors)) for name, term in predictor.terms.items()
+    }
+    return replace(predictor, terms=terms)

@@ -1,0 +1,46 @@
+"""A fit, a result or a prediction's performance, as it may be published."""
+
+from dataclasses import replace
+
+from bayestransport.analysis.prediction.performance import PredictionRisk
+from bayestransport.effects.result import Result
+from bayestransport.regression.fitting import Fit
+from bayestransport.storage.privacy.coefficients import Redaction
+from bayestransport.storage.privacy.messages import Censor, without_small_cells
+from bayestransport.storage.privacy.target import without_members
+from bayestransport.storage.privacy.trial import without_participants
+from bayestransport.storage.records import Subject
+
+
+def without_records(subject: Subject) -> Subject:
+    """The subject with synthetic people in place of real ones. Its answers are unchanged."""
+    if isinstance(subject, PredictionRisk):
+        return without_small_figures(subject)
+    if isinstance(subject, Fit):
+        return _fit(subject)[0]
+    if subject.fit.is_synthetic and subject.estimand.population.is_synthetic:
+        return subject
+    return Result(without_members(subject.estimand, *_fit(subject.fit)))
+
+
+def _fit(fit: Fit) -> tuple[Fit, Redaction | None]:
+    if fit.is_synthetic:
+        return fit, None
+    redaction = Redaction.of(fit.description)
+    labels = (*redaction.studies, *(label for own in redaction.rare.values() for label in own))
+    return without_participants(fit, redaction, Censor(labels)), redaction
+
+
+def without_small_figures[T: (Result, PredictionRisk)](subject: T) -> T:
+    """The subject with tables of support and warnings that a report may show."""
+    if isinstance(subject, PredictionRisk):
+        support, censor = without_small_cells(subject.support, subject.target_size)
+        notes, warnings = censor(subject.notes), censor(subject.warnings)
+        return replace(subject, support=support, notes=notes, warnings=warnings)
+    estimand = subject.estimand
+    if estimand.is_profile:
+        return subject
+    support, censor = without_small_cells(estimand.support, estimand.population.size)
+    placement = replace(estimand.placement, support=support)
+    shown = replace(estimand, placement=placement, cautions=censor(estimand.cautions))
+    return replace(subject, estimand=shown)

@@ -1,0 +1,188 @@
+"""Synthetic people, made from nothing but the sums over groups of ten or more real ones.
+
+A tree splits the people into such groups. Each group is refilled at random with its own shares of
+each level, and its own means and covariances of the numbers' ranks. Ranks become values through a
+smoothed distribution of the whole column.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+
+_MOST_GROUPS = 1000
+# With fewer people to a number, a group's covariances would come near to giving its rows.
+_PEOPLE_PER_NUMBER = 3
+# The largest of ten draws from an exponential tail is this many SDs above their mean.
+_REACH = 2.2
+
+
+@dataclass(frozen=True, eq=False)
+class Synthetic:
+    """Rows that each stand for a `fraction` of one `group`, and each real row's `real_group`."""
+
+    rows: pd.DataFrame
+    group: Integers
+    fraction: Floats
+    real_group: Integers
+
+    def totals(self, values: Floats) -> Floats:
+        """Values by real row, on the last axis, summed within groups."""
+        order = np.argsort(self.real_group, kind="stable")
+        starts = np.searchsorted(self.real_group[order], np.arange(self.real_group.max() + 1))
+        return np.asarray(np.add.reduceat(values[..., order], starts, axis=-1))
+
+    def spread(self, values: Floats) -> Floats:
+        """The same, shared out again between the synthetic rows."""
+        return np.asarray(self.totals(values)[..., self.group] * self.fraction)
+
+
+def synthesize(
+    frame: pd.DataFrame, people: Floats, weights: Floats, *, first: Sequence[str], most: int
+) -> Synthetic:
+    """About `most` rows at most, in place of `frame`, whose columns are floats or Categoricals.
+
+    `people` counts those behind each row, and `weights` are above 0. The groups follow the columns
+    in `first` before any other.
+    """
+    numbers = [name for name in frame if frame[name].dtype != "category"]
+    scores = np.column_stack(
+        [_ranks(frame[c].to_numpy(), weights) if c in numbers else frame[c].cat.codes for c in frame]
+    ).astype(float)
+    least = min(max(FEWEST_PEOPLE, _PEOPLE_PER_NUMBER * len(numbers)), people.sum() / 2)
+    leading = [list(frame).index(name) for name in first]
+    groups = _split(scores, people, max(least, FEWEST_PEOPLE), leading)
+    real_group = np.empty(len(frame), dtype=np.int64)
+    for number, rows in enumerate(groups):
+        real_group[rows] = number
+    sizes = np.array([_size(scores[rows], people[rows], most / people.sum()) for rows in groups])
+    group = np.repeat(np.arange(len(groups)), sizes)
+    rng, columns = np.random.default_rng(0), {}
+    for name in (name for name in frame if name not in numbers):
+        shares = _level_shares(frame[name], real_group, people, weights)
+        codes = [rng.permutation(_allocated(*pair, rng)) for pair in zip(shares, sizes, strict=True)]
+        columns[name] = pd.Categorical.from_codes(np.concatenate(codes), dtype=frame[name].dtype)
+    ranks = scores[:, [name in numbers for name in frame]]
+    drawn = np.vstack(
+        [_normal(ranks[rows], weights[rows], n, rng) for rows, n in zip(groups, sizes, strict=True)]
+    )
+    mass = (np.bincount(real_group, weights) / sizes)[group]
+    for name, own in zip(numbers, drawn.T, strict=True):
+        real = frame[name].to_numpy()
+        low, high = (np.array([end(real[rows]) for rows in groups])[group] for end in (min, max))
+        values = _smoothed_quantiles(real, people, weights, _ranks(own, mass))
+        columns[name] = np.where(low == high, low, values)
+    return Synthetic(pd.DataFrame(columns)[list(frame)], group, 1 / sizes[group], real_group)
+
+
+def _ranks(values: Floats, weights: Floats) -> Floats:
+    """The share of the weight below each value, with half of its ties."""
+    position = np.unique(values, return_inverse=True)[1]
+    shares = np.bincount(position, weights) / weights.sum()
+    return np.asarray((np.cumsum(shares) - shares / 2)[position])
+
+
+def _split(scores: Floats, people: Floats, least: float, first: Sequence[int]) -> list[Integers]:
+    """Halve the rows again and again, each time by the column that best explains the others."""
+    scores = scores / np.maximum(scores.std(axis=0), 1e-300)
+    found, pending = [], [np.arange(len(scores))]
+    while pending:
+        rows = pending.pop()
+        own, count = scores[rows], people[rows]
+        sides = [side for k in first if (side := _halved(own[:, k], count, FEWEST_PEOPLE)).any()]
+        if not sides and len(rows) > len(scores) // _MOST_GROUPS and count.sum() >= 2 * least - 1e-6:
+            sides = [side for column in own.T if (side := _halved(column, count, least)).any()]
+            centred = (own - np.average(own, axis=0, weights=count)) * count[:, None]
+            sides.sort(key=lambda s: -((s @ centred) ** 2).sum() / (s @ count * (~s @ count)))
+        if sides:
+            pending += [rows[sides[0]], rows[~sides[0]]]
+        else:
+            found.append(rows)
+    return found
+
+
+def _halved(values: Floats, people: Floats, least: float) -> np.ndarray:
+    """The lower side of the most even cut that leaves `least` people on each, or else nobody."""
+    position = np.unique(values, return_inverse=True)[1]
+    below = np.cumsum(np.bincount(position, people))
+    smaller = np.minimum(below, below[-1] - below)
+    return np.asarray((position <= smaller.argmax()) & (smaller.max() >= least - 1e-6))
+
+
+def _size(scores: Floats, people: Floats, fraction: float) -> int:
+    """A group's number of synthetic rows."""
+    if (scores == scores[0]).all():
+        return 1
+    return int(max(people.sum() * min(fraction, 1), min(people.sum(), 2 * FEWEST_PEOPLE)) + 0.5)
+
+
+def _level_shares(column: pd.Series, group: Integers, people: Floats, weights: Floats) -> Floats:
+    """By group and level. A level's small counts are replaced by their mean, which keeps its total."""
+    shape = (group.max() + 1, len(column.cat.categories))
+    cell = np.ravel_multi_index((group, column.cat.codes), shape)
+    count, mass = (np.bincount(cell, w, np.prod(shape)).reshape(shape) for w in (people, weights))
+    small = is_small(count)
+    pooled = (count * small).sum(axis=0)
+    # Where they are few even together, they are taken to be five.
+    scale = np.where(is_small(pooled), FEWEST_PEOPLE / 2 / np.maximum(pooled, 1e-300), 1)
+    mean = scale * (mass * small).sum(axis=0) / np.maximum(small.sum(axis=0), 1)
+    mass = np.where(small, mean, mass)
+    # Raking keeps each group's size, and each level's total.
+    totals = mass.sum(axis=0)
+    for _ in range(20):
+        mass *= (np.bincount(group, weights) / mass.sum(axis=1))[:, None]
+        mass *= totals / np.maximum(mass.sum(axis=0), 1e-300)
+    return np.asarray(mass / mass.sum(axis=1, keepdims=True))
+
+
+def _allocated(shares: Floats, size: int, rng: np.random.Generator) -> Integers:
+    """Levels in these shares, with each at least once if there is room."""
+    present = np.flatnonzero(shares)
+    if size <= len(present):
+        return np.asarray(rng.choice(present, size, replace=False, p=shares[present]))
+    ends = np.cumsum(np.maximum(size * shares - 1, 0))
+    places = (np.arange(size - len(present)) + rng.random()) / (size - len(present))
+    return np.concatenate([present, np.searchsorted(ends / ends[-1], places, side="right")])
+
+
+def _normal(values: Floats, weights: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Random rows with the same means and, if they outnumber the columns, the same covariances."""
+    shares = weights / weights.sum()
+    mean = shares @ values
+    variances, axes = np.linalg.eigh((values - mean).T * shares @ (values - mean))
+    noise = rng.standard_normal((size, len(mean)))
+    left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
+    return np.asarray(mean + left @ right @ (axes * np.sqrt(size * np.maximum(variances, 0))).T)
+
+
+def _smoothed_quantiles(values: Floats, people: Floats, weights: Floats, ranks: Floats) -> Floats:
+    """A line through the means of runs of ten people. A value that ten share is kept."""
+    values, position = np.unique(values, return_inverse=True)
+    people, shares = np.bincount(position, people), np.bincount(position, weights) / weights.sum()
+    ends = np.append(0, np.cumsum(shares))
+    runs = int(np.clip(people.sum() / FEWEST_PEOPLE + 1e-6, 1, 10 * _MOST_GROUPS))
+    cuts = np.interp(np.linspace(0, people.sum(), runs + 1), np.append(0, np.cumsum(people)), ends)
+    centre = shares @ values
+    means, squares = (
+        np.diff(np.interp(cuts, ends, np.append(0, np.cumsum(shares * (values - centre) ** power))))
+        / np.diff(cuts)
+        for power in (1, 2)
+    )
+    sds, means = np.sqrt(np.maximum(squares - means**2, 0)), means + centre
+    low, high = _edge(means[0], -sds[0], values[0]), _edge(means[-1], sds[-1], values[-1])
+    half = 0.5 / people.sum()
+    middles = (cuts[1:] + cuts[:-1]) / 2
+    at = [min(half, middles[0] / 2), *middles, max(1 - half, (1 + middles[-1]) / 2)]
+    smooth = np.interp(ranks, at, [low, *means, high])
+    real = np.searchsorted(ends[1:-1], ranks)
+    return np.asarray(np.where(is_small(people[real]), smooth, values[real]))
+
+
+def _edge(mean: float, sd: float, extreme: float) -> float:
+    """Where a tail ends. It stays short of the real end, past which a term may be undefined."""
+    steps = (_REACH * 0.85**k for k in range(40))
+    return next((mean + s * sd for s in steps if abs(s * sd) < abs(extreme - mean)), mean)

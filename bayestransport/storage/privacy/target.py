@@ -1,0 +1,199 @@
+"""A result in which synthetic people stand in for the target's own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.preparation import Placement, place_trial
+from bayestransport.effects.quantities.base import Quantity
+from bayestransport.effects.quantities.expected import Expected
+from bayestransport.effects.quantities.features import Features
+from bayestransport.effects.quantities.own_outcomes import Correction
+from bayestransport.effects.standardize import Scenario
+from bayestransport.effects.updates.adherence import Adherence, arm_column
+from bayestransport.evidence.reference import Reference
+from bayestransport.populations.population import Population, Shares
+from bayestransport.populations.shares import ExactShares, FilledShares, GammaShares
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.storage.privacy.coefficients import (
+    WITHHELD,
+    Redaction,
+    Renamed,
+    relabelled,
+    rounded,
+    unprotected,
+)
+from bayestransport.storage.privacy.messages import without_small_cells
+from bayestransport.storage.privacy.synthetic import Synthetic, synthesize
+from bayestransport.storage.privacy.trial import with_stand_ins
+from bayestransport.tables.columns import match_column
+from bayestransport.tables.labels import Label
+
+_MOST_ROWS = 2048
+_REPLICATES = 512
+_SEGMENT = "<segment>"
+
+
+def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -> Estimand:
+    """The same answer from `fit`, which has had the `redaction` unless it needed none."""
+    real, old = estimand.description, estimand.placement
+    if estimand.is_profile or (old.population.size or np.inf) < FEWEST_PEOPLE:
+        raise unprotected(f"This result is for fewer than {FEWEST_PEOPLE} people")
+    rare = redaction.rare if redaction else {}
+    people = _people(estimand)
+    points, labels = _model_columns(old.population, real, people, rare)
+    placement, moved = _placed(old, points, people)
+    support, censor = without_small_cells(old.support, old.population.size, labels)
+    request = replace(
+        estimand.request,
+        quantity=_quantity(estimand.quantity, real.reference, rare),
+        adherence=_adherence(estimand.request.adherence, real),
+    )
+    population = replace(
+        placement.population,
+        notes=censor(old.population.notes),
+        warnings=censor(old.population.warnings),
+        is_synthetic=True,
+    )
+    placement = replace(
+        placement,
+        population=population,
+        trial=place_trial(fit, request, by_exposure=old.by_exposure),
+        support=support,
+        warnings=censor(old.warnings),
+    )
+
+    def scenario(own: Scenario) -> Scenario:
+        draws = redaction.draws(own.draws) if redaction else own.draws
+        return replace(
+            own,
+            draws=fit.draws if own.draws is estimand.fit.draws else draws,
+            weights=None if own.weights is None else moved(own.weights),
+            learnt={key: v for key, v in own.learnt.items() if censor.message(key) == key},
+        )
+
+    scenarios = {name: scenario(own) for name, own in estimand.scenarios.items()}
+    return replace(estimand, cautions=censor(estimand.cautions), target=None).over(
+        fit, request, placement, scenarios
+    )
+
+
+def _people(estimand: Estimand) -> Floats:
+    """How many people each point is known to stand for."""
+    population, target = estimand.population, estimand.target
+    shares, numbers = population.shares, population.points.select_dtypes("number")
+    is_stated = isinstance(shares, ExactShares) and not population.filled
+    if is_stated and target is not None and target.kind == "shares":
+        return np.full(len(shares.mean), float(FEWEST_PEOPLE))
+    # Points that come from summaries or from a study carry the values of the trial's people.
+    size = population.size or estimand.description.reference.counts.sum()
+    people = size * np.maximum(shares.mean, 1e-12)
+    if isinstance(shares, GammaShares):
+        return np.minimum(people, shares.shape)
+    # A heavy point may be one person with a large weight, unless its numbers are common.
+    is_fine = any(numbers[name].nunique() > 2 * FEWEST_PEOPLE for name in numbers if name != STUDY)
+    return np.minimum(people, 1) if is_fine else people
+
+
+def _model_columns(
+    population: Population, description: Description, people: Floats, rare: Renamed
+) -> tuple[pd.DataFrame, list[Label]]:
+    """The points as the model reads them, and the labels that were taken out of them."""
+    mediators = description.mediation.columns if description.mediation else ()
+    names = [arm_column(name, arm) for name in mediators for arm in range(len(description.arms))]
+    names += [*description.reference.columns, *([STUDY] if STUDY in population.points else [])]
+    points, labels = population.points[names], []
+    for covariate in (c for c in description.reference.covariates if c.levels is not None):
+        column, known = points[covariate.name], len(covariate.levels or ())
+        levels = column.cat.categories
+        is_few = np.bincount(column.cat.codes, people, len(levels)) < FEWEST_PEOPLE - 1e-6
+        new = levels[known:][is_few[known:]].tolist()
+        if hidden := [*rare.get(covariate.name, ()), *new]:
+            column = column.cat.add_categories(WITHHELD).mask(column.isin(hidden), WITHHELD)
+            kept = [level for level in column.cat.categories if level not in new]
+            points = points.assign(**{covariate.name: column.cat.set_categories(kept)})
+            labels += hidden
+    return relabelled(points, rare), labels
+
+
+def _placed(
+    old: Placement, points: pd.DataFrame, people: Floats
+) -> tuple[Placement, Callable[[Floats], Floats]]:
+    """The placement on synthetic points, and what moves shares from the real ones to them."""
+    population = old.population
+    if not is_small(people).any():
+        return replace(old, population=replace(population, points=points)), np.asarray
+    _, first, segment = np.unique(population.segments, return_index=True, return_inverse=True)
+    frame = points.assign(**{_SEGMENT: pd.Categorical(segment)})
+    frame = frame.astype({STUDY: "category"}) if STUDY in frame else frame
+    weights = np.maximum(population.shares.mean, 1e-12)
+    made = synthesize(frame, people, weights, first=[_SEGMENT], most=_MOST_ROWS)
+    like = first[made.rows[_SEGMENT].cat.codes]
+    rows = made.rows.drop(columns=_SEGMENT).astype(points.dtypes)
+    shares = _shares(population.shares, made)
+    placement = replace(
+        old,
+        population=replace(population, points=rows, shares=shares, segments=population.segments[like]),
+        reasons=old.reasons[like],
+        regions={name: mask[like] for name, mask in old.regions.items()},
+        groups=old.groups[like],
+    )
+    return placement, made.spread
+
+
+def _shares(real: Shares, made: Synthetic) -> Shares:
+    """Each group's share varies as it did, and is split evenly between its synthetic rows."""
+    mean, none = made.totals(real.mean), np.zeros(0, dtype=np.int64)
+    groups: Shares = ExactShares(mean)
+    if isinstance(real, GammaShares):
+        groups = GammaShares(mean, mean**2 / made.totals(real.mean**2 / real.shape))
+    elif not isinstance(real, ExactShares):
+        replicates = made.totals(real.draw(np.random.default_rng(0), _REPLICATES))
+        replicates += mean - replicates.mean(axis=0)
+        each = np.arange(len(mean))
+        groups = FilledShares(ExactShares(np.ones(1)), 0 * each, mean, each, replicates)
+    return FilledShares(groups, made.group, made.fraction, none, np.zeros((1, 0)))
+
+
+def _quantity(quantity: Quantity, real: Reference, rare: Renamed) -> Quantity:
+    """`Expected` keeps a regression on the source's own outcomes."""
+    if not isinstance(quantity, Expected) or not quantity.learnt or not quantity.learnt.correction:
+        return quantity
+    old = quantity.learnt.correction
+    arms = zip(old.features, old.coefficients, real.counts.T, strict=True)
+    features, coefficients = zip(*(_regression(*arm, real, rare) for arm in arms), strict=True)
+    return quantity.with_learnt(replace(quantity.learnt, correction=Correction(features, coefficients)))
+
+
+def _regression(
+    features: Features, coefficients: Floats, people: Floats, real: Reference, rare: Renamed
+) -> tuple[Features, Floats]:
+    covariates = with_stand_ins(features.covariates, rare)
+    if features.cells is not None:
+        kept = ~is_small(np.bincount(features.cell(real.patterns), people, features.width))
+        kept[-1] = True
+        cells = features.cells[kept[:-1]]
+        return replace(features, covariates=covariates, cells=cells), coefficients[:, kept]
+    knots = {name: rounded(own, np.ptp(own) / 256) for name, own in features.knots.items()}
+    is_few = is_small(people @ (features.of(real.patterns) != 0))
+    return replace(features, covariates=covariates, knots=knots), coefficients * ~is_few
+
+
+def _adherence(adherence: Adherence | None, description: Description) -> Adherence | None:
+    """Its totals by the columns that are read: a table may have a row for each person."""
+    if adherence is None or description.mediation is None:
+        return None
+    wanted = [str(description.treatment), *description.mediation.trial.columns]
+    names = [name for c in wanted if (name := match_column(adherence.table.columns, c))]
+    groups = adherence.table[names].assign(**{WITHHELD: adherence.amounts}).groupby(names)
+    table = groups.sum().reset_index()
+    if adherence.are_shares:
+        return Adherence(table, share=WITHHELD, n=adherence.n)
+    return Adherence(table, count=WITHHELD)

@@ -1,0 +1,132 @@
+"""A fit in which synthetic people stand in for the trial's own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.evidence.participants import distinct
+from bayestransport.evidence.reference import Reference
+from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
+from bayestransport.storage.privacy.coefficients import (
+    Redaction,
+    Renamed,
+    in_common_levels,
+    protected_people,
+    rare_levels,
+    relabelled,
+    rounded,
+    unprotected,
+)
+from bayestransport.storage.privacy.messages import Censor
+from bayestransport.storage.privacy.synthetic import synthesize
+from bayestransport.tables.columns import Covariate
+
+_MOST_ROWS = 20_000
+_ARM, _STUDY, _PUBLISHED = "<arm>", "<study>", "<published>"
+
+
+def without_participants(fit: Fit, redaction: Redaction, censor: Censor) -> Fit:
+    real = fit.description
+    if protected_people(real.reference).sum() < FEWEST_PEOPLE:
+        raise unprotected(f"The evidence has fewer than {FEWEST_PEOPLE} people")
+    reference, study_counts, exposure = _sample(real.reference, real.study_counts, real.exposure)
+    donors, donor_counts = None, None
+    if real.donors is not None:
+        donors, donor_counts, _ = _sample(real.donors, real.donor_counts, None, redaction.rare)
+    description = replace(
+        real,
+        predictor=redaction.predictor,
+        reference=reference,
+        study_counts=study_counts,
+        exposure=exposure,
+        donors=donors,
+        donor_counts=donor_counts,
+        warnings=(*censor(real.warnings), *redaction.warnings),
+        **_times_and_mediators(real),
+    )
+    return replace(
+        fit,
+        description=description,
+        draws=redaction.draws(fit.draws),
+        model=None,
+        cautions=censor(fit.cautions),
+        is_synthetic=True,
+    )
+
+
+def with_stand_ins(covariates: tuple[Covariate, ...], rare: Renamed) -> tuple[Covariate, ...]:
+    return tuple(
+        replace(c, levels=tuple(rare[c.name].get(level, level) for level in c.levels or ()))
+        if c.name in rare
+        else c
+        for c in covariates
+    )
+
+
+def _times_and_mediators(real: Description) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if (timeline := real.timeline) is not None:  # The hazard is cut at people's event times.
+        changes["timeline"] = replace(
+            timeline,
+            starts=rounded(timeline.starts, timeline.starts / 64),
+            follow_up=rounded(timeline.follow_up, timeline.follow_up / 64, np.ceil),
+        )
+    if real.mediation is not None:
+        trial = real.mediation.trial
+        if rare_levels(trial):
+            raise unprotected(f"Fewer than {FEWEST_PEOPLE} people have a level of the mediators")
+        counts = np.where(is_small(trial.counts), FEWEST_PEOPLE / 2, trial.counts)
+        changes["mediation"] = replace(real.mediation, trial=replace(trial, counts=counts))
+    return changes
+
+
+def _sample(
+    real: Reference, by_study: Any, exposure: Floats | None, rare: Renamed | None = None
+) -> tuple[Reference, Any, Floats | None]:
+    """Synthetic patterns with their people by arm, their people by study, and their exposure."""
+    if real.published is not None and real.published.all():
+        return real, by_study, exposure
+    rare = {**rare_levels(real), **(rare or {})}
+    sizes = real.counts.sum(axis=1)
+    patterns = relabelled(in_common_levels(real.patterns, sizes, rare), rare)
+    pattern, keys, people = _by_arm_and_study(real, by_study)
+    frame = pd.concat([patterns.iloc[pattern].reset_index(drop=True), keys], axis=1)
+    made = synthesize(frame, people, people, first=[_PUBLISHED, _ARM], most=_MOST_ROWS)
+    arm, study, published = (made.rows[key].cat.codes.to_numpy() for key in keys)
+    columns = [made.rows[c.name].cat.codes if c.levels else made.rows[c.name] for c in real.covariates]
+    pattern_of, first = distinct(0 * arm, *(column.to_numpy() for column in columns))
+    counts, count = np.zeros((len(first), len(real.arms))), made.spread(people).round(9)
+    np.add.at(counts, (pattern_of, arm), count)
+    reference = replace(
+        real,
+        covariates=with_stand_ins(real.covariates, rare),
+        patterns=made.rows[list(patterns)].iloc[first].reset_index(drop=True),
+        counts=counts,
+        published=None if real.published is None else np.bincount(pattern_of, 1 - published) == 0,
+    )
+    if exposure is not None:
+        exposure = np.bincount(pattern_of, made.spread((exposure / sizes)[pattern] * people))
+    if by_study is not None:
+        shape = by_study.shape[0], len(first)
+        by_study = type(by_study)((count, (study, pattern_of)), shape=shape)
+    return reference, by_study, exposure
+
+
+def _by_arm_and_study(real: Reference, by_study: Any) -> tuple[Any, pd.DataFrame, Floats]:
+    """Each pattern once for each of its arms and studies, which are taken as independent in it."""
+    pattern, study, share = np.arange(len(real.counts)), np.zeros(len(real.counts), int), 1.0
+    if by_study is not None:
+        cells = by_study.tocoo()
+        pattern, study = cells.col, cells.row
+        share = (cells.data / real.counts.sum(axis=1)[pattern])[:, None]
+    people = real.counts[pattern] * share
+    row, arm = np.nonzero(people)
+    published = 0 * arm if real.published is None else real.published[pattern[row]].astype(int)
+    codes = {_ARM: arm, _STUDY: study[row], _PUBLISHED: published}
+    keys = {k: pd.Categorical.from_codes(v, pd.RangeIndex(v.max() + 1)) for k, v in codes.items()}
+    return pattern[row], pd.DataFrame(keys), people[row, arm]
