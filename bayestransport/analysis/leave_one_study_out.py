@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayestransport.analysis.weighting import observed_means
 from bayestransport.core.arrays import Floats
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
 from bayestransport.core.errors import BayesTransportError, quietly, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
@@ -65,6 +66,7 @@ def leave_one_study_out(
             f"fit must be a Fit, not {type(fit).__name__}. For a result, pass result.fit."
         )
     require_probability(probability)
+    fit = fit.restored(evidence)
     labels = fit.description.studies
     if len(labels) < 2:
         raise BayesTransportError(
@@ -79,7 +81,7 @@ def leave_one_study_out(
     positions = dict.fromkeys(find_label(study, labels, argument="studies") for study in named)
     rows, notes = [], []
     with quietly():
-        model = fit.require_model(evidence, "leave_one_study_out")
+        model = fit.require_model(None, "leave_one_study_out")
         whole = transport(
             fit, Target.from_study(fit, labels[0]), unsupported="extrapolate", quantity=quantity
         ).estimand
@@ -147,6 +149,8 @@ def _rows(
         not len(people) and not estimand.is_mean
     ):
         raise BayesTransportError("It does not report the quantity for each arm.")
+    if is_small(np.bincount(people.arm, people.count)).any():
+        raise BayesTransportError(f"It has an arm of fewer than {FEWEST_PEOPLE} people.")
     seen = seen.loc[study]
     arms = [arm for arm in seen.index if match_label(arm, known) >= 0]
     if len(arms) < min(len(known), 2):

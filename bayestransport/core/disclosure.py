@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bayestransport.core.errors import BayesTransportError
+
 FEWEST_PEOPLE = 10
 
 
@@ -12,3 +14,13 @@ def is_small(people: Any) -> NDArray[np.bool_]:
     """Whether each count is of somebody, but of too few. Counts made from shares are inexact."""
     people = np.asarray(people)
     return np.asarray((people > 0) & (people < FEWEST_PEOPLE - 1e-6))
+
+
+class DisclosureError(BayesTransportError):
+    """Nothing could be stored that is not some person's record."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause}, so a file would hold their records. "
+            "Give records=True, and guard the file as you do the data."
+        )

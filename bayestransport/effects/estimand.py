@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError, listing, quietly, require_choice, warn
+from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.core.notes import Note
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects import intervals
@@ -171,19 +171,23 @@ class Estimand:
             return f"{self.population.name} (supported part only)"
         return self.description.name if population == "trial" else self.name
 
-    def checked_target(self, target: Target | None) -> Target | None:
-        """Its own target, or the one passed for a loaded result once it proves the same."""
-        if target is None or target is self.target:
-            return self.target
-        if isinstance(target, Target):
-            with quietly():
-                placed = place(self.fit, target, self.request)
-            if placed.population.digest == self.population.digest:
-                return target
-        raise BayesTransportError(
-            "target= is not the Target that this result was made for. Pass the same one, or call "
-            "transport(result.fit, target) for a new result."
-        )
+    def over(self, fit: Fit, placement: Placement) -> "Estimand":
+        """The same answer, with `fit` and `placement` behind whatever more is computed."""
+
+        def moved(scenario: Scenario, own: Placement) -> Scenario:
+            return replace(
+                scenario,
+                description=fit.description,
+                draws=fit.draws if scenario.draws in (self.fit.draws, None) else scenario.draws,
+                population=own.population,
+                regions=own.regions,
+                quantity=self.quantity,
+                seed=self.seed,
+                within=scenario.within and moved(scenario.within, own.within or own),
+            )
+
+        scenarios = {name: moved(own, placement) for name, own in self.scenarios.items()}
+        return replace(self, fit=fit, placement=placement, scenarios=scenarios)
 
     # On what assumptions.
 

@@ -69,6 +69,8 @@ class Placement:
         The studies from which absent columns were filled in, if not all.
     by_exposure
         Whether shares, the trial's too, are of exposure and not of people.
+    is_synthetic
+        Whether the points only stand in for the target's people, as in a stored file.
     """
 
     population: Population
@@ -84,6 +86,7 @@ class Placement:
     within: "Placement | None" = None
     donor_studies: tuple[Label, ...] = ()
     by_exposure: bool = False
+    is_synthetic: bool = False
 
     @property
     def supported(self) -> np.ndarray:

@@ -186,11 +186,20 @@ class Result(ShownAsTables):
 
         return result_tree(self.estimand, with_people=True)
 
-    def save(self, path: PathLike) -> None:
-        """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
+    def save(self, path: PathLike, records: bool = False) -> None:
+        """Write a netCDF file that `load` and ArviZ both open.
+
+        Parameters
+        ----------
+        path
+            An earlier file is replaced whole or not at all.
+        records
+            True keeps the trial's and the target's own covariates. By default synthetic people
+            stand in for them, and the file holds nobody's record.
+        """
         from bayestransport.storage.saving import save
 
-        save(self, path)
+        save(self, path, records=records)
 
     def _tables(self) -> list[pd.DataFrame]:
         if self.chances is None:

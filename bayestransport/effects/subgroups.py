@@ -120,7 +120,6 @@ def subgroups(
     by: str | Iterable[str],
     bins: Any,
     population: str,
-    target: Target | None = None,
 ) -> Subgroups:
     """The groups of the "target", of its "supported" part or of the "trial"."""
     if not (names := as_names(by, "by")):
@@ -128,7 +127,7 @@ def subgroups(
     if population == "trial":
         return _in_trial(estimand, names, bins)
     is_restricted = estimand.is_restricted or population == "supported"
-    return _in_target(estimand, estimand.checked_target(target), names, bins, is_restricted)
+    return _in_target(estimand, estimand.target, names, bins, is_restricted)
 
 
 def cell_numbers(cuts: Sequence[Cut], frame: pd.DataFrame) -> Integers:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayestransport.core.errors import BayesTransportError, require_choice, warn
+from bayestransport.core.errors import BayesTransportError, quietly, require_choice, warn
 from bayestransport.core.files import PathLike
 from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
@@ -48,6 +48,8 @@ class Fit:
         The seed given, or the one chosen when none was.
     model
         None once loaded from a file, which holds no outcome rows.
+    is_synthetic
+        Whether it was loaded from a file in which synthetic people stand in for the participants.
     """
 
     description: Description
@@ -56,6 +58,7 @@ class Fit:
     seed: int
     model: Model | None = field(default=None, metadata={"stored": False})
     cautions: tuple[str, ...] = ()
+    is_synthetic: bool = False
 
     @property
     def engine(self) -> str:
@@ -74,11 +77,34 @@ class Fit:
 
         return fit_tree(self.description, self.draws, self.model, self.seed)
 
-    def save(self, path: PathLike) -> None:
-        """Write a netCDF file that `load` and ArviZ both open. It holds no outcome rows."""
+    def save(self, path: PathLike, records: bool = False) -> None:
+        """Write a netCDF file that `load` and ArviZ both open.
+
+        Parameters
+        ----------
+        path
+            An earlier file is replaced whole or not at all.
+        records
+            True keeps the participants' own covariates. By default synthetic people stand in for
+            them, and the file holds nobody's record.
+        """
         from bayestransport.storage.saving import save
 
-        save(self, path)
+        save(self, path, records=records)
+
+    def restored(self, evidence: Evidence | None) -> "Fit":
+        """The fit with its participants again, and any coefficients that its file withheld."""
+        if evidence is None:
+            return self
+        with quietly():
+            model = self.require_model(evidence, "evidence=")
+            if not self.is_synthetic:
+                return replace(self, model=model)
+            if _labels(model.description) == _labels(self.description):
+                return replace(self, description=model.description, model=model, is_synthetic=False)
+            chains = self.draws.chains
+            size = {"draws": len(self.draws) // chains, "chains": chains}
+            return fit(model, seed=self.seed, engine=self.engine, progress=False, **size)
 
     def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
         """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""
@@ -116,6 +142,10 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return describe_html(self.description) + paragraphs([repr(self.diagnostics)])
+
+
+def _labels(description: Description) -> list[tuple[Label, ...]]:
+    return [block.labels for block in description.predictor.blocks]
 
 
 @one_blas_thread()

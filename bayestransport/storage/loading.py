@@ -1,30 +1,48 @@
 """`load`: a stored fit or result."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bayestransport.analysis.prediction.performance import PredictionRisk
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.files import PathLike
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result
+from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
+from bayestransport.regression.sources.combining import Evidence
 from bayestransport.storage.netcdf import read
 from bayestransport.storage.plain import FormatError
 from bayestransport.storage.records import Subject, from_records
 from bayestransport.tables.formulas.expressions import columns_in
 
 
-def load(path: PathLike) -> Any:
-    """Read what `Fit.save` or `Result.save` wrote. It runs no code from the file.
+def load(path: PathLike, *, evidence: Evidence | None = None, target: Target | None = None) -> Any:
+    """Read the `Fit`, `Result` or `PredictionRisk` that `save` wrote.
 
-    A loaded fit can be transported to a new target. What needs the trial's outcomes again takes
-    them as `evidence=`.
+    It runs no code from the file.
+
+    Parameters
+    ----------
+    path
+        A file of this release or an earlier one.
+    evidence, target
+        The same data again. They take the place of the file's synthetic people, so that whatever
+        is computed next is exact. Coefficients that the file withholds are drawn again.
     """
     subject = _opened(path)
-    if not isinstance(subject, PredictionRisk):
-        fit = subject.fit if isinstance(subject, Result) else subject
-        _require_listed_functions(fit.description)
-    return subject
+    if isinstance(subject, PredictionRisk):
+        if evidence is not None or target is not None:
+            raise BayesTransportError("A prediction's performance takes no evidence= or target=.")
+        return subject
+    if isinstance(subject, Result):
+        _require_listed_functions(subject.fit.description)
+        return replace(subject, estimand=restored(subject.estimand, evidence, target))
+    _require_listed_functions(subject.description)
+    if target is not None:
+        raise BayesTransportError("A fit has no target. Call transport(load(path), target).")
+    return subject.restored(evidence)
 
 
 def _opened(path: PathLike) -> Subject:

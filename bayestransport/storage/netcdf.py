@@ -28,13 +28,7 @@ def versions() -> dict[str, str]:
     return {"bayestransport": __version__} | {name: metadata.version(name) for name in _LIBRARIES}
 
 
-def write(subject: Any, tree: xr.DataTree, path: PathLike) -> None:
-    from bayestransport.storage.saving import save
-
-    save(subject, path)
-
-
-def write_records(records: Records, tree: xr.DataTree, path: PathLike) -> None:
+def write(records: Records, tree: xr.DataTree, path: PathLike) -> None:
     """Store the records beside `tree`, the groups that ArviZ reads."""
     tree = tree.copy()
     for name, record in records.items():

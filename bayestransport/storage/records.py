@@ -135,7 +135,13 @@ _TRIAL = (
 )
 
 _FIT = (
-    Layout("fit", Fit, "draws diagnostics seed", warnings="cautions", unsaved="description model"),
+    Layout(
+        "fit",
+        Fit,
+        "draws diagnostics seed is_synthetic",
+        warnings="cautions",
+        unsaved="description model",
+    ),
     Layout("draws", Draws, "chains coefficients parameters statistics"),
     Layout(
         "diagnostics",
@@ -149,7 +155,8 @@ _TARGET = (
     Layout(
         "target",
         Placement,
-        "population support study given open_path warnings donor_studies by_exposure groups",
+        "population support study given open_path warnings donor_studies by_exposure groups "
+        "is_synthetic",
         trial_population="trial",
         unsupported_reasons="reasons",
         conditions="regions",
@@ -250,7 +257,8 @@ _PREDICTION = (
     Layout(
         "prediction",
         PredictionRisk,
-        "title estimates shares changes pilot_groups support is_restricted seed notes warnings",
+        "title estimates shares changes pilot_groups support is_restricted seed notes warnings "
+        "target_size",
         calibration="curves",
     ),
     Layout("calibration_groups", Groups, "labels share cases predicted observed"),
@@ -291,9 +299,7 @@ def from_records(records: Records) -> Subject:
         return fit
     placement = LAYOUTS.live(records["target"])
     result: Result = LAYOUTS.live(records["result"])
-    estimand = replace(result.estimand, fit=fit, placement=placement)
-    scenarios = {name: _attached(s, estimand, placement) for name, s in estimand.scenarios.items()}
-    return Result(replace(estimand, scenarios=scenarios), result.chances)
+    return Result(replace(result.estimand, fit=fit).over(fit, placement), result.chances)
 
 
 def _detached(scenario: Any, fit: Fit) -> Any:
@@ -302,18 +308,4 @@ def _detached(scenario: Any, fit: Fit) -> Any:
         scenario,
         draws=None if scenario.draws is fit.draws else scenario.draws,
         within=scenario.within and _detached(scenario.within, fit),
-    )
-
-
-def _attached(scenario: Any, estimand: Estimand, placement: Any) -> Any:
-    """A scenario with what the other records hold."""
-    return replace(
-        scenario,
-        description=estimand.description,
-        draws=scenario.draws or estimand.fit.draws,
-        population=placement.population,
-        regions=placement.regions,
-        quantity=estimand.quantity,
-        seed=estimand.seed,
-        within=scenario.within and _attached(scenario.within, estimand, placement.within),
     )

@@ -4,19 +4,29 @@ import json
 
 import xarray as xr
 
+from bayestransport.core.errors import quietly, require_choice
 from bayestransport.core.files import PathLike
 from bayestransport.effects.datatree import result_tree
 from bayestransport.effects.result import Result
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.posterior.datatree import fit_tree
-from bayestransport.storage.netcdf import write_records
+from bayestransport.storage.netcdf import write
+from bayestransport.storage.privacy.subjects import without_records
 from bayestransport.storage.records import Subject, to_records
 
+_NO_RECORDS = "No person's record: synthetic people stand in for the real ones."
+_RECORDS = "People's records: their own covariates, and any clusters' labels and effects."
 
-def save(subject: Subject, path: PathLike) -> None:
+
+def save(subject: Subject, path: PathLike, *, records: bool) -> None:
+    require_choice("records", records, (True, False))
+    if not records:
+        with quietly():
+            subject = without_records(subject)
     tree = _for_arviz(subject)
+    tree.attrs["holds"] = _RECORDS if records else _NO_RECORDS
     tree.attrs["warnings"] = json.dumps(subject.warnings)
-    write_records(to_records(subject), tree, path)
+    write(to_records(subject), tree, path)
 
 
 def _for_arviz(subject: Subject) -> xr.DataTree:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.notes import Note
 from bayestransport.tables.columns import (
     EXPLAINED,
     describe_row,
@@ -87,7 +88,7 @@ def suspected_codes(series: pd.Series, values: Floats, source: str) -> list[str]
         f"If that means a blank, give missing_codes={{{series.name!r}: [{{}}]}}. If it is a slip, "
         "correct it. An empty list confirms that it is real."
     )
-    found = []
+    found: list[str] = []
     ordered = np.sort(values[~np.isnan(values)])
     high, low = _far_above(ordered), _far_above(-ordered[::-1]) or _negative_codes(ordered)
     rest = ordered[low : len(ordered) - high]
@@ -96,11 +97,16 @@ def suspected_codes(series: pd.Series, values: Floats, source: str) -> list[str]
             shown = ", ".join(f"{value:.10g}" for value in np.unique(far)[:_MOST_CODES])
             row = describe_row(series.index, int(np.argmax(np.isin(values, far))))
             more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
-            found.append(
+            text = (
                 f"In {source}, column {series.name!r} holds {shown} in {row}{more}, far from the "
                 f"rest ({rest[0]:.4g} to {rest[-1]:.4g}), which can decide the answer. "
                 + remedy.replace("[{}]", f"[{shown}]")
             )
+            public = (
+                f"In {source}, column {series.name!r} holds values far from the rest and enough "
+                "to decide the answer. Check them for a slip or a code for a blank."
+            )
+            found.append(Note("far_values", text, {"public": public}))
     if declared and (labels := labelled_values(series)) and series.dtype.kind in "iuf":
         found.append(
             f"In {source}, column {series.name!r} has labelled codes that missing_codes= leaves "

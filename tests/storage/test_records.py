@@ -53,7 +53,7 @@ def require_same(loaded, live, path="subject"):
 
 
 def require_carried(subject, path):
-    subject.save(path)
+    subject.save(path, records=True)
     require_same(bt.load(path), subject)
 
 
@@ -66,7 +66,7 @@ def test_every_live_field_comes_back(tmp_path):
         require_carried(subject, tmp_path / f"{name}.nc")
 
 
-@pytest.mark.parametrize("kind", ["person", "published", "awkward"])
+@pytest.mark.parametrize("kind", ["person", "published", "awkward", "prediction"])
 def test_every_live_field_comes_back_for_other_kinds(kind, tmp_path):
     require_carried(KINDS[kind](), tmp_path / "result.nc")
 
@@ -96,6 +96,6 @@ def test_plain_xarray_reads_named_variables(tmp_path):
 def test_unknown_and_missing_fields_are_refused(change, message, tmp_path):
     records = to_records(harbor_fit())
     change(records)
-    netcdf.write_records(records, xr.DataTree(), tmp_path / "fit.nc")
+    netcdf.write(records, xr.DataTree(), tmp_path / "fit.nc")
     with pytest.raises(bt.BayesTransportError, match=message):
         bt.load(tmp_path / "fit.nc")

@@ -25,7 +25,7 @@ def saved(tmp_path):
 def test_a_loaded_fit_transports_as_the_original_does(family, tmp_path):
     trial = simulate.trial(family, simulate.trial_rows(family, sites=3), study="site")
     fit = fitted(trial, modifiers=["bs(x, df=3)", "group"], draws=200)
-    fit.save(tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc", records=True)
     loaded = bt.load(tmp_path / "fit.nc")
     xr.testing.assert_identical(simulate.carried(loaded).effect(), simulate.carried(fit).effect())
     assert (loaded.engine, repr(loaded)) == (fit.engine, repr(fit))
@@ -44,8 +44,8 @@ def test_a_loaded_result_is_whole_and_can_be_saved_over_itself(tmp_path):
         unsupported="restrict",
     )
     path = tmp_path / "result.nc"
-    result.save(path)
-    bt.load(path).save(path)
+    result.save(path, records=True)
+    bt.load(path).save(path, records=True)
     loaded = bt.load(path)
     for read in (
         bt.Result.summary,
@@ -96,7 +96,7 @@ def test_a_stored_term_cannot_call_other_code(tmp_path):
     fit = fitted(simulate.trial("gaussian"), modifiers="I(x**2)")
     factor = next(iter(fit.description.predictor.terms.values())).factors[0]
     object.__setattr__(factor, "text", f"I(open({str(tmp_path / 'touched')!r}, 'w'))")
-    fit.save(tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc", records=True)
     with pytest.raises(bt.BayesTransportError, match="open"):
         bt.load(tmp_path / "fit.nc")
     assert not (tmp_path / "touched").exists()

@@ -96,4 +96,6 @@ if __name__ == "__main__":
     folder.mkdir()
     for name, subject in subjects():
         subject.save(folder / f"{name}.nc")
+        if name in ("survey_result", "survival_result"):
+            subject.save(folder / f"{name}_with_records.nc", records=True)
     pin(folder)

@@ -9,6 +9,7 @@ import pandas as pd
 from bayestransport.analysis.prediction.carrying import DRAWS, Carrier
 from bayestransport.analysis.prediction.cases import Cases
 from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
 from bayestransport.effects.quantities.bootstrap import Bootstrap
 from bayestransport.evidence.participants import distinct
 from bayestransport.tables.columns import Covariate
@@ -30,17 +31,23 @@ class Groups:
     def of(
         cls, cases: Cases, bootstrap: Bootstrap, weight: Floats, group: Integers, labels: list[str]
     ) -> "Groups":
+        """Groups of too few cases are taken together, and left blank if they are still too few."""
+        if (is_few := is_small(np.bincount(group, cases.count))).any():
+            labels = [*np.array(labels)[~is_few].tolist(), "smaller groups"]
+            group = np.where(is_few, len(labels) - 1, np.cumsum(~is_few) - 1)[group]
         surprise = [0.0, float(cases.family != "gaussian")]
         means = bootstrap.means(np.column_stack([cases.p, cases.y]), weight, group, surprise)
         bounds = {"binomial": (0, 1), "poisson": (0, None)}.get(cases.family, (-np.inf, None))
         mass = np.bincount(group, cases.count * weight)
         sizes = np.bincount(group, cases.count)
+        means[:, is_small(sizes)] = np.nan
         return cls(labels, mass / mass.sum(), sizes, means[..., 0], np.clip(means[..., 1], *bounds))
 
 
 def calibration(cases: Cases, bootstrap: Bootstrap, weight: Floats) -> Groups:
-    """By tenths of the predictions."""
-    group, labels = _binned(cases.p, cases.count * weight, _BINS)
+    """By tenths of the predictions, or by wider bins where the cases are few."""
+    bins = int(np.clip(cases.count.sum() // (2 * FEWEST_PEOPLE), 1, _BINS))
+    group, labels = _binned(cases.p, cases.count * weight, bins)
     return Groups.of(cases, bootstrap, weight, group, labels)
 
 

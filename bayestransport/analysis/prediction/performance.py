@@ -10,6 +10,7 @@ from bayestransport.analysis.prediction.carrying import CHAINS
 from bayestransport.analysis.prediction.comparison import Groups
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.files import PathLike
 from bayestransport.core.notes import as_warnings
 from bayestransport.effects.annotated import (
     ShownAsTables,
@@ -59,6 +60,7 @@ class PredictionRisk(ShownAsTables):
     seed: int
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    target_size: float | None
 
     @property
     def mean_prediction(self) -> "xr.DataArray":
@@ -190,6 +192,20 @@ class PredictionRisk(ShownAsTables):
         bar = " and ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in bars.items())
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("part")
         return annotated(table, f"Probability that the {measure} is {bar}: {self.title}")
+
+    def save(self, path: PathLike, records: bool = False) -> None:
+        """Write a netCDF file that `load` opens. It holds draws and tables, and no case.
+
+        Parameters
+        ----------
+        path
+            An earlier file is replaced whole or not at all.
+        records
+            True keeps the rows of `support` that are about fewer than 10 people.
+        """
+        from bayestransport.storage.saving import save
+
+        save(self, path, records=records)
 
     def _measure(self, key: str, measure: str) -> Floats:
         require_choice("measure", measure, self.estimates[key])

@@ -188,6 +188,7 @@ def _performance(
         request.seed,
         _notes(study, description, delta),
         (*population.warnings, *map(warn, cautions)),
+        population.size,
     )
 
 

@@ -16,6 +16,7 @@ from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.preparation import study_position
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.request import Request
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.adherence import Mediated
@@ -55,13 +56,13 @@ def power_scaling(
     that of its SD alone. By `contrast`, the columns are the sensitivity to the `prior` and to the
     `likelihood`, a `diagnosis`, and the `strongest` single prior.
     """
-    estimand = estimand_of(result)
+    estimand = restored(estimand_of(result), evidence, None)
     if not estimand.is_paired:
         raise BayesTransportError(
             "power_scaling scales the trial's likelihood, and this result also rests on a pilot. "
             "Give it the result without pilot=, or use prior_sensitivity."
         )
-    model, draws = estimand.fit.require_model(evidence, "power_scaling"), estimand.fit.draws
+    model, draws = estimand.fit.require_model(None, "power_scaling"), estimand.fit.draws
     scale = scale or estimand.natural_scale
     contrasts = estimand.estimates(scale, arm, versus)
     import xarray as xr

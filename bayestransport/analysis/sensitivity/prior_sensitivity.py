@@ -30,6 +30,7 @@ from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.request import Delta
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.populations.target import Target
 from bayestransport.regression.priors.stated import Priors, is_number
@@ -89,7 +90,7 @@ def prior_sensitivity(
     `probability` of passing the threshold, whether that `flips` across one half, and the `method`.
     A scenario that fails is left blank, with a warning; if all do, it is an error.
     """
-    estimand = estimand_of(result)
+    estimand = restored(estimand_of(result), evidence, target)
     require_probability(probability)
     scale = scale or estimand.natural_scale
     for estimate in estimand.estimates(scale, arm, versus).values():
@@ -107,19 +108,17 @@ def prior_sensitivity(
         executor = executor.get_executor()  # type: ignore[union-attr]
     scenarios = _scenarios(estimand, priors, unmeasured)
     if any(changes is not None for changes, _ in scenarios.values()):
-        evidence = estimand.fit.require_model(evidence, "Changing a model prior").evidence
+        evidence = estimand.fit.require_model(None, "Changing a model prior").evidence
     side = 1
     with suppress(BayesTransportError):  # the table says which side it counts
         side = direction(estimand)
-    finished = _INTERRUPTED.setdefault(estimand, {})
+    finished = _INTERRUPTED.setdefault(result.estimand, {})
     with quietly():
         # Workers need neither the model's cached arrays nor the tree for ArviZ.
-        base = replace(
-            estimand, fit=replace(estimand.fit, model=None), target=estimand.checked_target(target)
-        )
+        base = replace(estimand, fit=replace(estimand.fit, model=None))
         study = SensitivityStudy(base, evidence, threshold, side, scale, arm, versus, probability)
         outcomes = _run(study, scenarios, Checkpoint(checkpoint, finished), executor, progress)
-    _INTERRUPTED.pop(estimand, None)
+    _INTERRUPTED.pop(result.estimand, None)
     return _table(study, scenarios, outcomes, is_crossed=not (priors is None or unmeasured is None))
 
 

@@ -8,13 +8,15 @@ import pandas as pd
 
 from bayestransport.analysis.subgroups.tabulating import interleaved, summarize_groups
 from bayestransport.analysis.weighting import observed_means
-from bayestransport.core.errors import listing, quietly, require_choice
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.core.errors import listing, require_choice
 from bayestransport.core.numerics.grouping import members
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.arm_means import Estimate
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.subgroups import cell_numbers, subgroups, with_study_labels
 from bayestransport.evidence.participants import Participants
@@ -63,13 +65,13 @@ def effect_by(
         "raw"), with `share`, `supported` (the part of the group that the trial covers), `mean`,
         `sd`, `lower` and `upper`. A ratio leads with its `median`.
     """
-    estimand = estimand_of(result)
+    estimand = restored(estimand_of(result), evidence, target)
     require_choice("population", population, ("target", "trial"))
     require_probability(probability)
     scale = estimand.scale(scale, in_trial=population == "trial").name
     estimates = estimand.estimates(scale, arm, versus)
-    groups = subgroups(estimand, by, bins, population, target)
-    people = _rows_at_hand(estimand, evidence) if population == "trial" else None
+    groups = subgroups(estimand, by, bins, population)
+    people = _rows_at_hand(estimand) if population == "trial" else None
     tables = summarize_groups(groups.blocks(), estimates, probability)
     if people is not None:
         frame = with_study_labels(estimand, people.covariates.assign(**{STUDY: people.study}))
@@ -92,11 +94,10 @@ def effect_by(
     return annotated(interleaved(tables, sizes, labels), heading, notes)
 
 
-def _rows_at_hand(estimand: Estimand, evidence: Evidence | None) -> Participants | None:
-    if evidence is None and estimand.fit.model is None:
+def _rows_at_hand(estimand: Estimand) -> Participants | None:
+    if estimand.fit.model is None:
         return None
-    with quietly():
-        people = estimand.fit.require_model(evidence, "A raw estimate").participants
+    people = estimand.fit.model.participants
     is_whole = np.isclose(people.count.sum(), estimand.description.reference.counts.sum())
     return people if is_whole and observed_means.is_observable(estimand.quantity) else None
 
@@ -105,6 +106,8 @@ def _raw(
     estimand: Estimand, people: Participants, estimate: Estimate, probability: float
 ) -> dict[str, float]:
     signs, scale = estimate.signs, estimate.scale
+    if is_small(np.bincount(people.arm, people.count, len(people.arms))[list(signs)]).any():
+        return {}
     values = observed_means.observed_values(people, estimand.quantity)
     found = observed_means.average(
         people, values, observed_means.allocation_weights(people, signs), signs, scale
@@ -125,6 +128,6 @@ def _notes(estimand: Estimand, columns: Sequence[str], *, has_raw: bool) -> list
     if has_raw:
         notes.append(
             "A raw estimate compares the group's own participants within study, with no pooling "
-            "and no adjustment."
+            f"and no adjustment. It is blank where an arm has fewer than {FEWEST_PEOPLE} people."
         )
     return notes

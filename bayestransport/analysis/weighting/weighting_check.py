@@ -10,13 +10,14 @@ from bayestransport.analysis.weighting import observed_means
 from bayestransport.analysis.weighting.estimators import Weighted
 from bayestransport.analysis.weighting.weights import gather, treatment_weights
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError, quietly, warn
+from bayestransport.core.errors import BayesTransportError, warn
 from bayestransport.core.notes import as_warnings
 from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.evidence.trial import Trial
 from bayestransport.populations.target import Target
@@ -116,7 +117,7 @@ def weighting_check(
     BayesTransportWarning
         When the doubly robust estimate disagrees with the model's.
     """
-    estimand = estimand_of(result)
+    estimand = restored(estimand_of(result), evidence, target)
     require_probability(probability)
     scale = estimand.scale(scale).name
     estimates = estimand.estimates(scale, arm, versus)
@@ -124,8 +125,8 @@ def weighting_check(
         raise BayesTransportError(
             f"trim={trim!r} must be the greatest weight allowed, above the average of 1. Try 10."
         )
-    model = _model_of_rows(estimand, evidence)
-    samples = gather(estimand, model, estimand.checked_target(target), as_names(terms, "terms"))
+    model = _model_of_rows(estimand)
+    samples = gather(estimand, model, estimand.target, as_names(terms, "terms"))
     arms = {position for own in estimates.values() for position in own.signs}
     allocation = observed_means.allocation_weights(samples.people, arms)
     if not allocation.any():
@@ -157,9 +158,8 @@ def weighting_check(
     )
 
 
-def _model_of_rows(estimand: Estimand, evidence: Evidence | None) -> Model:
-    with quietly():
-        model = estimand.fit.require_model(evidence, "weighting_check")
+def _model_of_rows(estimand: Estimand) -> Model:
+    model = estimand.fit.require_model(None, "weighting_check")
     if not all(isinstance(source, Trial) for source in model.evidence):
         raise BayesTransportError(
             "weighting_check needs participants' own rows, and some of this evidence is published "

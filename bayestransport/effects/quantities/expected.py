@@ -161,7 +161,8 @@ class Expected(Quantity):
         if self.empirical is False or is_exact:
             return plain
         purpose = "Unless it is told to trust the family with empirical=False, Expected"
-        people = fit.require_model(self.evidence, purpose).participants
+        fit = fit.restored(self.evidence)
+        people = fit.require_model(None, purpose).participants
         squared = Expected(lambda y: apply(self._function, y) ** 2, empirical=False)
         own = OwnOutcomes(fit, people, self._of_outcomes(people.outcome), plain)
         correction, warnings = own.correction(squared.fitted(fit, seed), self.empirical, seed)

@@ -200,7 +200,9 @@ def with_influence(
             f"The answer turns on {name_rows(target, values)}, with "
             f"{percent(population.shares.mean[point])} of the target's weight. Check it for a slip."
         )
-        support = replace(support, concerns=(concern, *support.concerns))
+        public = "The answer turns on one row of the target. Check it for a slip."
+        note = Note("deciding_row", concern, {"public": public})
+        support = replace(support, concerns=(note, *support.concerns))
     return replace(
         support,
         influence=influence.movement(unsupported),

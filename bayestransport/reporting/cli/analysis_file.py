@@ -167,6 +167,7 @@ _FILE = table_of(
     published_effects=each(Section("PublishedEffects", data=read_data)),
     model=Section("Model", ["evidence"], diagram=_diagram, priors=_PRIORS.now),
     fit=Section("fit", ["model", "progress"]),
+    save=Section("Fit.save", ["self", "path"]),
     target=each(by_key(_TARGETS, _ROWS)),
     **_OWN,
     tables=table_of(**{name: each(section) for name, section in TABLES.items()}),
@@ -201,7 +202,7 @@ class Analysis:
 
     def __post_init__(self) -> None:
         own = (key for target in self.sections.get("target", ()) for key in target.extras)
-        unused = {*self.sections, *own} - {"prediction", "target", "scope"}
+        unused = {*self.sections, *own} - {"prediction", "target", "scope", "save"}
         if unused and "prediction" in self.sections and not self.evidence:
             raise BayesTransportError(
                 f"{listing(sorted(unused))} would have no effect without a [trial] or published "

@@ -47,6 +47,9 @@ Out = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Format = Annotated[Suffix, typer.Option("--format", help="The report's format.")]
+Records = Annotated[
+    bool, typer.Option("--records", help="Keep people's own covariates in the stored files.")
+]
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Processes for the sensitivity study.")
 ]
@@ -73,10 +76,11 @@ def run(
     out: Out = None,
     suffix: Format = Suffix.html,
     workers: Workers = None,
+    records: Records = False,
     as_json: Json = False,
 ) -> None:
     """Fit, transport, and write the report, tables and stored fit."""
-    with _command(as_json) as said, said.job(_read(file), out, suffix, workers) as job:
+    with _command(as_json) as said, said.job(_read(file), out, suffix, workers, records) as job:
         job.run()
 
 
@@ -97,6 +101,7 @@ def transport(
     ],
     out: Out = None,
     suffix: Format = Suffix.html,
+    records: Records = False,
     as_json: Json = False,
 ) -> None:
     """Carry a stored fit to a new target."""
@@ -111,10 +116,12 @@ def transport(
         if analysis.sections.keys() & {"model", "fit"}:
             running.progress("The stored fit takes the place of [model] and [fit].")
         stored = bt.load(fit)
+        if isinstance(stored, bt.PredictionRisk):
+            raise bt.BayesTransportError(f"{fit} holds a prediction's performance. Give a fit.nc.")
         whole = running.with_rows(stored if isinstance(stored, bt.Fit) else stored.fit, analysis)
         # Not the folder of `run`, whose stored fit would be superseded.
         out = out or target.parent / "out" / f"{target.stem}-transport"
-        with said.job(analysis, out, suffix) as job:
+        with said.job(analysis, out, suffix, records=records) as job:
             job.transport(whole, running.read_targets(analysis, whole))
 
 
@@ -206,7 +213,12 @@ class _Said:
 
     @contextmanager
     def job(
-        self, analysis: "Analysis", out: Path | None, suffix: str | None, workers: int | None = None
+        self,
+        analysis: "Analysis",
+        out: Path | None,
+        suffix: str | None,
+        workers: int | None = None,
+        records: bool = False,
     ) -> Iterator["Job"]:
         """A job with a report supersedes earlier outputs. One without adds to them."""
         from bayestransport.reporting.cli.running import Job
@@ -214,7 +226,7 @@ class _Said:
         folder = out or analysis.path.parent / "out" / analysis.path.stem
         expected = [f"report.{suffix}", "summary.csv"] if suffix else ["sensitivity.csv"]
         with publishing(folder, analysis.inputs, expected=expected, supersede=bool(suffix)) as into:
-            job = Job(analysis, into, suffix or "", workers)
+            job = Job(analysis, into, suffix or "", workers, records)
             yield job
         self.findings, self.files = job.findings, into.written
 

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import bayestransport as bt
+from bayestransport.core.disclosure import DisclosureError
 from bayestransport.core.errors import (
     BayesTransportError,
     BayesTransportWarning,
@@ -95,10 +96,7 @@ def require_converged(fit: bt.Fit) -> bt.Fit:
 
 def with_rows(fit: bt.Fit, analysis: Analysis) -> bt.Fit:
     """A stored fit, with its rows again if the file names them."""
-    if not analysis.evidence:
-        return require_converged(fit)
-    model = fit.require_model(read_evidence(analysis), "")
-    return require_converged(replace(fit, model=model))
+    return require_converged(fit.restored(read_evidence(analysis) or None))
 
 
 def read_targets(analysis: Analysis, fit: bt.Fit | None) -> Targets:
@@ -124,18 +122,28 @@ class Job:
     outputs: Outputs
     suffix: str = "html"
     workers: int | None = None
+    records: bool = False
     findings: Findings = field(default_factory=Findings)
 
     def run(self) -> None:
         sections = self.analysis.sections
         if self.analysis.evidence or "prediction" not in sections:
             fit, targets = self.fit()
-            fit.save(self.outputs.path("fit.nc"))
+            self.save(fit, Path("fit.nc"))
             self.transport(fit, targets)
         if "prediction" in sections:
             for folder, (target, call) in read_targets(self.analysis, None).items():
                 inner = "prediction" if self.analysis.evidence else ""
                 self.predict(target, call, Path(folder, inner))
+
+    def save(self, subject: bt.Fit | bt.Result | bt.PredictionRisk, name: Path) -> None:
+        records = self.records or self.analysis.arguments("save").get("records", False)
+        try:
+            subject.save(self.outputs.path(name), records=records)
+        except DisclosureError as error:
+            warn(f"{name} was not written. {error}".replace("records=True", "--records"))
+        if records:
+            warn(f"{name} holds people's records, as was asked. Guard it as you do the data.")
 
     def fit(self) -> tuple[bt.Fit, Targets]:
         model = build_model(self.analysis)
@@ -159,7 +167,7 @@ class Job:
     def transport(self, fit: bt.Fit, targets: Targets) -> None:
         results = {name: self.carry(fit, *target) for name, target in targets.items()}
         for folder, result in results.items():
-            result.save(self.outputs.path(Path(folder, "result.nc")))
+            self.save(result, Path(folder, "result.nc"))
             self.tabulate(result, targets[folder][1], Path(folder))
         options = self.tabulate_across(fit, list(results.values()))
         for folder, result in results.items():
@@ -246,25 +254,26 @@ class Job:
             bt.write_report(subject, path, scope=self.analysis.arguments("scope", call), **options)
 
     def report_stored(self, stored: Path, path: Path) -> None:
-        result = bt.load(stored)
-        if not isinstance(result, bt.Result):
+        result, own = bt.load(stored, evidence=read_evidence(self.analysis) or None), None
+        if isinstance(result, bt.Fit):
             raise BayesTransportError(
                 f"{stored} holds a fit, which has no target yet. Give a result.nc, or run "
                 "'bayestransport transport' on it."
             )
-        estimand = replace(result.estimand, fit=with_rows(result.fit, self.analysis))
-        result, own = replace(result, estimand=estimand), None
-        if "target" in self.analysis.sections:
-            named = {t.name: call for t, call in read_targets(self.analysis, result.fit).values()}
-            name = result.estimand.population.name
-            require_choice("The result's target", name, named)
-            own = named[name]
+        if isinstance(result, bt.Result):
+            require_converged(result.fit)
+            if "target" in self.analysis.sections:
+                named = {t.name: c for t, c in read_targets(self.analysis, result.fit).values()}
+                name = result.estimand.population.name
+                require_choice("The result's target", name, named)
+                own = named[name]
         self.report(result, own, path)
 
     def predict(self, target: bt.Target, call: Call, folder: Path) -> None:
         section = self.analysis.sections["prediction"]
         with about("[prediction]"):
             risk = section(target=target, seed=SEED)
+            self.save(risk, folder / "prediction.nc")
             self.add(folder / "summary", risk.summary())
             if section.arguments["outcome"] is not None:
                 self.add(folder / "split", risk.split(), is_shown=False)

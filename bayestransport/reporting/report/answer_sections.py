@@ -98,7 +98,7 @@ def _survival(q: Question) -> Iterator[Block]:
 
 
 def _subgroups(q: Question) -> Iterator[Block]:
-    tables = effect_plots.subgroup_tables(q.result, evidence=q.evidence, target=q.target, **q.first)
+    tables = effect_plots.subgroup_tables(q.result, **q.first)
     if tables:
         parts = {
             t.index.names[1]: t.droplevel(0).rename_axis(["group", "estimate"]) for t in tables

@@ -90,8 +90,6 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
         elif given is None and result.fit.engine != "direct":
             left_out = "each may need a new NUTS fit. Pass sensitivity=True to run them."
         options: dict[str, Any] = {
-            "evidence": q.evidence,
-            "target": q.target,
             "threshold": q.threshold,
         }
         only = standard_deltas(result.estimand) if left_out else None

@@ -7,15 +7,13 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.decisions.thresholds import require_threshold
-from bayestransport.core.errors import BayesTransportError, quietly, require_choice
+from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.core.formatting import Numerals, exact
 from bayestransport.effects.arm_means import Estimate
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.delta import Component
-from bayestransport.populations.target import Target
 from bayestransport.regression.ability import regression_of
-from bayestransport.regression.sources.combining import Evidence
 from bayestransport.reporting.plots.effects import arm_name
 from bayestransport.reporting.report.scope import Scope
 from bayestransport.tables.labels import Label
@@ -34,8 +32,6 @@ class Question:
     cost: Any
     value: Any
     better: str | None
-    evidence: Evidence | None
-    target: Target | None
 
     def __post_init__(self) -> None:
         """Refuse a wrong argument now, so that it is never taken for a part that does not apply."""
@@ -45,10 +41,6 @@ class Question:
         require_choice("better", self.better, (None, "higher", "lower"))
         if self.is_plain and self.has_money:
             raise BayesTransportError("cost= and value= need a treatment. Leave them out.")
-        if self.evidence is not None:
-            with quietly():
-                result.fit.require_model(self.evidence, "write_report")
-        result.estimand.checked_target(self.target)
         known = list((description.donors or description.reference).columns)
         if (regression := regression_of(description)) is not None:
             known += regression.terms
@@ -159,4 +151,4 @@ class Question:
 
     @property
     def has_rows(self) -> bool:
-        return self.result.fit.model is not None or self.evidence is not None
+        return self.result.fit.model is not None

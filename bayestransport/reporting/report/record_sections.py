@@ -46,7 +46,7 @@ def weighting(q: Question) -> tuple[list[Block], list[str]]:
     cautions: list[str] = []
 
     def blocks() -> Iterator[Block]:
-        check = weighting_check(q.result, evidence=q.evidence, target=q.target, **q.contrast)
+        check = weighting_check(q.result, **q.contrast)
         table = check.estimates
         if check.disagrees:
             cautions.append(
@@ -150,6 +150,8 @@ def record(q: Question) -> Iterator[Block]:
         "Target hash": result.estimand.population.digest or "None",
         "Seeds": f"fit {result.fit.seed}, transport {result.estimand.seed}",
     }
+    if result.fit.is_synthetic:
+        facts["Stored file"] = "Synthetic people stand in for the real ones in what was recomputed"
     if regression_of(description) is None:
         yield Facts({"Model": "Fitted elsewhere, with its own priors"} | facts | software())
         return

@@ -1,7 +1,9 @@
 """`write_report`: one document that a decision-maker can read."""
 
 import os
+import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ import pandas as pd
 from bayestransport.analysis.leave_one_study_out import leave_one_study_out
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.core.files import PathLike, replacing
+from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result
 from bayestransport.populations.target import Target
 from bayestransport.regression.sources.combining import Evidence
@@ -21,10 +24,14 @@ from bayestransport.reporting.report.content import Report, Section, capital
 from bayestransport.reporting.report.question import Question
 from bayestransport.reporting.report.rendering import RENDERERS
 from bayestransport.reporting.report.scope import Scope
+from bayestransport.storage.privacy.subjects import without_small_figures
 from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
     from bayestransport.analysis.prediction.performance import PredictionRisk
+
+# matplotlib's settings and the filters of warnings belong to the whole process.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def write_report(
@@ -72,24 +79,22 @@ def write_report(
     files = _checked_paths(path)
     scope = Scope.of(scope)
     options = {"named_scale": scale, "arm": arm, "versus": versus, "threshold": threshold}
-    stakes = {
-        "cost": cost,
-        "value": value,
-        "better": better,
-        "evidence": evidence,
-        "target": target,
-    }
+    stakes = {"cost": cost, "value": value, "better": better}
     given: dict[str, Any] = {**options, **stakes}
-    if isinstance(result, Result):
-        if adequate is not None:
-            raise BayesTransportError("adequate= is for a prediction model. Give threshold=.")
-        report = _effect_report(Question(result, scope, **given), sensitivity, held_out)
-    else:
-        given |= {"sensitivity": None if sensitivity is False else sensitivity}
-        given |= {"held_out": None if held_out is False else held_out}
-        unused = [name.removeprefix("named_") for name, own in given.items() if own is not None]
-        report = _prediction_report(result, scope, adequate, unused)
-    pages = {file: RENDERERS[file.suffix.lower()](report) for file in files}
+    with _ONE_AT_A_TIME:
+        if isinstance(result, Result):
+            if adequate is not None:
+                raise BayesTransportError("adequate= is for a prediction model. Give threshold=.")
+            result = replace(result, estimand=restored(result.estimand, evidence, target))
+            question = Question(without_small_figures(result), scope, **given)
+            report = _effect_report(question, sensitivity, held_out)
+        else:
+            given |= {"evidence": evidence, "target": target}
+            given |= {"sensitivity": None if sensitivity is False else sensitivity}
+            given |= {"held_out": None if held_out is False else held_out}
+            unused = [name.removeprefix("named_") for name, own in given.items() if own is not None]
+            report = _prediction_report(result, scope, adequate, unused)
+        pages = {file: RENDERERS[file.suffix.lower()](report) for file in files}
     for file, page in pages.items():
         with replacing(file) as scratch:
             scratch.write_text(page, encoding="utf-8")
@@ -118,9 +123,7 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
     result = q.result
     decision, information = judged.decision(q)  # first, so that a wrong cost is refused at once
     if held_out is True:
-        held_out = leave_one_study_out(
-            result.fit, scale=q.scale, quantity=result.estimand.quantity, evidence=q.evidence
-        )
+        held_out = leave_one_study_out(result.fit, scale=q.scale, quantity=result.estimand.quantity)
     weighted, cautions = recorded.weighting(q)
     covers = [] if q.is_person else why.coverage(result, q.source)
     checks = recorded.checks(q, weighted, None if held_out is False else held_out)
@@ -161,4 +164,4 @@ def _prediction_report(risk: object, scope: Scope, adequate: Any, unused: list[s
         )
     for name in adequate or ():
         require_choice("adequate", name, ("measure", "at_most", "at_least"))
-    return prediction_report(risk, scope, adequate)
+    return prediction_report(without_small_figures(risk), scope, adequate)

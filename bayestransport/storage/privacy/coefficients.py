@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
-from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.disclosure import FEWEST_PEOPLE, DisclosureError, is_small
+from bayestransport.core.errors import listing
 from bayestransport.evidence.reference import Reference
 from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
@@ -26,7 +26,7 @@ _MOST_ROWS = 5000
 type Renamed = Mapping[str, Mapping[Label, str]]
 
 
-def stand_in(position: int) -> str:
+def stand_in(position: Any) -> str:
     return f"(withheld {position + 1})"
 
 
@@ -42,20 +42,9 @@ def rare_levels(reference: Reference) -> Renamed:
         levels = column.cat.categories.tolist()
         count = np.bincount(column.cat.codes, people, len(levels))
         if count.max() < FEWEST_PEOPLE:
-            raise unprotected(f"No level of {name!r} has {FEWEST_PEOPLE} people")
+            raise DisclosureError(f"No level of {name!r} has {FEWEST_PEOPLE} people")
         found[str(name)] = {levels[k]: stand_in(k) for k in np.flatnonzero(is_small(count))}
     return {name: own for name, own in found.items() if own}
-
-
-class UnprotectedError(BayesTransportError):
-    """Nothing could be stored that is not some person's record."""
-
-
-def unprotected(cause: str) -> UnprotectedError:
-    return UnprotectedError(
-        f"{cause}, so a file would hold their records. "
-        "Give records=True, and guard the file as you do the data."
-    )
 
 
 def in_common_levels(patterns: pd.DataFrame, people: Floats, rare: Renamed) -> pd.DataFrame:
@@ -156,7 +145,8 @@ def _block(
     block: Block, rare: Renamed, studies: Mapping[Label, str], common: Mapping[str, np.ndarray]
 ) -> tuple[Block, np.ndarray]:
     """A block as stored, and the real position of each of its coefficients, or -1 for a zero."""
-    labels, kept = block.labels, np.arange(block.size).reshape(len(block.labels), -1)
+    labels = block.labels
+    kept: np.ndarray = np.arange(block.size).reshape(len(labels), -1)
     if block.kind == "cluster_effect":  # A cluster may be one person, however many rows it has.
         labels, kept = (), kept[:0]
     elif block.indexed and block.source in common:
@@ -208,7 +198,7 @@ def _without_rare(predictor: Predictor, rare: Renamed) -> Predictor:
 
 def _factor(factor: Factor, rare: Renamed) -> tuple[Factor, Floats]:
     """A factor centred on its common levels, and 1 for each column that still varies."""
-    width, own = len(factor.centre), rare.get(factor.text)
+    width, own = len(factor.centre), rare.get(factor.text, rare.get(_in_call(factor.text)))
     if factor.levels is None or own is None:
         return factor, np.ones(width)
     is_common = np.array([level not in own for level in factor.levels])
@@ -216,6 +206,11 @@ def _factor(factor: Factor, rare: Renamed) -> tuple[Factor, Floats]:
     centre = (shares / shares.sum())[-width:]
     levels = tuple(own.get(level, level) for level in factor.levels)
     return replace(factor, levels=levels, centre=centre), 1.0 * ((centre > 0) & (centre < 1))
+
+
+def _in_call(text: str) -> str:
+    """The column that `C(...)` makes categorical."""
+    return text.removeprefix("C(").removesuffix(")").strip("`")
 
 
 def _same_predictions(
@@ -226,14 +221,17 @@ def _same_predictions(
     some = np.arange(len(patterns)) % (1 + len(patterns) // _MOST_ROWS) == 0
     for name in patterns.select_dtypes("category"):
         some |= ~patterns[name].duplicated().to_numpy()
-    before, after = _designs(real, patterns[some]), _designs(stored, relabelled(patterns[some], rare))
+    before, after = (
+        _designs(real, patterns[some]),
+        _designs(stored, relabelled(patterns[some], rare)),
+    )
     sizes = np.abs(after).max(axis=0)
     live = sizes > 1e-9 * np.abs(before).max(axis=0)
     change = np.diag(1.0 * live)
     needed = np.linalg.lstsq(after[:, live] / sizes[live], before - after @ change, rcond=1e-9)[0]
     change[live] += needed / sizes[live, None]
     if (np.abs(after @ change - before) > 1e-6 * np.abs(before).max(axis=0)).any():
-        raise unprotected(
+        raise DisclosureError(
             f"This model cannot do without the levels of {listing(rare)} that fewer than "
             f"{FEWEST_PEOPLE} people have"
         )

@@ -49,7 +49,9 @@ def without_small_cells(
     balance, size = support.balance, size or np.inf
     is_level = balance["level"] != ""
     with np.errstate(invalid="ignore"):
-        is_few = is_small(balance["trial"] * support.trial_size) | is_small(balance["target"] * size)
+        is_few = is_small(balance["trial"] * support.trial_size) | is_small(
+            balance["target"] * size
+        )
     is_few = (is_few & is_level) | (min(size, support.trial_size) < FEWEST_PEOPLE)
     censor = Censor(tuple(labels))
     shown = replace(

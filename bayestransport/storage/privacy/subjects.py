@@ -18,7 +18,7 @@ def without_records(subject: Subject) -> Subject:
         return without_small_figures(subject)
     if isinstance(subject, Fit):
         return _fit(subject)[0]
-    if subject.fit.is_synthetic and subject.estimand.population.is_synthetic:
+    if subject.fit.is_synthetic and subject.estimand.placement.is_synthetic:
         return subject
     return Result(without_members(subject.estimand, *_fit(subject.fit)))
 
@@ -41,6 +41,10 @@ def without_small_figures[T: (Result, PredictionRisk)](subject: T) -> T:
     if estimand.is_profile:
         return subject
     support, censor = without_small_cells(estimand.support, estimand.population.size)
-    placement = replace(estimand.placement, support=support)
-    shown = replace(estimand, placement=placement, cautions=censor(estimand.cautions))
+    description = replace(estimand.description, warnings=censor(estimand.description.warnings))
+    fit = replace(estimand.fit, description=description)
+    placement = replace(
+        estimand.placement, support=support, warnings=censor(estimand.placement.warnings)
+    )
+    shown = replace(estimand, fit=fit, placement=placement, cautions=censor(estimand.cautions))
     return replace(subject, estimand=shown)

@@ -5,7 +5,6 @@ each level, and its own means and covariances of the numbers' ranks. Ranks becom
 smoothed distribution of the whole column.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,41 +41,56 @@ class Synthetic:
 
 
 def synthesize(
-    frame: pd.DataFrame, people: Floats, weights: Floats, *, first: Sequence[str], most: int
+    frame: pd.DataFrame, people: Floats, weights: Floats, *, by: str, most: int
 ) -> Synthetic:
     """About `most` rows at most, in place of `frame`, whose columns are floats or Categoricals.
 
-    `people` counts those behind each row, and `weights` are above 0. The groups follow the columns
-    in `first` before any other.
+    `people` counts those behind each row, and `weights` are above 0. The groups follow the column
+    `by` before any other, and its levels keep their exact shares.
     """
-    numbers = [name for name in frame if frame[name].dtype != "category"]
-    scores = np.column_stack(
-        [_ranks(frame[c].to_numpy(), weights) if c in numbers else frame[c].cat.codes for c in frame]
-    ).astype(float)
-    least = min(max(FEWEST_PEOPLE, _PEOPLE_PER_NUMBER * len(numbers)), people.sum() / 2)
-    leading = [list(frame).index(name) for name in first]
-    groups = _split(scores, people, max(least, FEWEST_PEOPLE), leading)
+    is_number = np.array([dtype != "category" for dtype in frame.dtypes])
+    scores = np.column_stack([_scores(column, weights) for _, column in frame.items()])
+    least = max(FEWEST_PEOPLE, min(_PEOPLE_PER_NUMBER * is_number.sum(), people.sum() / 2))
+    groups = _split(scores, people, least, list(frame).index(by))
     real_group = np.empty(len(frame), dtype=np.int64)
     for number, rows in enumerate(groups):
         real_group[rows] = number
     sizes = np.array([_size(scores[rows], people[rows], most / people.sum()) for rows in groups])
+    exact = _by_group(frame[by], real_group, weights)
+    exact, sizes = exact / exact.sum(axis=1)[:, None], np.maximum(sizes, (exact > 0).sum(axis=1))
     group = np.repeat(np.arange(len(groups)), sizes)
     rng, columns = np.random.default_rng(0), {}
-    for name in (name for name in frame if name not in numbers):
-        shares = _level_shares(frame[name], real_group, people, weights)
-        codes = [rng.permutation(_allocated(*pair, rng)) for pair in zip(shares, sizes, strict=True)]
-        columns[name] = pd.Categorical.from_codes(np.concatenate(codes), dtype=frame[name].dtype)
-    ranks = scores[:, [name in numbers for name in frame]]
-    drawn = np.vstack(
-        [_normal(ranks[rows], weights[rows], n, rng) for rows, n in zip(groups, sizes, strict=True)]
-    )
-    mass = (np.bincount(real_group, weights) / sizes)[group]
-    for name, own in zip(numbers, drawn.T, strict=True):
+    for name in frame.columns[~is_number]:
+        shares = exact if name == by else _level_shares(frame[name], real_group, people, weights)
+        codes = [rng.permutation(_allocated(*own, rng)) for own in zip(shares, sizes, strict=True)]
+        columns[name] = pd.Series(
+            pd.Categorical.from_codes(np.concatenate(codes), dtype=frame[name].dtype)
+        )
+    alike = _by_group(columns[by], group, np.ones(len(group)))
+    fraction = (exact / np.maximum(alike, 1))[group, columns[by].cat.codes]
+    mass, ranks = np.bincount(real_group, weights)[group] * fraction, scores[:, is_number]
+    drawn = [
+        _normal(ranks[own], weights[own], n, rng) for own, n in zip(groups, sizes, strict=True)
+    ]
+    for name, own in zip(frame.columns[is_number], np.vstack(drawn).T, strict=True):
         real = frame[name].to_numpy()
-        low, high = (np.array([end(real[rows]) for rows in groups])[group] for end in (min, max))
+        low, high = frame[name].groupby(real_group).agg(["min", "max"]).to_numpy()[group].T
         values = _smoothed_quantiles(real, people, weights, _ranks(own, mass))
-        columns[name] = np.where(low == high, low, values)
-    return Synthetic(pd.DataFrame(columns)[list(frame)], group, 1 / sizes[group], real_group)
+        columns[name] = pd.Series(np.where(low == high, low, values))
+    return Synthetic(pd.DataFrame(columns)[list(frame)], group, fraction, real_group)
+
+
+def _scores(column: pd.Series, weights: Floats) -> Floats:
+    if column.dtype == "category":
+        return np.asarray(column.cat.codes, dtype=float)
+    return _ranks(column.to_numpy(), weights)
+
+
+def _by_group(column: pd.Series, group: Integers, values: Floats) -> Floats:
+    """Sums by group and level."""
+    sums = np.zeros((group.max() + 1, len(column.cat.categories)))
+    np.add.at(sums, (group, column.cat.codes), values)
+    return sums
 
 
 def _ranks(values: Floats, weights: Floats) -> Floats:
@@ -86,15 +100,19 @@ def _ranks(values: Floats, weights: Floats) -> Floats:
     return np.asarray((np.cumsum(shares) - shares / 2)[position])
 
 
-def _split(scores: Floats, people: Floats, least: float, first: Sequence[int]) -> list[Integers]:
+def _split(scores: Floats, people: Floats, least: float, first: int) -> list[Integers]:
     """Halve the rows again and again, each time by the column that best explains the others."""
     scores = scores / np.maximum(scores.std(axis=0), 1e-300)
     found, pending = [], [np.arange(len(scores))]
     while pending:
         rows = pending.pop()
         own, count = scores[rows], people[rows]
-        sides = [side for k in first if (side := _halved(own[:, k], count, FEWEST_PEOPLE)).any()]
-        if not sides and len(rows) > len(scores) // _MOST_GROUPS and count.sum() >= 2 * least - 1e-6:
+        sides = [side for side in [_halved(own[:, first], count, FEWEST_PEOPLE)] if side.any()]
+        if (
+            not sides
+            and len(rows) > len(scores) // _MOST_GROUPS
+            and count.sum() >= 2 * least - 1e-6
+        ):
             sides = [side for column in own.T if (side := _halved(column, count, least)).any()]
             centred = (own - np.average(own, axis=0, weights=count)) * count[:, None]
             sides.sort(key=lambda s: -((s @ centred) ** 2).sum() / (s @ count * (~s @ count)))
@@ -121,10 +139,8 @@ def _size(scores: Floats, people: Floats, fraction: float) -> int:
 
 
 def _level_shares(column: pd.Series, group: Integers, people: Floats, weights: Floats) -> Floats:
-    """By group and level. A level's small counts are replaced by their mean, which keeps its total."""
-    shape = (group.max() + 1, len(column.cat.categories))
-    cell = np.ravel_multi_index((group, column.cat.codes), shape)
-    count, mass = (np.bincount(cell, w, np.prod(shape)).reshape(shape) for w in (people, weights))
+    """By group and level. Each small count becomes the mean of its level's small counts."""
+    count, mass = _by_group(column, group, people), _by_group(column, group, weights)
     small = is_small(count)
     pooled = (count * small).sum(axis=0)
     # Where they are few even together, they are taken to be five.

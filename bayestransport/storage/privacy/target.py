@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.core.disclosure import FEWEST_PEOPLE, DisclosureError, is_small
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.preparation import Placement, place_trial
@@ -28,7 +28,6 @@ from bayestransport.storage.privacy.coefficients import (
     Renamed,
     relabelled,
     rounded,
-    unprotected,
 )
 from bayestransport.storage.privacy.messages import without_small_cells
 from bayestransport.storage.privacy.synthetic import Synthetic, synthesize
@@ -45,7 +44,7 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
     """The same answer from `fit`, which has had the `redaction` unless it needed none."""
     real, old = estimand.description, estimand.placement
     if estimand.is_profile or (old.population.size or np.inf) < FEWEST_PEOPLE:
-        raise unprotected(f"This result is for fewer than {FEWEST_PEOPLE} people")
+        raise DisclosureError(f"This result is for fewer than {FEWEST_PEOPLE} people")
     rare = redaction.rare if redaction else {}
     people = _people(estimand)
     points, labels = _model_columns(old.population, real, people, rare)
@@ -60,29 +59,30 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
         placement.population,
         notes=censor(old.population.notes),
         warnings=censor(old.population.warnings),
-        is_synthetic=True,
     )
     placement = replace(
         placement,
         population=population,
         trial=place_trial(fit, request, by_exposure=old.by_exposure),
         support=support,
+        is_synthetic=True,
         warnings=censor(old.warnings),
     )
 
     def scenario(own: Scenario) -> Scenario:
-        draws = redaction.draws(own.draws) if redaction else own.draws
+        is_updated = own.draws is not estimand.fit.draws
         return replace(
             own,
-            draws=fit.draws if own.draws is estimand.fit.draws else draws,
+            draws=redaction.draws(own.draws) if redaction and is_updated else own.draws,
             weights=None if own.weights is None else moved(own.weights),
             learnt={key: v for key, v in own.learnt.items() if censor.message(key) == key},
         )
 
     scenarios = {name: scenario(own) for name, own in estimand.scenarios.items()}
-    return replace(estimand, cautions=censor(estimand.cautions), target=None).over(
-        fit, request, placement, scenarios
-    )
+    cautions = censor(estimand.cautions)
+    return replace(
+        estimand, request=request, scenarios=scenarios, cautions=cautions, target=None
+    ).over(fit, placement)
 
 
 def _people(estimand: Estimand) -> Floats:
@@ -134,13 +134,15 @@ def _placed(
     frame = points.assign(**{_SEGMENT: pd.Categorical(segment)})
     frame = frame.astype({STUDY: "category"}) if STUDY in frame else frame
     weights = np.maximum(population.shares.mean, 1e-12)
-    made = synthesize(frame, people, weights, first=[_SEGMENT], most=_MOST_ROWS)
+    made = synthesize(frame, people, weights, by=_SEGMENT, most=_MOST_ROWS)
     like = first[made.rows[_SEGMENT].cat.codes]
     rows = made.rows.drop(columns=_SEGMENT).astype(points.dtypes)
     shares = _shares(population.shares, made)
     placement = replace(
         old,
-        population=replace(population, points=rows, shares=shares, segments=population.segments[like]),
+        population=replace(
+            population, points=rows, shares=shares, segments=population.segments[like]
+        ),
         reasons=old.reasons[like],
         regions={name: mask[like] for name, mask in old.regions.items()},
         groups=old.groups[like],
@@ -169,7 +171,7 @@ def _quantity(quantity: Quantity, real: Reference, rare: Renamed) -> Quantity:
     old = quantity.learnt.correction
     arms = zip(old.features, old.coefficients, real.counts.T, strict=True)
     features, coefficients = zip(*(_regression(*arm, real, rare) for arm in arms), strict=True)
-    return quantity.with_learnt(replace(quantity.learnt, correction=Correction(features, coefficients)))
+    return quantity._with(replace(quantity.learnt, correction=Correction(features, coefficients)))
 
 
 def _regression(

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
+from bayestransport.core.disclosure import FEWEST_PEOPLE, DisclosureError, is_small
 from bayestransport.evidence.participants import distinct
 from bayestransport.evidence.reference import Reference
-from bayestransport.regression.description import Description
+from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.regression.diagram.mediation import Mediation
 from bayestransport.regression.fitting import Fit
 from bayestransport.storage.privacy.coefficients import (
     Redaction,
@@ -20,20 +21,19 @@ from bayestransport.storage.privacy.coefficients import (
     rare_levels,
     relabelled,
     rounded,
-    unprotected,
 )
 from bayestransport.storage.privacy.messages import Censor
 from bayestransport.storage.privacy.synthetic import synthesize
 from bayestransport.tables.columns import Covariate
 
 _MOST_ROWS = 20_000
-_ARM, _STUDY, _PUBLISHED = "<arm>", "<study>", "<published>"
+_ARM, _STUDY = "<arm>", "<study>"
 
 
 def without_participants(fit: Fit, redaction: Redaction, censor: Censor) -> Fit:
     real = fit.description
     if protected_people(real.reference).sum() < FEWEST_PEOPLE:
-        raise unprotected(f"The evidence has fewer than {FEWEST_PEOPLE} people")
+        raise DisclosureError(f"The evidence has fewer than {FEWEST_PEOPLE} people")
     reference, study_counts, exposure = _sample(real.reference, real.study_counts, real.exposure)
     donors, donor_counts = None, None
     if real.donors is not None:
@@ -47,7 +47,8 @@ def without_participants(fit: Fit, redaction: Redaction, censor: Censor) -> Fit:
         donors=donors,
         donor_counts=donor_counts,
         warnings=(*censor(real.warnings), *redaction.warnings),
-        **_times_and_mediators(real),
+        outcome_settings={name: _setting(own) for name, own in real.outcome_settings.items()},
+        mediation=real.mediation and _mediation(real.mediation),
     )
     return replace(
         fit,
@@ -68,21 +69,22 @@ def with_stand_ins(covariates: tuple[Covariate, ...], rare: Renamed) -> tuple[Co
     )
 
 
-def _times_and_mediators(real: Description) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
-    if (timeline := real.timeline) is not None:  # The hazard is cut at people's event times.
-        changes["timeline"] = replace(
-            timeline,
-            starts=rounded(timeline.starts, timeline.starts / 64),
-            follow_up=rounded(timeline.follow_up, timeline.follow_up / 64, np.ceil),
-        )
-    if real.mediation is not None:
-        trial = real.mediation.trial
-        if rare_levels(trial):
-            raise unprotected(f"Fewer than {FEWEST_PEOPLE} people have a level of the mediators")
-        counts = np.where(is_small(trial.counts), FEWEST_PEOPLE / 2, trial.counts)
-        changes["mediation"] = replace(real.mediation, trial=replace(trial, counts=counts))
-    return changes
+def _setting(setting: Any) -> Any:
+    """A hazard is cut at people's own event times."""
+    if not isinstance(setting, Timeline):
+        return setting
+    return replace(
+        setting,
+        starts=rounded(setting.starts, setting.starts / 64),
+        follow_up=rounded(setting.follow_up, setting.follow_up / 64, np.ceil),
+    )
+
+
+def _mediation(real: Mediation) -> Mediation:
+    if rare_levels(real.trial):
+        raise DisclosureError(f"Fewer than {FEWEST_PEOPLE} people have a level of the mediators")
+    counts = np.where(is_small(real.trial.counts), FEWEST_PEOPLE / 2, real.trial.counts)
+    return replace(real, trial=replace(real.trial, counts=counts))
 
 
 def _sample(
@@ -96,9 +98,12 @@ def _sample(
     patterns = relabelled(in_common_levels(real.patterns, sizes, rare), rare)
     pattern, keys, people = _by_arm_and_study(real, by_study)
     frame = pd.concat([patterns.iloc[pattern].reset_index(drop=True), keys], axis=1)
-    made = synthesize(frame, people, people, first=[_PUBLISHED, _ARM], most=_MOST_ROWS)
-    arm, study, published = (made.rows[key].cat.codes.to_numpy() for key in keys)
-    columns = [made.rows[c.name].cat.codes if c.levels else made.rows[c.name] for c in real.covariates]
+    made = synthesize(frame, people, people, by=_ARM, most=_MOST_ROWS)
+    published, arm = np.divmod(made.rows[_ARM].cat.codes.to_numpy(np.int64), len(real.arms))
+    study = made.rows[_STUDY].cat.codes.to_numpy()
+    columns = [
+        made.rows[c.name].cat.codes if c.levels else made.rows[c.name] for c in real.covariates
+    ]
     pattern_of, first = distinct(0 * arm, *(column.to_numpy() for column in columns))
     counts, count = np.zeros((len(first), len(real.arms))), made.spread(people).round(9)
     np.add.at(counts, (pattern_of, arm), count)
@@ -127,6 +132,7 @@ def _by_arm_and_study(real: Reference, by_study: Any) -> tuple[Any, pd.DataFrame
     people = real.counts[pattern] * share
     row, arm = np.nonzero(people)
     published = 0 * arm if real.published is None else real.published[pattern[row]].astype(int)
-    codes = {_ARM: arm, _STUDY: study[row], _PUBLISHED: published}
+    # Published arms are kept apart from those with people's own rows.
+    codes = {_ARM: arm + published * len(real.arms), _STUDY: study[row]}
     keys = {k: pd.Categorical.from_codes(v, pd.RangeIndex(v.max() + 1)) for k, v in codes.items()}
     return pattern[row], pd.DataFrame(keys), people[row, arm]

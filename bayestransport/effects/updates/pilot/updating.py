@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import NUMPY, Floats
+from bayestransport.core.disclosure import is_small
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.linear_predictor import Linear
 from bayestransport.effects.standardize import Scenario
@@ -152,6 +153,8 @@ def _check(total: Scenario, pilot: Pilot) -> pd.DataFrame:
     chance = [math.erfc(abs(z) / math.sqrt(2)) for z in gap / sd]
     table = {"observed": observed, "predicted": predicted, "gap": gap, "sd": sd, "p_value": chance}
     check = pd.DataFrame(table | {"conflict": np.array(chance) < _CONFLICT}, index=names)
+    if pilot.scale is None and is_small(np.bincount(pilot.arm, pilot.weight)).any():
+        check[["observed", "gap", "p_value"]] = np.nan  # each would give a few people's outcomes
     # Published effects predict no baseline.
     return check.iloc[1:] if description.only_scale else check
 
@@ -175,9 +178,10 @@ def _conflicts(check: pd.DataFrame) -> list[str]:
                 if name.startswith("baseline")
                 else "The result is a compromise that neither supports: widen unmeasured=."
             )
-            found.append(
-                f"The pilot conflicts with the prediction for {name}: {row['observed']:.3g} "
-                f"against {row['predicted']:.3g}, {abs(row['gap']) / row['sd']:.1f} SDs apart. "
-                f"{advice}"
+            figures = (
+                f": {row['observed']:.3g} against {row['predicted']:.3g}, "
+                f"{abs(row['gap']) / row['sd']:.1f} SDs apart"
             )
+            shown = "" if np.isnan(row["gap"]) else figures
+            found.append(f"The pilot conflicts with the prediction for {name}{shown}. {advice}")
     return found
