@@ -14,7 +14,7 @@ from bayestransport.regression.direct.annealing import anneal
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.direct.family_parameters import FamilyProposal
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
-from bayestransport.regression.direct.skewness import Stretch
+from bayestransport.regression.direct.skewness import Stretch, exact_over_quadratic
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
@@ -25,6 +25,8 @@ MAX_SCALES = 16
 _LEAST_EFFICIENCY = 0.25
 # A tail that was not stretched may exceed the approximation by at most this many log units.
 _TAIL_EXCESS = 1.5
+# The SD of a row's log odds or log mean, past which its likelihood is a wall beside a plain.
+_WALL = 2.0
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
 _BUDGET, _SHRUNK_BUDGET = 3e9, 5e7
 _CHAINS, _WARM_UP = 100, 18
@@ -86,6 +88,7 @@ def _attempts(
         settings, logs, coefficients = _propose(approximation, count, rng)
         yield _Weighted(settings, settings[:, :0], coefficients, logs)
         return
+    _require_no_wall(approximation)
     family = FamilyProposal.adapt(approximation, rng)
     stretch, times = _recentre(family, count, rng)
     if times:
@@ -99,6 +102,23 @@ def _attempts(
             settings, logs, coefficients = _propose(approximation, count, rng)
             coefficients, own, corrections = anneal(family, settings, coefficients, stages, rng)
             yield _Weighted(settings, own, coefficients, logs + corrections)
+
+
+def _require_no_wall(approximation: Approximation) -> None:
+    """Refuse a group with no events under a wide prior, whose far tail no weight would reveal."""
+    link = approximation.description.link
+    if link.name == "identity":
+        return
+    noise = np.random.default_rng(0).standard_normal((approximation.arrow.size, 64))
+    draws = approximation.mean(noise)
+    steps = draws - approximation.mean()
+    designs = (design for part in approximation.inexact for design in part.watched())
+    widest = max(sum(design.predict(step) ** 2 for step in steps).max() for design in designs)
+    if np.sqrt(widest / len(steps)) > _WALL * link.logit_equivalent:
+        with np.errstate(invalid="ignore"):
+            is_smooth = exact_over_quadratic(approximation, draws).std() < 1
+        if not is_smooth:
+            raise Unsuitable("a sparse group is bounded on one side only by a wide prior")
 
 
 def _propose(
