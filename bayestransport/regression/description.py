@@ -50,7 +50,7 @@ class Description:
     family_name, outcome_settings
         The kind of outcome, from which `response` is made.
     noise_terms
-        The terms with which a Gaussian outcome's residual SD was found to vary.
+        The terms with which a Gaussian outcome's residual SD probably varies.
     domains, donor_counts
         Where studies have selection nodes of their own: each one's verdict, and its people by
         pattern of `donors`, as a sparse matrix.

@@ -78,8 +78,8 @@ class Model:
     priors
         A `Priors`. Print the model to see every prior as resolved.
     proportional
-        For a time to an event: False gives each arm's hazard a shape of its own, and True never
-        does. By default it does if the event times speak against one hazard ratio.
+        For a time to an event: False gives each arm's hazard a shape of its own, shrunk to the
+        common one, and True never does. By default it does unless `flexible=False`.
     mediators
         Columns measured after treatment, such as attendance, whose distribution by arm the target
         will give as `Adherence`. The diagram must license that.
@@ -152,7 +152,7 @@ class Model:
         nuisances = response.nuisances(yardstick.within_sd)
 
         self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
-        if response.has_residual_sd and len(pooled.participants):
+        if flexible and response.has_residual_sd and len(pooled.participants):
             self.participants, noisy = with_spread(
                 pooled.participants, pooled.own_pattern, predictor
             )

@@ -149,16 +149,14 @@ def test_both_engines_agree_with_reconstructed_rows():
     assert_same_distribution(*(simulate.carried(fit, unmeasured=None).effect() for fit in fits))
 
 
-def test_arms_get_shapes_of_their_own_only_when_asked_or_called_for(crossing):
+def test_arms_get_shapes_of_their_own_unless_the_model_is_prespecified(crossing):
     def has_arm_shape(trial, **options):
         return "arm_hazard_shape" in bt.Model(trial, **options).priors.index
 
     assert not has_arm_shape(crossing.model.evidence, proportional=True)
-    assert has_arm_shape(simulate.trial("survival"), proportional=False)
-    trials = (
-        simulate.trial("survival", simulate.trial_rows("survival", seed=seed)) for seed in range(60)
-    )
-    assert sum(map(has_arm_shape, trials)) <= 10
+    assert not has_arm_shape(crossing.model.evidence, flexible=False)
+    assert has_arm_shape(simulate.trial("survival"), flexible=False, proportional=False)
+    assert has_arm_shape(simulate.trial("survival"))
 
 
 TIMES = {

@@ -308,9 +308,13 @@ def test_bad_arguments(options, message):
 
 
 def test_counts_too_variable_for_a_poisson_are_flagged_and_others_are_not():
-    assert not fitted(simulate.trial("poisson"), **TERMS).warnings
+    assert not fitted(simulate.trial("poisson"), flexible=False, **TERMS).warnings
     with pytest.warns(bt.BayesTransportWarning, match="negative_binomial") as caught:
-        fit = fitted(simulate.trial("poisson", simulate.trial_rows("negative_binomial")), **TERMS)
+        fit = fitted(
+            simulate.trial("poisson", simulate.trial_rows("negative_binomial")),
+            flexible=False,
+            **TERMS,
+        )
     assert caught[0].filename.endswith("checks.py")  # the caller, and not the package
     assert "too narrow" in simulate.carried(fit).warnings[0]
 

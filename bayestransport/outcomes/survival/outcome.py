@@ -23,7 +23,7 @@ from bayestransport.outcomes.survival.likelihood import (
     survival_rows,
 )
 from bayestransport.outcomes.survival.pointwise import SurvivalPointwise
-from bayestransport.outcomes.survival.ties import hazards_look_proportional, untied
+from bayestransport.outcomes.survival.ties import untied
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +70,7 @@ class Survival(Outcome):
         columns = zip(*((p.outcome, p.event * p.count, p.arm) for p in parts), strict=True)
         time, events, arm = map(np.concatenate, columns)
         timeline = Timeline.learn(time, events, arm, len(layout.arms))
-        proportional = (
-            hazards_look_proportional(parts, timeline)
-            if self.proportional is None
-            else self.proportional
-        )
+        proportional = not flexible if self.proportional is None else self.proportional
         return replace(self, proportional=proportional, intervals=timeline)
 
     def blocks(self, layout: Layout) -> tuple[OwnBlock, ...]:

@@ -1,17 +1,12 @@
-"""What the event times themselves call for: a correction for ties, and hazards that cross."""
+"""A correction for event times that are tied, as at visits."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import NUMPY, Floats
+from bayestransport.core.arrays import Floats
 from bayestransport.evidence.participants import Participants
-from bayestransport.outcomes.survival.hazard import Timeline
-
-_PERIODS = 4
-# A needless arm shape is shrunk away and costs little, so the test is a loose one.
-_FALSE_ALARM = 0.05
 
 
 def untied(people: Participants) -> Participants:
@@ -54,37 +49,3 @@ def _untied(time: Floats, events: Floats, count: Floats, arm: np.ndarray) -> Flo
     )  # the share of the step, given an event in it
     expected = visits - np.diff(visits, prepend=0) * (1 - survived)
     return np.where(moved, expected[arm, visit], time)
-
-
-def hazards_look_proportional(parts: list[Participants], timeline: Timeline) -> bool:
-    """Whether each arm's events over a few periods fit one hazard ratio, within studies."""
-    intervals = len(timeline.starts)
-    shape = len(parts[0].studies), len(parts[0].arms), intervals
-    events, ended, partial = np.zeros((3, *shape))
-    for people in map(untied, parts):
-        interval = timeline.interval(people.outcome)
-        for total, each in (
-            (events, people.event),
-            (ended, 1),
-            (partial, people.outcome - timeline.starts[interval]),
-        ):
-            np.add.at(total, (people.study, people.arm, interval), people.count * each)
-    expected = ended @ timeline.spent(timeline.starts) + partial
-    for _ in range(30):
-        for axes in (1, (0, 2)):
-            expected *= events.sum(axes, keepdims=True) / np.maximum(
-                expected.sum(axes, keepdims=True), 1e-300
-            )
-    by_interval = events.sum(axis=(0, 1))
-    period = ((np.cumsum(by_interval) - by_interval / 2) / by_interval.sum() * _PERIODS).astype(int)
-    seen, fitted = (
-        table.sum(axis=0) @ (period[:, None] == np.unique(period)) for table in (events, expected)
-    )
-    freedom = (seen.shape[0] - 1) * (seen.shape[1] - 1)
-    statistic = ((seen - fitted) ** 2 / np.maximum(fitted, 0.5)).sum()
-    return freedom < 1 or bool(
-        NUMPY.normal_cdf(
-            (1 - 2 / (9 * freedom) - (statistic / freedom) ** (1 / 3)) / (2 / (9 * freedom)) ** 0.5
-        )
-        > _FALSE_ALARM
-    )

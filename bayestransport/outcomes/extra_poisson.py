@@ -1,0 +1,96 @@
+"""Poisson counts, which may vary more than a Poisson allows as far as the data call for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
+from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes.base import Family, Nuisance, Parameters
+from bayestransport.outcomes.likelihoods.arms import ArmTotals, padded_points
+from bayestransport.outcomes.likelihoods.rows import Likelihood
+from bayestransport.outcomes.links import Link
+from bayestransport.outcomes.means import Means
+from bayestransport.outcomes.negative_binomial import NegativeBinomial
+from bayestransport.outcomes.outcome import Arms
+from bayestransport.outcomes.protocols import Layout
+
+# Rows beyond the coefficients. With fewer, as in a table of totals, only the prior would speak.
+_LEAST_FREEDOM = 10
+# The least variance of rates: the log gamma of a larger shape is mostly rounding error.
+_LEAST_VARIANCE = 1e-8
+
+
+class ExtraPoisson(NegativeBinomial):
+    """A negative binomial in terms of the SD of people's rates, whose prior peaks at zero."""
+
+    name = "poisson"
+    when_mixed = "negative_binomial"
+
+    def __init__(self, scale: float = 1.0) -> None:
+        self.scale = scale
+
+    def __repr__(self) -> str:
+        # The scale is only the prior's, and so no part of a compiled likelihood's structure.
+        return "ExtraPoisson()"
+
+    def nuisances(self, outcome_sd: float) -> tuple[Nuisance, ...]:
+        meaning = "extra-Poisson variation: the SD of people's rates, over their mean"
+        return (Nuisance("extra_sd", meaning, "HalfStudentT", {"nu": 3.0, "sigma": self.scale}),)
+
+    def shape(self, given: Parameters) -> Tensor:
+        return 1 / (given["extra_sd"] ** 2 + _LEAST_VARIANCE)
+
+
+_UNSCALED = ExtraPoisson()
+
+
+@dataclass(frozen=True, eq=False)
+class VariedTotals(ArmTotals):
+    """Published totals, each over `people` whose rates vary as those of the trials' own rows do."""
+
+    people: Floats
+
+    def _of_totals(self, given: Parameters) -> Parameters:
+        return {"extra_sd": given["extra_sd"][..., :1] / self.people**0.5}
+
+    def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
+        eta, totals = ops.log(self.means(ops, coefficients) * self.weight), self.y * self.weight
+        return _UNSCALED.kernel(ops, self.link, eta, totals, self._of_totals(given)).sum(axis=-1)
+
+    def gap_and_variance(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Floats]:
+        means = self.means(NUMPY, coefficients)
+        variance = _UNSCALED.variance(means * self.weight, self._of_totals(given))
+        return self.y - means, variance.ravel() / self.weight
+
+
+@dataclass(frozen=True, eq=False)
+class PoissonCounts(Means):
+    """`extra_scale` is that of the prior for the extra variation, or None if there is none."""
+
+    extra_scale: float | None = None
+
+    @property
+    def family(self) -> Family:
+        return super().family if self.extra_scale is None else ExtraPoisson(self.extra_scale)
+
+    def learn(
+        self, people: Participants, published: Sequence[Arms], layout: Layout, *, flexible: bool
+    ) -> Self:
+        if not flexible or people.count.sum() < layout.width + _LEAST_FREEDOM:
+            return self
+        # At this SD a typical count's variance is at most doubled, whatever a row stands for.
+        typical = np.average(people.outcome, weights=people.count)
+        return replace(self, extra_scale=float(1 / np.sqrt(1 + typical)))
+
+    def published_likelihood(self, arms: Arms, layout: Layout, link: Link) -> Likelihood:
+        if self.extra_scale is None or arms.family is None:
+            return super().published_likelihood(arms, layout, link)
+        design, shares, records = padded_points(arms.points, layout)
+        y, exposure = records.outcome / records.exposure, records.count * records.exposure
+        return VariedTotals(link, design, shares, y, exposure, records.count)
+
+
+OUTCOME = PoissonCounts("poisson")
