@@ -113,7 +113,7 @@ def _require_no_wall(approximation: Approximation) -> None:
     draws = approximation.mean(noise)
     steps = draws - approximation.mean()
     designs = (design for part in approximation.inexact for design in part.watched())
-    widest = max(sum(design.predict(step) ** 2 for step in steps).max() for design in designs)
+    widest = max(np.max(sum(design.predict(step) ** 2 for step in steps)) for design in designs)
     if np.sqrt(widest / len(steps)) > _WALL * link.logit_equivalent:
         with np.errstate(invalid="ignore"):
             is_smooth = exact_over_quadratic(approximation, draws).std() < 1
