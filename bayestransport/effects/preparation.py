@@ -1,7 +1,7 @@
 """A target made ready for one fit: licensed, reduced to points, and judged for support."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import Support, describe_support, with_influence
+from bayestransport.populations.support.account import Support, assess_support, describe_support
 from bayestransport.populations.support.regions import SUPPORTED
 from bayestransport.populations.support.rule import learn_support
 from bayestransport.populations.target import Target
@@ -123,10 +123,12 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     population = resolve(
         target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
     )
-    reasons = population.segments % _REASONS
-    support = describe_support(informants, population, reasons, rule)
-    if fit.diagnostics.engine != "prior":  # draws from the prior have no answer to move
-        support = with_influence(support, target, population, reasons, probe)
+    flags, reasons = np.divmod(population.segments, _REASONS)
+    if fit.diagnostics.engine == "prior":  # such draws have no answer to move
+        support = describe_support(informants, population, reasons, rule)
+    else:
+        reasons, support = assess_support(informants, population, reasons, rule, target, probe)
+        population = replace(population, segments=flags * _REASONS + reasons)
     population = mediate(population)
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}

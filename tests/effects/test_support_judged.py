@@ -94,6 +94,23 @@ def test_a_supported_row_that_decides_the_answer_is_named():
     assert any("age = 74 (row 10)" in warning for warning in result.warnings)
 
 
+def test_a_long_tails_leeway_may_not_decide_the_answer():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.lognormal(size=600), "arm": np.arange(600) % 2})
+    rows["y"] = rng.poisson(rows.x**0.6)
+    counts = bt.Trial(rows, outcome="y", treatment="arm", family="poisson")
+    fit = bt.fit(bt.Model(counts, modifiers="x", flexible=False), seed=1, draws=100)
+    near, far = (
+        bt.Target.from_rows(pd.DataFrame({"x": [*rows.x, times * rows.x.max()]}))
+        for times in (1.01, 2.5)
+    )
+    assert bt.transport(fit, near).support.unsupported_share == 0
+    with pytest.raises(bt.BayesTransportError, match=r"values observed range.*row 601"):
+        bt.transport(fit, far)
+    narrowed = bt.transport(fit, far, unsupported="restrict")
+    assert narrowed.support.unsupported_share == pytest.approx(1 / 601)
+
+
 def test_a_modest_extrapolation_from_a_large_trial_is_not_refused():
     older = bt.Target.from_summaries({"age": {"mean": 68, "sd": 8}})
     found = bt.transport(fitted(40_000), older).support

@@ -18,7 +18,7 @@ from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.request import Request
 from bayestransport.effects.updates.delta import UNSUPPORTED, Component
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import describe_support, with_influence
+from bayestransport.populations.support.account import assess_support
 from bayestransport.populations.support.informants import Informants
 from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
@@ -68,10 +68,11 @@ class Study:
 
         population = resolve(target, reference, probe=source.probe, segment=segment, seed=seed)
         flags, reasons = np.divmod(population.segments, _REASONS)
+        reasons, support = assess_support(
+            informants, population, reasons, rule, target, source.probe
+        )
         regions = {text: (flags >> bit & 1) * 1.0 for bit, text in enumerate(request.conditions)}
         regions[UNSUPPORTED] = (reasons != 0) * 1.0
-        support = describe_support(informants, population, reasons, rule)
-        support = with_influence(support, target, population, reasons, source.probe)
         placement = Placement(
             population, population, reasons, regions, 0 * flags, support, None, columns, "", ()
         )

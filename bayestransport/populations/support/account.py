@@ -189,11 +189,22 @@ def describe_support(
     )
 
 
-def with_influence(
-    support: Support, target: Target, population: Population, reasons: Integers, probe: Probe
-) -> Support:
-    """Add what the unsupported do to the answer, and name any one row that decides it."""
-    influence, unsupported = Influence.of(population, probe), reasons != SUPPORTED
+def assess_support(
+    informants: Informants,
+    population: Population,
+    reasons: Integers,
+    rule: SupportRule,
+    target: Target,
+    probe: Probe,
+) -> tuple[Integers, Support]:
+    """Each point's final reason, and support with what the unsupported do to the answer."""
+    influence = Influence.of(population, probe)
+    # A long tail is given leeway past the last participant, but not to decide the answer.
+    strict = rule.without_leeway(informants.reference)
+    beyond = np.where(reasons == SUPPORTED, strict.reasons(population.points), reasons)
+    if influence.decides(beyond != reasons):
+        rule, reasons = strict, beyond
+    support, unsupported = describe_support(informants, population, reasons, rule), reasons != 0
     if (point := influence.deciding_point(unsupported)) is not None:
         values = population.points[support.balance["column"].unique()].iloc[point]
         concern = (
@@ -203,7 +214,7 @@ def with_influence(
         public = "The answer turns on one row of the target. Check it for a slip."
         note = Note("deciding_row", concern, {"public": public})
         support = replace(support, concerns=(note, *support.concerns))
-    return replace(
+    return reasons, replace(
         support,
         influence=influence.movement(unsupported),
         is_decided_by_unsupported=influence.decides(unsupported),

@@ -14,12 +14,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers, slices
+from bayestransport.core.formatting import number
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.support import boxes, edges, holes
 from bayestransport.populations.support.comparison import Comparison
 from bayestransport.populations.support.informants import Group, Informants
 from bayestransport.populations.support.participation import saturated_shares
-from bayestransport.populations.support.regions import CHUNK_ROWS, Covariates, Region, as_matrix
+from bayestransport.populations.support.regions import (
+    CHUNK_ROWS,
+    OUT_OF_RANGE,
+    Box,
+    Covariates,
+    Region,
+    as_matrix,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +50,17 @@ class SupportRule:
             for index in reversed(range(len(self.regions))):
                 found[rows][self.regions[index].contains(values)] = index
         return found
+
+    def without_leeway(self, reference: Reference) -> "SupportRule":
+        """The rule with each number's support ending at the last value that was observed."""
+        ends = []
+        for column, covariate in enumerate(self.covariates):
+            if covariate.levels is None:
+                least, most = reference.patterns[covariate.name].agg(["min", "max"])
+                why = f"the values observed range from {number(least)} to {number(most)}"
+                for interval in ([-np.inf, least], [most, np.inf]):
+                    ends.append(Box(OUT_OF_RANGE, why, (column,), np.array([interval])))
+        return SupportRule(self.covariates, (*self.regions, *ends))
 
 
 def compare_samples(
