@@ -22,6 +22,14 @@ def test_harbor_subgroups_have_their_known_effects():
     )
 
 
+@pytest.mark.parametrize("name", ["estimate", "contrast"])
+def test_a_column_may_be_named_as_one_of_the_tables_own_levels(name):
+    target = bt.Target.from_rows({"prep": ["less", "more"], name: ["a", "b"]})
+    table = rows(bt.effect_by(bt.transport(harbor_fit(), target), name))
+    assert table.index.name == f"{name} (column)"
+    assert table["mean"]["a"] > table["mean"]["b"]
+
+
 @pytest.mark.parametrize("size", [400, 6000])
 @pytest.mark.parametrize("by", ["age", "region", ["sex", "income"]])
 def test_groups_add_up_to_the_whole_under_a_baseline(size, by):

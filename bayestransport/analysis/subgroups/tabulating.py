@@ -45,5 +45,6 @@ def interleaved(
     table = pd.concat(parts)
     contrasts, estimates, positions = (table.index.get_level_values(k) for k in range(3))
     levels = [contrasts, *(own[positions] for own in labels.values()), estimates]
-    names = ["contrast", *labels, "estimate"]
+    columns = [f"{name} (column)" if name in ("contrast", "estimate") else name for name in labels]
+    names = ["contrast", *columns, "estimate"]
     return table.set_axis(pd.MultiIndex.from_arrays(levels, names=names))
