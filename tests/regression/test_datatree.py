@@ -2,6 +2,7 @@ import pickle
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -86,3 +87,12 @@ def test_a_fit_can_go_to_another_process_after_its_idata_was_read():
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(fit)).idata.posterior_predictive["score"], expected
     )
+
+
+def test_predicted_times_are_censored_as_the_observed_were():
+    rng = np.random.default_rng(0)
+    time, end = rng.exponential(10, 400), rng.uniform(2, 12, 400)
+    rows = pd.DataFrame({"arm": np.arange(400) % 2, "t": np.minimum(time, end), "e": time < end})
+    idata = fitted(bt.Trial(rows, outcome="t", event="e", treatment="arm")).idata
+    means = idata.posterior_predictive["t"].mean("person")
+    assert float(means.mean()) == pytest.approx(rows["t"].mean(), abs=2 * float(means.std()))

@@ -14,7 +14,7 @@ from bayestransport.outcomes.survival.likelihood import SurvivalRows, survival_r
 
 @dataclass(frozen=True, eq=False)
 class SurvivalPointwise(Pointwise):
-    """Predicted times are not censored."""
+    """Predicted times are censored as the observed ones were, so that the two compare."""
 
     timeline: Timeline
 
@@ -36,4 +36,15 @@ class SurvivalPointwise(Pointwise):
         for interval, length in enumerate(self.timeline.spent(np.inf)):
             spent = np.clip(left / hazards[:, first + interval], 0, length)
             time, left = time + spent, left - spent * hazards[:, first + interval]
-        return time
+        return np.minimum(time, self._follow_up(len(time), rng))
+
+    def _follow_up(self, draws: int, rng: np.random.Generator) -> Floats:
+        """Each one's censoring time. After an event it is drawn by the reverse Kaplan-Meier."""
+        people = self.people
+        times, slot = np.unique(people.outcome, return_inverse=True)
+        censored = np.bincount(slot, 1 - people.event)
+        at_risk = np.cumsum(np.bincount(slot)[::-1])[::-1] - np.bincount(slot, people.event)
+        followed = np.cumprod(1 - censored / np.maximum(at_risk, 1))
+        level = np.append(1, followed)[slot] * rng.random((draws, len(slot)))
+        ends = np.append(times, np.inf)[np.searchsorted(-followed, -level)]
+        return np.where(people.event == 1, ends, people.outcome)
