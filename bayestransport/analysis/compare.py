@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, quietly
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.estimand import INTERVALS, Estimand
@@ -29,7 +30,8 @@ def compare(
 
     A gap is taken draw by draw, so the trial's uncertainty cancels as far as the targets share
     it. Different targets get independent shares, baselines and delta. Results for one and the same
-    `Target` share all three.
+    `Target` share all three. Targets that were transported with different seeds are independent
+    already, and nothing is computed again for them.
 
     Returns
     -------
@@ -45,7 +47,7 @@ def compare(
     chosen = min(estimands.values(), key=lambda estimand: estimand.knows_means).scale(scale)
     is_ratio, named = chosen.is_ratio, first.estimates(chosen.name, arm, versus)
     with quietly():
-        apart = {name: estimands[name].redrawn(seed) for name, seed in _seeds(estimands).items()}
+        apart = {name: _under(estimands[name], seed) for name, seed in _seeds(estimands).items()}
     pairs = list(combinations(estimands, 2))
     pairs = pairs if len(estimands) <= _EVERY_PAIR else pairs[: len(estimands) - 1]
     rows = {}
@@ -101,15 +103,23 @@ def _is_same_target(one: Estimand, two: Estimand) -> bool:
 
 
 def _seeds(estimands: Mapping[str, Estimand]) -> dict[str, int]:
-    """A seed for each distinct target, since `transport` gives every target the same."""
-    owners: dict[str, Estimand] = {}
+    """A seed for each distinct target: its own, unless another target has that already."""
+    owners: dict[int, Estimand] = {}
     seeds = {}
     for name in sorted(estimands, key=str):
         own = estimands[name]
-        owner = next((n for n, other in owners.items() if _is_same_target(own, other)), name)
-        owners.setdefault(owner, own)
-        seeds[name] = zlib.crc32(f"{own.fit.seed} {owner}".encode())
+        seed = next((seed for seed, other in owners.items() if _is_same_target(own, other)), None)
+        if seed is None:
+            seed = zlib.crc32(f"{own.seed} {name}".encode()) if own.seed in owners else own.seed
+            owners[seed] = own
+        seeds[name] = seed
     return seeds
+
+
+def _under(estimand: Estimand, seed: int) -> dict[str, Floats]:
+    if seed == estimand.seed and estimand.is_paired:
+        return {kind: estimand.draws(kind) for kind in INTERVALS}
+    return estimand.redrawn(seed)
 
 
 def _notes(estimands: Mapping[str, Estimand]) -> list[str]:

@@ -23,7 +23,7 @@ EXACT_VALUES = 2**24
 # The error allowed in a draw, in posterior SDs. It widens an interval by half a percent.
 _TOLERANCE = 0.1
 _FEWEST_DRAWS, _MOST_DRAWS = 64, 512
-_LANDMARKS = 256
+_LANDMARKS = 128
 _BLOCK_POINTS, _BLOCK_GROUPS = 8192, 256
 
 type Transform = Callable[[Floats], Floats]

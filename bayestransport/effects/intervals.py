@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +28,13 @@ from bayestransport.effects.updates.delta import (
     unsupported_component,
 )
 from bayestransport.effects.updates.unreplicated import between_studies
+from bayestransport.populations.population import Population
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.posterior.draws import Draws
 
+_TRIAL_MEANS: WeakKeyDictionary[Population, tuple[object, dict[str, Floats]]] = WeakKeyDictionary()
 _CHOICES = (
     "Choose unsupported='restrict' to narrow the claim to the rest, unsupported='extrapolate' to "
     "trust the model there, or a Prior for the effect in that part."
@@ -187,8 +190,17 @@ def all_means(
     means["supported total"] = done.means[position["total"], :, 1]
     if total.description.only_scale is None or request.observes_baseline:
         _require_possible(means, total, request)
-    trial = Scenario(fit.description, fit.draws, placement.trial, request.quantity, request.seed)
-    return means | trial_means(trial)
+    return means | _in_trial(fit, placement.trial, request)
+
+
+def _in_trial(fit: Fit, trial: Population, request: Request) -> dict[str, Floats]:
+    """The trial's own arm means, computed once for all that share its points."""
+    key = fit.draws.digest, request.quantity, request.seed
+    last, means = _TRIAL_MEANS.get(trial, (None, {}))
+    if key != last:
+        means = trial_means(Scenario(fit.description, fit.draws, trial, *key[1:]))
+        _TRIAL_MEANS[trial] = key, means
+    return {name: own.copy() for name, own in means.items()}
 
 
 def redrawn(fit: Fit, placement: Placement, request: Request) -> dict[str, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
 from bayestransport.populations.support.account import Support, assess_support, describe_support
 from bayestransport.populations.support.regions import SUPPORTED
-from bayestransport.populations.support.rule import learn_support
+from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
@@ -36,14 +37,21 @@ _PROBES = 256
 # A segment's number holds the reason for non-support, then a bit per condition and one for a new
 # study, then the group.
 _REASONS = 8
+_TRIALS: WeakKeyDictionary[Fit, tuple[object, Population]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Split:
-    """Groups of the target whose own averages are wanted: `number` gives each row's, from 0."""
+    """Groups of the target whose own averages are wanted: `number` gives each row's, from 0.
+
+    `whole` is the undivided target, whose support and trial stand. With `exact`, every pattern is
+    kept, which is quicker than compressing each of very many groups.
+    """
 
     columns: tuple[str, ...]
     number: Callable[[pd.DataFrame], Integers]
+    whole: "Placement"
+    exact: bool = False
 
 
 @stored("placement")
@@ -101,6 +109,8 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     study, by_study = study_position(description, target), StudyColumn.of(description, target)
     filling = plan.filling(columns)
     rule = learn_support(informants, *sample_rows(target, plan.donors, **filling), columns=columns)
+    if split is not None and _lost_its_leeway(split.whole, rule):
+        rule = rule.without_leeway(informants.reference)
 
     def segment(frame: pd.DataFrame) -> Integers:
         number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
@@ -121,10 +131,18 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     if by_study is not None:
         probe = by_study.probing(probe)
     population = resolve(
-        target, plan.donors, probe=probe, segment=segment, extra=extra, seed=request.seed, **filling
+        target,
+        plan.donors,
+        probe=None if split and split.exact else probe,
+        segment=segment,
+        extra=extra,
+        seed=request.seed,
+        **filling,
     )
     flags, reasons = np.divmod(population.segments, _REASONS)
-    if fit.diagnostics.engine == "prior":  # such draws have no answer to move
+    if split is not None:
+        support = split.whole.support
+    elif fit.diagnostics.engine == "prior":  # such draws have no answer to move
         support = describe_support(informants, population, reasons, rule)
     else:
         reasons, support = assess_support(informants, population, reasons, rule, target, probe)
@@ -141,7 +159,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
     return Placement(
         population=population,
-        trial=place_trial(fit, request, by_exposure=by_exposure),
+        trial=split.whole.trial if split else _shared_trial(fit, request, by_exposure),
         reasons=reasons,
         regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
         groups=groups,
@@ -151,8 +169,27 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         open_path=plan.open_path,
         warnings=population.warnings,
         donor_studies=plan.studies,
-        by_exposure=by_exposure,
+        by_exposure=split.whole.by_exposure if split else by_exposure,
     )
+
+
+def _lost_its_leeway(whole: Placement, rule: SupportRule) -> bool:
+    """Whether `assess_support` refused some of the whole target's points that the rule allows."""
+    refused = whole.population.points[~whole.supported]
+    return bool(len(refused) and (rule.reasons(refused) == SUPPORTED).any())
+
+
+def _shared_trial(fit: Fit, request: Request, by_exposure: bool) -> Population:
+    """The trial's points, made once for a run of targets."""
+    key, (last, trial) = (
+        (request.quantity, request.seed, by_exposure),
+        _TRIALS.get(fit, (None, None)),
+    )
+    # A user's function can change between calls.
+    if trial is None or request.quantity.observable is not request.quantity or key != last:
+        trial = place_trial(fit, request, by_exposure=by_exposure)
+        _TRIALS[fit] = key, trial
+    return trial
 
 
 def study_position(description: Description, target: Target) -> int | None:

@@ -14,16 +14,18 @@ from bayestransport.effects.binning import Cut, checked_bins
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.groups import group_means
 from bayestransport.effects.linear_predictor import STUDY
-from bayestransport.effects.preparation import Split, place, place_trial
+from bayestransport.effects.preparation import Placement, Split, place, place_trial
 from bayestransport.effects.standardize import Scenario
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
+from bayestransport.populations.shares import FilledShares
 from bayestransport.populations.target import Target
 from bayestransport.regression.structure.formula import as_names
 from bayestransport.tables.columns import Covariate, describe_covariate, find_column, match_column
 from bayestransport.tables.labels import Label, levels_of
 
 MAX_SUBGROUPS = 200_000
+_FEW_GROUPS, _LARGE_GROUP = 32, 4000
 # Draws times groups times arms that are held at once: 2 GB.
 MAX_GROUP_DRAWS = 250_000_000
 
@@ -161,7 +163,9 @@ def _in_target(
                 f"nothing of how it divides by {listing(columns)}. Give the pilot its covariates."
             )
         with quietly():
-            split = Split((*columns, *unfilled), number)
+            split = Split(
+                (*columns, *unfilled), number, placement, _keeps_every_row(placement, cuts)
+            )
             placement = place(estimand.fit, target, estimand.request, split)
     else:
         placement = replace(placement, groups=number(placement.population.points))
@@ -171,6 +175,13 @@ def _in_target(
     }
     included = placement.supported | (not is_restricted)
     return Subgroups.of(cuts, scenarios, placement.groups, placement.supported, included)
+
+
+def _keeps_every_row(placement: Placement, cuts: Sequence[Cut]) -> bool:
+    """Compression pays for a few groups or large ones, and is what completes blanks many times."""
+    population, count = placement.population, _most_groups(cuts)
+    is_filled = isinstance(population.shares, FilledShares)
+    return count > _FEW_GROUPS and (population.size or 0) < _LARGE_GROUP * count and not is_filled
 
 
 def _target_cuts(
@@ -252,8 +263,12 @@ def _weight_by_value(parts: Iterable[tuple[pd.Series, Floats]]) -> pd.Series:
     return pd.concat(sums)
 
 
+def _most_groups(cuts: Sequence[Cut]) -> float:
+    return float(np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float))
+
+
 def _require_few(cuts: Sequence[Cut]) -> None:
-    if (count := np.prod([len(cut.labels) - 1 for cut in cuts], dtype=float)) > MAX_SUBGROUPS:
+    if (count := _most_groups(cuts)) > MAX_SUBGROUPS:
         columns = [cut.covariate.name for cut in cuts]
         raise BayesTransportError(
             f"by={listing(columns)} makes {count:,.0f} groups, past the limit of "

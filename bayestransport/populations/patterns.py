@@ -118,10 +118,10 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     columns = {}
     for name in names:
         parts = [frame[name] for frame in frames]
-        if all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
+        is_factor = all(isinstance(part.dtype, pd.CategoricalDtype) for part in parts)
+        if is_factor and any(part.dtype != parts[0].dtype for part in parts):
             levels = list(dict.fromkeys(level for part in parts for level in part.cat.categories))
-            if any(part.dtype != parts[0].dtype for part in parts):
-                parts = [part.cat.set_categories(levels) for part in parts]
+            parts = [part.cat.set_categories(levels) for part in parts]
         columns[name] = pd.concat(parts, ignore_index=True)
     return pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, frames))), copy=False)
 

@@ -29,7 +29,7 @@ def test_parts_sum_to_the_gap_in_every_draw(scale, options):
     rows.loc[:20, "age"] = 130
     result = bt.transport(mixed.fitted(), bt.Target.from_rows(rows), **options)
     gap = result.effect(scale) - result.effect(scale, population="trial")
-    (parts,) = shift_draws(result, scale).values()
+    (parts,) = shift_draws(result.estimand, scale).values()
     np.testing.assert_allclose(sum(parts.values()), gap.to_numpy().ravel(), atol=1e-7)
     assert (("target", "baseline") in parts) == ("baseline" in options)
 

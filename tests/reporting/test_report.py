@@ -57,7 +57,7 @@ def test_harbor_has_every_section_and_the_known_numbers(written):
     assert "SD priors twice as wide" in text["sensitivity"]
     assert "the best choice is tutoring" in text["decision"]
     assert "largest source of uncertainty is unmeasured differences" in text["learning"]
-    assert kinds.harbor().description.digest in text["record"]
+    assert kinds.harbor().fit.description.digest in text["record"]
     assert [row["mean"] for row in data["summary"]] == kinds.harbor().summary()["mean"].tolist()
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.analysis.subgroups.individual_effects import IndividualEffects
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated, require_probability
 from bayestransport.effects.estimand import Estimand
-from bayestransport.effects.profiles import for_profile
+from bayestransport.effects.profiles import for_profile, for_rows
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.tables.labels import Label, find_label
 
@@ -28,7 +29,7 @@ def individual_effect(
     *,
     observed: Mapping[Label, int] | None = None,
     probability: float = 0.95,
-) -> Result:
+) -> Result | IndividualEffects:
     """The average effect among the target's people who share one profile.
 
     Baseline covariates identify no more than that. Delta, and any baseline or pilot, are those of
@@ -38,7 +39,7 @@ def individual_effect(
     ----------
     covariates
         The person's values by column, or their row of a table. A column may be left out where the
-        diagram lets it be filled in.
+        diagram lets it be filled in. Or a table of several people, with all the model's columns.
     observed
         For a binary outcome, their own under one arm, such as ``{"placebo": 1}``.
 
@@ -46,10 +47,17 @@ def individual_effect(
     -------
     Result
         For a binary outcome, its `chances` bound the person's own chances of benefit and of harm
-        and, with `observed`, of the event under another arm.
+        and, with `observed`, of the event under another arm. For a table, an object with a
+        result's `effect`, `mean_outcome` and `summary`, each by `row`.
     """
     estimand = estimand_of(result)
     require_probability(probability)
+    if isinstance(covariates, pd.DataFrame) and len(covariates) > 1:
+        if observed is not None:
+            raise BayesTransportError("observed= is one person's outcome. Give their row alone.")
+        index = covariates.index.to_flat_index()
+        index = index.map(str) if covariates.index.nlevels > 1 else index
+        return IndividualEffects(estimand, index, *for_rows(estimand, covariates))
     person = for_profile(estimand, _as_mapping(covariates))
     is_risk = estimand.is_mean and estimand.description.family_name == "binomial"
     if is_risk and estimand.has_treatment and estimand.knows_means:
@@ -69,8 +77,8 @@ def _as_mapping(covariates: Any) -> dict[str, Any]:
         pd.api.types.is_scalar(value) for _, value in covariates.items()
     ):
         raise BayesTransportError(
-            "covariates must describe one person, as in {'age': 61, 'sex': 'F'}. For groups of "
-            "people use effect_by."
+            "covariates must describe one person, as in {'age': 61, 'sex': 'F'}, or be a "
+            "table with a row for each. For groups of people use effect_by."
         )
     return {str(name): value for name, value in covariates.items() if pd.notna(value)}
 

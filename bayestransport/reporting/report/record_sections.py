@@ -131,7 +131,7 @@ def software() -> dict[str, str]:
 def _studies(q: Question) -> dict[str, str]:
     """The studies by name, and the spread that was estimated between them."""
     description, facts = q.estimand.description, {}
-    if len(studies := description.predictor.studies) > 1:
+    if len(studies := description.studies) > 1:
         facts["Studies"] = listing(studies, _MOST_STUDIES)
     if (draws := q.result.fit.draws.parameters.get("study_sd")) is not None:
         found = summarize_draws(draws, is_ratio=True)

@@ -1,0 +1,60 @@
+"""What import-linter cannot hold: which attributes a layer reads, and circles between modules."""
+
+import ast
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import bayestransport as bt
+from bayestransport.regression import ability
+from tests.analysis import mixed
+
+ROOT = Path(bt.__file__).parent
+PRIVATE = {"placement", "scenarios", "request", "means", "predictor", "coefficients"}
+
+
+def nodes(path, kind):
+    return (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kind))
+
+
+def test_analyses_and_reports_use_only_the_estimands_interface():
+    paths = [*ROOT.glob("analysis/**/*.py"), *ROOT.glob("reporting/**/*.py")]
+    found = [
+        f"{path.relative_to(ROOT)}:{node.lineno} .{node.attr}"
+        for path in paths
+        if "prediction" not in path.parts  # it has no Result, and builds its own estimates
+        for node in nodes(path, ast.Attribute)
+        if node.attr in PRIVATE
+    ]
+    assert found == []
+
+
+@pytest.mark.parametrize("folder", ["effects", "regression/diagram"])
+def test_no_modules_import_each_other_even_lazily(folder):
+    imports = {}
+    for path in ROOT.glob(f"{folder}/**/*.py"):
+        name = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+        found = list(nodes(path, ast.ImportFrom))
+        imports[name] = {node.module for node in found}
+        imports[name] |= {f"{node.module}.{alias.name}" for node in found for alias in node.names}
+    assert set(TopologicalSorter(imports).static_order()) >= set(imports)
+
+
+def test_a_model_without_coefficients_is_analysed_or_refused_with_the_reason(monkeypatch, tmp_path):
+    rows = mixed.people(60, 1, age=53)
+    fit = replace(mixed.fitted(mixed.trial_rows(600)), model=None)
+    result = bt.transport(fit, bt.Target.from_rows(rows))
+    by_sex = bt.effect_by(result, "sex")
+    monkeypatch.setattr(ability, "Predictor", type(None))
+    assert bt.effect_by(result, "sex").equals(by_sex)
+    for refused in (bt.power_scaling, bt.weighting_check, bt.value_of_information):
+        with pytest.raises(bt.BayesTransportError, match="fitted elsewhere"):
+            refused(result)
+    bt.write_report(result, tmp_path / "report.md", threshold=-0.05)
+    text = (tmp_path / "report.md").read_text()
+    for part in ("The cross-check by weighting", "The value of information"):
+        assert f"{part} is left out" in text.replace("\\", "")
+    assert text.count("is left out") == 2
+    assert "no delta" in text
