@@ -29,6 +29,7 @@ nav:
       - command-line.md
       - analysis-file.md
       - files.md
+      - stored-files.md
       - migrating.md
       - architecture.md
 

@@ -1,11 +1,10 @@
 """The arguments of `transport`, checked and in one form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
-from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
@@ -18,7 +17,6 @@ type Delta = str | float | Prior | Unmeasured | Sequence[Unmeasured] | None
 _MOST_CONDITIONS = 12
 
 
-@stored("request")
 @dataclass(frozen=True, eq=False)
 class Request:
     """`unmeasured` is "default", "wide", None, or the user's components.
@@ -33,7 +31,7 @@ class Request:
     sites: int
     seed: int
     has_pilot: bool = False
-    pilot: Any = field(default=None, metadata={"stored": False})
+    pilot: Any = None
     adherence: Adherence | None = None
 
     @classmethod

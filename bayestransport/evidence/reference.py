@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayestransport.core.stored import stored
 from bayestransport.tables.columns import Covariate
 from bayestransport.tables.labels import Label
 
 
-@stored("reference")
 @dataclass(frozen=True, eq=False)
 class Reference:
     """The distinct covariate patterns in the evidence, and how many people had each, by arm.

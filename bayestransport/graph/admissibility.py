@@ -14,14 +14,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bayestransport.core.errors import listing
-from bayestransport.core.stored import stored
 from bayestransport.graph.diagram import SelectionDiagram
 from bayestransport.graph.question import Separation, fewest, with_columns
 
 type Verdict = Literal["standardize", "measure", "refit", "formula", "impossible"]
 
 
-@stored("licence")
 @dataclass(frozen=True)
 class Licence:
     """What the diagram allows for one model and one target.

@@ -4,7 +4,7 @@ import gc
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ import numpy as np
 
 from bayestransport.core.errors import BayesTransportError, quietly, require_choice, warn
 from bayestransport.core.files import PathLike
-from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.evidence.reference import Reference
 from bayestransport.regression.ability import require_regression
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 MAX_NUMBERS = 1_000_000_000
 
 
-@stored("fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A model's posterior. It can be transported to any number of targets.
@@ -56,7 +54,7 @@ class Fit:
     draws: Draws
     diagnostics: Diagnostics
     seed: int
-    model: Model | None = field(default=None, metadata={"stored": False})
+    model: Model | None = None
     cautions: tuple[str, ...] = ()
     is_synthetic: bool = False
 

@@ -13,7 +13,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import NUMPY, Floats, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
-from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Mean, Posterior, Quantity
 from bayestransport.effects.quantities.own_outcomes import Correction, OwnOutcomes
 from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable, apply
@@ -22,7 +21,6 @@ from bayestransport.regression.fitting import Fit
 from bayestransport.regression.priors.stated import is_number
 
 
-@stored("layer")
 @dataclass(frozen=True, kw_only=True)
 class Layer:
     """What a contract pays on a loss: the part above the `deductible`, up to the `limit`.
@@ -49,7 +47,6 @@ class Layer:
         return f"deductible {self.deductible:,.10g}, {limit}"
 
 
-@stored("learnt")
 @dataclass(frozen=True, eq=False)
 class _Learnt:
     """What `Expected` took from one fit, which `digest` identifies."""
@@ -60,7 +57,6 @@ class _Learnt:
     warnings: tuple[str, ...]
 
 
-@stored("expected")
 @dataclass(frozen=True)
 class Expected(Quantity):
     """The mean of a function of the outcome, such as the payment under a contract.
@@ -80,11 +76,11 @@ class Expected(Quantity):
         The source's rows, for a fit that was loaded from a file.
     """
 
-    function: Callable[[Any], Any] | None = field(default=None, metadata={"stored": False})
+    function: Callable[[Any], Any] | None = None
     _: KW_ONLY
     empirical: bool | None = None
     name: str | None = None
-    evidence: Any = field(default=None, compare=False, repr=False, metadata={"stored": False})
+    evidence: Any = field(default=None, compare=False, repr=False)
     layer: Layer | None = field(default=None, init=False, repr=False)
     learnt: _Learnt | None = field(default=None, init=False, compare=False, repr=False)
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import distinct
 from bayestransport.tables.columns import Covariate
 
@@ -20,7 +19,6 @@ _MOST_KNOTS = 14
 _FEW_VALUES = 40
 
 
-@stored("features")
 @dataclass(frozen=True, eq=False)
 class Features:
     """An indicator for each crossed cell, or else splines, levels and their products in pairs.

@@ -13,7 +13,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.quantities.bootstrap import Bootstrap, Regression
 from bayestransport.effects.quantities.features import MOST_FEATURES, Features
@@ -27,7 +26,6 @@ _TYPICAL_DRAWS = 32
 _PATTERNS = 1024
 
 
-@stored("correction")
 @dataclass(frozen=True, eq=False)
 class Correction:
     """For each arm, its features and their coefficients by draw."""

@@ -12,7 +12,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.population import Population
 from bayestransport.populations.shares import FilledShares
@@ -26,7 +25,6 @@ _REPLICATES = 512
 _MOST_COMBINATIONS = 256
 
 
-@stored("adherence")
 @dataclass(frozen=True, eq=False, init=False)
 class Adherence:
     """The target's distribution of the model's mediators, under each assigned arm.

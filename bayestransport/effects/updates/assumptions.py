@@ -8,7 +8,6 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, require_choice
-from bayestransport.core.stored import stored
 from bayestransport.regression.priors.stated import Prior, is_number
 from bayestransport.tables.labels import Label
 
@@ -22,7 +21,6 @@ def require_prior(argument: str, value: Any) -> None:
         )
 
 
-@stored("unmeasured")
 @dataclass(frozen=True)
 class Unmeasured:
     """One named way in which the target differs from the trial and that no covariate captures.
@@ -98,7 +96,6 @@ class Unmeasured:
         return cls(name, interaction, arm=arm, where=where, scale="outcome", times=gap)
 
 
-@stored("baseline")
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
     """The outcome as observed in the target under one arm.

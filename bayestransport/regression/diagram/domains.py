@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bayestransport.core.errors import BayesTransportError, suggestion, warn
-from bayestransport.core.stored import stored
 from bayestransport.evidence.source import Source
 from bayestransport.regression.diagram.question import Question
 from bayestransport.tables.labels import Label, label_key
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from bayestransport.graph.diagram import SelectionDiagram
 
 
-@stored("domain")
 @dataclass(frozen=True)
 class Domain:
     """One study: how it differs from the target, and whether its outcomes are used, and why."""

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bayestransport.core.errors import BayesTransportError, listing
-from bayestransport.core.stored import stored
 from bayestransport.evidence.reference import Reference
 from bayestransport.regression.diagram.question import Question
 from bayestransport.regression.sources.pooling import Pooled, summarize
 
 
-@stored("mediation")
 @dataclass(frozen=True, eq=False)
 class Mediation:
     """The mediators, the covariates on which they depend, and the trial's counts of both."""

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.stored import stored
 from bayestransport.regression.posterior.draws import Draws
 
 MAX_R_HAT = 1.01
@@ -15,7 +14,6 @@ LEAST_ESS = 400
 _MAX_GROUP_R_HAT = 1.05
 
 
-@stored("diagnostics")
 @dataclass(frozen=True, repr=False)
 class Diagnostics:
     """The checks of one fit. A check that does not apply to its engine is None.

@@ -7,11 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 from bayestransport.regression.description import Description
 
 
-@stored("draws")
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Draws on the first axis, chain after chain.

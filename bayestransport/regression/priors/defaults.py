@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.links import LINKS
 from bayestransport.outcomes.outcome import Part
@@ -76,7 +75,6 @@ def typical_scale(kind: str, terms: int, factors: int) -> float:
     return (0.2 if kind == "modifier" else 0.3) / (math.comb(terms, factors) + 2)
 
 
-@stored("yardstick")
 @dataclass(frozen=True)
 class Yardstick:
     """The outcome's centre on the link scale and its SDs, in which defaults are measured.

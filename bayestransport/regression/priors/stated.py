@@ -11,7 +11,6 @@ import numpy as np
 
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError, require_choice, suggestion
-from bayestransport.core.stored import stored
 from bayestransport.outcomes.links import LINKS
 from bayestransport.regression.priors.distributions import DISTRIBUTIONS, Distribution
 
@@ -20,7 +19,6 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-@stored("prior")
 @dataclass(frozen=True, init=False, repr=False)
 class Prior:
     """A distribution, with PyMC's name and parameters.
@@ -169,7 +167,6 @@ def _require_positive(name: str, distribution: Distribution, values: Mapping[str
 _COEFFICIENTS = ("intercept", "effect", "prognostic", "modifiers")
 
 
-@stored("priors")
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Priors:
     """The priors of a model. Whatever is left out keeps its default.

@@ -10,7 +10,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.design import Design
-from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import Participants
 from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
@@ -22,7 +21,6 @@ STUDY_KINDS = ("study_intercept", "study_effect")
 FLEXIBLE_KINDS = ("flexible_prognostic", "flexible_modifier")
 
 
-@stored("parameter")
 @dataclass(frozen=True)
 class Parameter:
     """A positive unknown: the SD of a block, or a family's own parameter."""
@@ -35,7 +33,6 @@ class Parameter:
     typical: float = 1.0  # of the default prior, and so of the data
 
 
-@stored("block")
 @dataclass(frozen=True, eq=False)
 class Block:
     """Coefficients that share a prior: one for each label and each column of `coding`.
@@ -90,7 +87,6 @@ class Block:
         return self.prior is None or self.prior.name == "Normal"
 
 
-@stored("predictor")
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """The blocks in order, dense ones first, and what they multiply.

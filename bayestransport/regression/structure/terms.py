@@ -11,7 +11,6 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.evidence.participants import distinct
 from bayestransport.tables.formulas.expressions import columns_in, evaluate
 from bayestransport.tables.labels import Label, encode, levels_of
@@ -22,7 +21,6 @@ MAX_GROUPS = 50_000
 _LEAST_INDICATOR_SD = 0.3
 
 
-@stored("factor")
 @dataclass(frozen=True, eq=False)
 class Factor:
     """A column or an expression, centred on the trial.
@@ -79,7 +77,6 @@ class Factor:
         return [self.text] if width == 1 else [f"{self.text}[{i + 1}]" for i in range(width)]
 
 
-@stored("term")
 @dataclass(frozen=True, eq=False)
 class Term:
     """A product of factors.
@@ -155,7 +152,6 @@ class Term:
         return product - self.centre
 
 
-@stored("grouping")
 @dataclass(frozen=True, eq=False)
 class Grouping:
     """Crossed cells, or a factor's many levels: looked up, never spread into columns."""
