@@ -69,6 +69,6 @@ def target_rows(size=400, seed=1):
 
 def carried(fit, target=None, **options):
     """A transport to the shifted target, of survival at time 1 where the outcome is a time."""
-    quantity = bt.SurvivalAt(1.0) if fit.description.timeline else None
+    quantity = bt.SurvivalAt(1.0) if fit.description.response.is_timed else None
     target = target or bt.Target.from_rows(target_rows())
     return bt.transport(fit, target, **({"quantity": quantity} | options))

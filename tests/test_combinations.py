@@ -250,7 +250,7 @@ def decision(run):
     stakes = {"threshold": run.threshold, "better": "higher", **run.asked}
     table = shown(bt.decide(run.result, **stakes)).droplevel("contrast")
     above = np.mean(run.draws() > run.threshold)
-    is_reversed = run.scale == "hazard_ratio" and run.result.fit.description.timeline
+    is_reversed = run.scale == "hazard_ratio" and run.result.fit.description.response.is_timed
     close(table.loc["probability", "total"], 1 - above if is_reversed else above, 1)
     worth = shown(bt.value_of_information(run.result, **stakes))["value"]
     assert worth.between(0, worth.iloc[0]).all()

@@ -20,6 +20,7 @@ from bayestransport.effects.quantities.survival import (
     UpToTime,
     lattice_for,
     survival_at,
+    timeline_of,
 )
 from bayestransport.effects.result import Result, estimand_of
 
@@ -84,8 +85,10 @@ def median_survival(
     require_probability(probability)
     _quantity(estimand)
     description = estimand.description
-    assert description.timeline is not None
-    knots, arms = _knots(estimand, float(description.timeline.follow_up.min())), description.arms
+    knots, arms = (
+        _knots(estimand, float(timeline_of(description).follow_up.min())),
+        description.arms,
+    )
     rows = {}
     for interval, hazards in _cumulative_hazards(estimand, knots, population).items():
         after = np.clip((hazards < np.log(2)).sum(axis=0), 1, len(knots) - 1)
@@ -135,8 +138,7 @@ def _quantity(estimand: Estimand) -> UpToTime:
 
 def _knots(estimand: Estimand, end: float) -> Floats:
     """Where the hazard steps, and enough other times for straight lines between them."""
-    assert estimand.description.timeline is not None
-    starts = estimand.description.timeline.starts
+    starts = timeline_of(estimand.description).starts
     return np.unique([*starts[starts < end], *np.linspace(0, end, 9)])
 
 

@@ -124,14 +124,18 @@ class Shift:
     def at(self, arm: int) -> Tensor:
         return self.where_it_applies(self.values[..., arm : arm + 1])
 
+    def added(self, posterior: Posterior, arm: int) -> Tensor:
+        """The same on its own linear predictor."""
+        return self.at(arm) * posterior.along(self.component.part)
+
     def where_it_applies(self, value: Tensor) -> Tensor:
         return value if self.mask is None else value * self.mask
 
 
-def shifted(ops: Ops, etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
+def shifted(posterior: Posterior, etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[Tensor]:
     """Each arm's linear predictor with delta.
 
-    Factors scale the trial's effect before anything is added.
+    Factors scale the trial's effect, on every linear predictor, before anything is added to one.
     """
     result: list[Tensor] = []
     for arm, eta in enumerate(etas):
@@ -143,29 +147,35 @@ def shifted(ops: Ops, etas: Sequence[Tensor], shifts: Sequence[Shift]) -> list[T
             for factor in factors:
                 effect = effect * factor
             eta = etas[0] + effect
-        if added := [shift.at(arm) for shift in own if shift.component.scale == "link"]:
+        if added := [
+            shift.added(posterior, arm) for shift in own if shift.component.scale == "link"
+        ]:
             eta = eta + sum(added[1:], added[0])
         if centred:
-            eta = _keeping_the_mean(ops, eta, etas, arm, centred)
+            eta = _keeping_the_mean(posterior, eta, etas, arm, centred)
         for shift in own:
             if shift.component.scale == "replace":
-                eta = eta + shift.mask * (result[0] - eta) + shift.at(arm)
+                eta = eta + shift.mask * (result[0] - eta) + shift.added(posterior, arm)
         result.append(eta)
     return result
 
 
 def _keeping_the_mean(
-    ops: Ops, eta: Tensor, etas: Sequence[Tensor], arm: int, parts: Sequence[tuple[Shift, Centring]]
+    posterior: Posterior,
+    eta: Tensor,
+    etas: Sequence[Tensor],
+    arm: int,
+    parts: Sequence[tuple[Shift, Centring]],
 ) -> Tensor:
     """`eta` with the centred components. `etas` are every arm's, before any delta."""
-    link, knee = parts[0][1].link, parts[0][1].knee
+    ops, link, knee = posterior.ops, parts[0][1].link, parts[0][1].knee
     moved, variance = 0.0, 0.0
     # Factors come last: they differ by point, and what comes before them seldom does.
     for shift, centring in sorted(parts, key=lambda part: part[0].component.scale == "factor"):
-        size = 1.0
+        size = along = posterior.along(shift.component.part)
         if shift.component.scale == "factor":
             size = _effect(ops, etas, arm, shift.component, knee)
-        moved = moved + shift.at(arm) * size + shift.where_it_applies(centring.offset[arm])
+        moved = moved + shift.at(arm) * size + shift.where_it_applies(centring.offset[arm]) * along
         variance = variance + shift.where_it_applies(centring.variance[arm]) * size**2
     if knee is not None:
         return short_of_zero(ops, eta, moved, variance, knee)

@@ -366,9 +366,9 @@ class Estimand:
             name = name or self.only_scale
             self.require_in_trial(name)
         scale = Scale.named(self.natural_scale if name is None else name)
-        if not scale.of_hazards or self.description.timeline is not None:
+        if not scale.of_hazards or self.description.response.is_timed:
             return scale
-        if self.description.family_name != "poisson":
+        if "exposure" not in self.description.response.takes:
             raise BayesTransportError(
                 f"scale={name!r} needs a time to an event or a rate. Use 'ratio'."
             )

@@ -217,7 +217,7 @@ def _arm_means(
     posterior: Posterior, quantity: Quantity, etas: list[Tensor], shifts: list[Shift]
 ) -> Tensor:
     """Arms by points."""
-    moved = enumerate(shifted(PYTENSOR, etas, shifts))
+    moved = enumerate(shifted(posterior, etas, shifts))
     return pt.stack([point_means(posterior, quantity, eta, arm, shifts) for arm, eta in moved])
 
 

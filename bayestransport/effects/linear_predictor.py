@@ -52,9 +52,10 @@ class Linear:
     ) -> None:
         frames = [in_arm(points, arm) for arm in range(len(predictor.arms))]
         features = predictor.features(frames[0])
+        by_arm = [features if own is frames[0] else predictor.features(own) for own in frames]
         self.designs = [
-            predictor.design(features if own is frames[0] else predictor.features(own), arm, study)
-            for arm, own in enumerate(frames)
+            [predictor.design(own, arm, study, part=part) for part in predictor.parts]
+            for arm, own in enumerate(by_arm)
         ]
         self.newcomers = list(_newcomers(predictor, frames[0], features))
         self.sizes = {key: new.block.coding.shape[1] for new in self.newcomers for key in new.keys}
@@ -71,8 +72,12 @@ class Linear:
     def predict(
         self, posterior: Posterior, scores: Mapping[str, Tensor] | None = None
     ) -> list[Tensor]:
-        """Each arm's linear predictor. Without `scores`, new members are at their block's mean."""
-        etas = [design.predict(posterior.coefficients) for design in self.designs]
+        """Each arm's linear predictor. Without `scores`, new members are at their block's mean.
+
+        Where the outcome has several, they lie on a first axis.
+        """
+        parts = ([design.predict(posterior.coefficients) for design in own] for own in self.designs)
+        etas = [own[0] if len(own) == 1 else posterior.ops.stack(own) for own in parts]
         if scores is None:
             return etas
         for new in self.newcomers:
@@ -80,7 +85,7 @@ class Linear:
             sd = new.size * posterior.block_sd(new.block)
             for arm, coding in enumerate(new.block.coding):
                 added = (own @ coding * sd)[..., np.maximum(new.member, 0)]
-                etas[arm] = etas[arm] + added * (new.member >= 0)
+                etas[arm] = etas[arm] + added * (new.member >= 0) * posterior.along(new.block.part)
         return etas
 
 

@@ -222,16 +222,17 @@ class Chunk:
     def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
         """The same draws with delta, before any baseline is matched."""
         shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
-        etas = shifted(NUMPY, self.etas, shifts)
+        etas = shifted(self.posterior, self.etas, shifts)
         return replace(self, etas=etas, shifts=shifts, correct=correct, before_delta=self.etas)
 
     def moved(self, arm: int, amount: Floats) -> Floats:
         """An arm's linear predictor once every arm has moved by `amount`."""
+        amount = amount * self.posterior.along()
         if any(s.component.centring and s.component.changes[arm] for s in self.shifts):
             # What a centred component does to a point depends on where the point lies.
             etas = [eta + amount for eta in self.before_delta]
-            return np.asarray(shifted(NUMPY, etas, self.shifts)[arm])
-        return self.etas[arm] + amount
+            return np.asarray(shifted(self.posterior, etas, self.shifts)[arm])
+        return np.asarray(self.etas[arm] + amount)
 
     def values(self, amount: Floats) -> list[Floats]:
         """Each arm's quantity at the points, moved by the amount that matches a baseline."""
@@ -249,15 +250,12 @@ class Chunk:
                 "carry='ratio' needs means above 0, and some are not. Use carry='difference'."
             )
 
-        # Survival falls as its linear predictor rises.
-        is_hazard = self.scenario.description.timeline is not None and anchor.carried is None
+        sign = 1 if anchor.quantity.rises or anchor.carried is not None else -1
 
         def match(shares: Floats, start: Floats, step: float) -> Floats:
             def gap(amount: Floats) -> Floats:
                 mean = np.vecdot(self._means(anchor.arm, anchor.quantity, start + amount), shares)
-                return np.asarray(mean - anchor.observed[self.rows])[:, None] * (
-                    -1 if is_hazard else 1
-                )
+                return np.asarray(mean - anchor.observed[self.rows])[:, None] * sign
 
             return start + solve(gap, len(start), step)
 

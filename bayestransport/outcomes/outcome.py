@@ -101,8 +101,6 @@ class Outcome(ABC):
     uncertain_baselines: ClassVar[tuple[str, ...]] = ()
     # What the first linear predictor is the link of.
     modelled: ClassVar[str] = "mean"
-    # Whether its quantities rise with that. Survival falls, and counts those without an event.
-    rises: ClassVar[bool] = True
     # Whether it unfolds over time, so that its quantities name a time.
     is_timed: ClassVar[bool] = False
     # Covariate points for each published arm.
@@ -241,6 +239,6 @@ class Outcome(ABC):
         """The scale of evidence that gives contrasts alone, and not the arms' own means."""
         return None
 
-    def study_variance(self, given: Given) -> Tensor:
-        """What its own blocks add to the variance of a new study's baseline."""
+    def study_variance(self, given: Given, part: str) -> Tensor:
+        """What its own blocks add to the variance of a new study's baseline in one predictor."""
         return 0.0

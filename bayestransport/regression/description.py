@@ -10,8 +10,6 @@ from bayestransport.outcomes import restore_outcome
 from bayestransport.outcomes.base import Family
 from bayestransport.outcomes.links import LINKS, Link
 from bayestransport.outcomes.outcome import Outcome
-from bayestransport.outcomes.survival.hazard import Timeline
-from bayestransport.outcomes.survival.outcome import Survival
 from bayestransport.populations.support.informants import Informants
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
@@ -91,10 +89,6 @@ class Description:
     @property
     def family(self) -> Family:
         return self.response.family
-
-    @property
-    def timeline(self) -> Timeline | None:
-        return self.response.intervals if isinstance(self.response, Survival) else None
 
     @property
     def only_scale(self) -> str | None:

@@ -98,7 +98,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "target": {"is_synthetic": False},
     "block": {"part": "", "shrinkage": None},
     "priors": {"modifier_width": None},
-    "delta": {"centring": None},
+    "delta": {"part": "", "centring": None},
 }
 # The same for the arguments of `Model`.
 _ADDED_ARGUMENTS = {"flexible": False}

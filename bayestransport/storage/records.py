@@ -233,7 +233,7 @@ _RESULT = (
     Layout(
         "delta",
         Component,
-        "name origin on scale prior loading where times sites statistical centring",
+        "name origin on scale prior loading where times sites statistical centring part",
         between_studies="between",
     ),
     Layout("centring", Centring, "link knee variance offset"),

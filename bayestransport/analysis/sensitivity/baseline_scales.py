@@ -78,7 +78,7 @@ def _choices(estimand: Estimand) -> dict[str, str | None]:
     is_probability = estimand.bounds == (0, 1)
     names = [name for name in CARRIED_SCALES if is_probability or name != "odds_ratio"]
     carried: dict[str, str | None] = {name: name for name in names}
-    if description.timeline is not None:
+    if description.response.is_timed:
         carried["hazard_ratio"] = None
     elif not any(Scale.named(name).link is description.link for name in names):
         carried[description.link.units] = None

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
@@ -46,6 +48,12 @@ class Posterior:
     def cluster_sd(self) -> Tensor | None:
         return self.sd_of("cluster_effect")
 
+    def along(self, part: str = "") -> Tensor:
+        """What puts a shift on one linear predictor. Several lie on a first axis of their own."""
+        if len(parts := self.layout.parts) == 1:
+            return 1.0
+        return (np.array(parts) == part).reshape(-1, *[1] * self.coefficients.ndim).astype(float)
+
     def nuisances(self, arm: int) -> dict[str, Tensor]:
         """The family's parameters in one arm."""
         own = {
@@ -57,6 +65,9 @@ class Posterior:
 
 class Quantity(ABC):
     """A function of one person's outcome distribution."""
+
+    # Whether it rises with the first linear predictor. Survival counts those without an event.
+    rises: ClassVar[bool] = True
 
     @abstractmethod
     def label(self, description: Description) -> str:

@@ -14,8 +14,16 @@ from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.quantities.interpolation import Lattice
 from bayestransport.outcomes.links import normal_nodes
+from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.outcomes.survival.outcome import Survival
 from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import is_number
+
+
+def timeline_of(description: Description) -> Timeline:
+    """The intervals of a model that `UpToTime.check` has passed."""
+    assert isinstance(description.response, Survival)
+    return description.response.timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +36,20 @@ class Hazard:
     @classmethod
     def of(cls, posterior: Posterior, arm: int) -> "Hazard":
         description, study = posterior.description, posterior.study
-        assert description.timeline is not None
         if isinstance(study, np.ndarray):
             # The average study comes last, where a position of -1 finds it.
             studies, own = (*range(len(description.predictor.studies)), -1), study
         else:
             studies, own = () if study is None else (study,), np.zeros(1, dtype=np.int64)
         logs = _design(description, arm, studies).predict(posterior.coefficients)
-        layout = max(len(studies), 1), len(description.timeline.starts)
+        layout = max(len(studies), 1), len(timeline_of(description).starts)
         return cls(posterior.ops.exp(logs)[..., np.arange(np.prod(layout)).reshape(layout)], own)
 
 
 @lru_cache(maxsize=16)  # it takes longer to build than to apply to a chunk of draws
 def _design(description: Description, arm: int, studies: tuple[int, ...]) -> Design:
-    assert description.timeline is not None
     arms = np.full(max(len(studies), 1), arm)
-    return description.timeline.design(
+    return timeline_of(description).design(
         description.predictor, arms, np.array(studies) if studies else None
     )
 
@@ -55,6 +61,8 @@ class UpToTime(Quantity):
     time: float
     _: KW_ONLY
     extrapolate: bool = False
+
+    rises = False
 
     def __post_init__(self) -> None:
         if not is_number(self.time) or self.time <= 0:
@@ -71,8 +79,7 @@ class UpToTime(Quantity):
 
     def from_hazard(self, posterior: Posterior, eta: Tensor, hazard: Hazard) -> Tensor:
         """`values`, given the arm's baseline hazard."""
-        ops, timeline, sd = posterior.ops, posterior.description.timeline, posterior.cluster_sd
-        assert timeline is not None
+        ops, timeline, sd = posterior.ops, timeline_of(posterior.description), posterior.cluster_sd
         spent = timeline.spent(self.time)
         if sd is None:
             return self.given_hazard(ops, ops.exp(eta), hazard, spent)
@@ -82,13 +89,13 @@ class UpToTime(Quantity):
         )
 
     def check(self, description: Description) -> tuple[str, ...]:
-        if description.timeline is None:
+        if not isinstance(description.response, Survival):
             raise BayesTransportError(
                 f"quantity={type(self).__name__} needs a time to an event, and this outcome is "
                 f"{description.family_name}. Give the Trial event=, or leave quantity= out."
             )
-        arm = int(description.timeline.follow_up.argmin())
-        if self.time <= (end := description.timeline.follow_up[arm]):
+        arm = int(timeline_of(description).follow_up.argmin())
+        if self.time <= (end := timeline_of(description).follow_up[arm]):
             return ()
         found = (
             f"time={self.time:g} is past the end of follow-up ({end:g}"

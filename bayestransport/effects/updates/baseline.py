@@ -63,7 +63,7 @@ class Anchor:
             )
         scores = np.random.default_rng([seed, 3]).standard_normal(draws)
         observed = at_scores(baseline.prior(bounds), scores)
-        if description.timeline is not None and baseline.events is not None:
+        if not quantity.observable.rises and baseline.events is not None:
             observed = 1 - observed  # survival is the chance of no event
         return cls(arm, quantity.observable, observed, carried)
 

@@ -69,7 +69,7 @@ def _with_offsets(scenario: Scenario, names: list[str], amount: Floats) -> Scena
     added = {
         c.name: c.centring
         for c in (drawn.component for drawn in scenario.delta)
-        if c.name in names and c.scale == "link" and c.centring is not None
+        if c.name in names and c.scale == "link" and not c.part and c.centring is not None
     }
     sd = np.sqrt(sum(centring.variance for centring in added.values()))
     each = np.divide(amount, sd, out=np.zeros_like(amount), where=sd > 0)

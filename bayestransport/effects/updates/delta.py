@@ -16,6 +16,7 @@ from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.blocks import exchangeable_coding
+from bayestransport.regression.structure.predictor import in_part
 from bayestransport.tables.labels import find_label
 
 ASSUMED = "assumed, not estimated"
@@ -65,6 +66,8 @@ class Component:
         The kind of block whose SD, over the root of `sites`, multiplies the scores.
     centring
         None if its values are simply added on its scale.
+    part
+        The linear predictor to which it is added, where that is not the first.
     """
 
     name: str
@@ -79,6 +82,7 @@ class Component:
     sites: int = 1
     statistical: bool = False
     centring: Centring | None = None
+    part: str = ""
 
     @property
     def size(self) -> int:
@@ -102,7 +106,9 @@ class Component:
         """
         by_arm = scores[..., : self.loading.shape[1]] @ self.loading.T
         if self.between is not None:
-            return by_arm * _between_studies(posterior, self.between) / np.sqrt(self.sites)
+            return (
+                by_arm * _between_studies(posterior, self.between, self.part) / np.sqrt(self.sites)
+            )
         values = quantile(self.prior, by_arm) * quantile(self.times, scores[..., -1:])
         return (values - float(self.scale == "factor")) * self.changes
 
@@ -132,21 +138,16 @@ class Component:
         )
 
 
-def _between_studies(posterior: Posterior, kind: str) -> Tensor:
-    predictor = posterior.description.predictor
-    variance = posterior.block_sd(next(predictor.of_kind(kind))) ** 2
-    if kind == "study_intercept" and "allocation" in predictor.spans:
+def _between_studies(posterior: Posterior, kind: str, part: str) -> Tensor:
+    predictor, sd = posterior.layout, posterior.sd_of(in_part(part, kind))
+    assert sd is not None
+    variance = sd**2
+    if kind == "study_intercept" and (span := predictor.spans.get(in_part(part, "allocation"))):
         # The part of the studies' baselines that went with their allocation varies too.
-        explained = (
-            posterior.coefficients[..., predictor.spans["allocation"]] @ predictor.allocation.T
-        )
+        explained = posterior.coefficients[..., span] @ predictor.allocation.T
         variance = variance + (explained**2).mean(axis=-1, keepdims=True)
-    if kind == "study_intercept" and (timeline := posterior.description.timeline) is not None:
-        # A new study's hazard has a shape of its own too, counted here as a change of level.
-        for block in predictor.of_kind("study_hazard_shape"):
-            variance = (
-                variance + posterior.block_sd(block) ** 2 * (timeline.basis**2).sum(axis=1).mean()
-            )
+    if kind == "study_intercept":
+        variance = variance + posterior.description.response.study_variance(posterior, part)
     return variance**0.5
 
 
@@ -187,26 +188,32 @@ def components(
     baseline_is_known: bool,
 ) -> list[Component]:
     """Delta for a new population. `stated` replaces the assumed components; None keeps them."""
-    arms = len(description.arms)
-    kinds = {block.kind for block in description.predictor.blocks}
     found = [stated_component(statement, description) for statement in stated or ()]
-    every_arm = np.ones((arms, 1))
-    if "study_effect" in kinds:
-        coding = next(description.predictor.of_kind("study_effect")).coding
-        effect = Component("effect of a new study", ESTIMATED, "effect", "link", 0.0, coding)
-        found.append(replace(effect, between="study_effect", sites=sites))
+    if effects := _of_a_new_study(description, "study_effect", "effect", sites):
+        found += effects
     elif stated is None and assumed_study_sd(description) is None:
         found += assumed_effect(description)
-    if baseline_is_known:
-        return found
-    if "study_intercept" in kinds:
-        baseline = Component(
-            "baseline of a new study", ESTIMATED, "baseline", "link", 0.0, every_arm
+    baselines = _of_a_new_study(description, "study_intercept", "baseline", sites)
+    if not baselines and stated is None:
+        parts = ("", *description.response.uncertain_baselines)
+        baselines = [_on_part(assumed_baseline(description), part) for part in parts]
+    # One observed mean settles the first linear predictor's baseline, and no other's.
+    return found + [c for c in baselines if c.part or not baseline_is_known]
+
+
+def _of_a_new_study(description: Description, kind: str, on: str, sites: int) -> list[Component]:
+    """A new member of each linear predictor's block of studies."""
+    name = f"{on} of a new study"
+    return [
+        _on_part(
+            Component(name, ESTIMATED, on, "link", 0.0, b.coding, between=kind, sites=sites), b.part
         )
-        found.append(replace(baseline, between="study_intercept", sites=sites))
-    elif stated is None:
-        found.append(assumed_baseline(description))
-    return found
+        for b in description.predictor.of_kind(kind)
+    ]
+
+
+def _on_part(component: Component, part: str) -> Component:
+    return replace(component, name=f"{component.name} ({part})", part=part) if part else component
 
 
 def assumed_effect(description: Description, times: float = 1.0) -> list[Component]:

@@ -38,7 +38,6 @@ class Survival(Outcome):
     links = ("log",)
     needs = ("event",)
     modelled = "hazard"
-    rises = False
     is_timed = True
     mean_range = (0.0, np.inf)
     # Every reconstructed patient sums over them.
@@ -127,7 +126,7 @@ class Survival(Outcome):
             "Give quantity=SurvivalAt(t) or quantity=RestrictedMean(t)."
         )
 
-    def study_variance(self, given: Given) -> Tensor:
+    def study_variance(self, given: Given, part: str) -> Tensor:
         """A new study's hazard has a shape of its own too, counted here as a change of level."""
         sd = given.sd_of("study_hazard_shape")
         return 0.0 if sd is None else sd**2 * (self.timeline.basis**2).sum(axis=1).mean()

@@ -11,6 +11,7 @@ from bayestransport.evidence.published import last_digit
 from bayestransport.evidence.published_arms import PublishedArms
 from bayestransport.evidence.source import Source, place_of
 from bayestransport.evidence.trial import Trial
+from bayestransport.outcomes import find_outcome
 from bayestransport.tables.columns import match_column
 
 # Real SDs of one outcome differ between studies, but seldom threefold.
@@ -71,9 +72,8 @@ def _refuse_own_outcome(table: PublishedArms, key: str) -> None:
     stated = [summary[key] for summary in table.summaries]
     stated = [value.get("mean") if isinstance(value, Mapping) else value for value in stated]
     values = np.array([v if isinstance(v, int | float) else np.nan for v in stated], dtype=float)
-    is_survival = table.family == "survival"
-    events = rows.count * (rows.event if is_survival else rows.outcome)
-    base = rows.count * (rows.outcome if is_survival else rows.exposure)
+    response = find_outcome(table.family or "gaussian")
+    events, base = (rows.count * each for each in response.totals(rows))
     totals = [np.bincount(rows.study, column)[rows.study] for column in (events, base)]
     candidates = [(np.ones(len(rows), dtype=bool), *totals)]
     candidates += [(rows.arm == arm, events, base) for arm in range(len(rows.arms))]

@@ -71,7 +71,7 @@ class Pilot:
         """Each row's linear predictor, before the pilot's clusters. `forward` is the link."""
         ops = posterior.ops
         shifts = [replace(s, mask=self.regions.get(s.component.where or "")) for s in shifts]
-        etas = shifted(ops, etas, shifts)
+        etas = shifted(posterior, etas, shifts)
         rows = self.arm if self.point is None else self.arm * len(self.points) + self.point
         on_means = any(shift.component.scale == "outcome" for shift in shifts)
         if self.point is not None and posterior.cluster_sd is None and not on_means:
