@@ -49,5 +49,6 @@ def restore_outcome(name: str, settings: Mapping[str, Any]) -> Outcome:
     """An outcome from its `name` and `settings`, as a fit keeps them."""
     from bayestransport.outcomes.means import ContrastsOnly
 
-    blank = ContrastsOnly(name) if "scale" in settings else find_outcome(name)
+    is_contrasts = name in all_families() and "scale" in settings
+    blank = ContrastsOnly(name) if is_contrasts else find_outcome(name)
     return blank.with_options(settings)
