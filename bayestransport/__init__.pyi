@@ -3,6 +3,8 @@ from .analysis.decisions.decide import decide as decide
 from .analysis.decisions.value_of_information import value_of_information as value_of_information
 from .analysis.explain_shift import explain_shift as explain_shift
 from .analysis.leave_one_study_out import leave_one_study_out as leave_one_study_out
+from .analysis.modifiers import modifier_curve as modifier_curve
+from .analysis.modifiers import modifier_importance as modifier_importance
 from .analysis.prediction.performance import PredictionRisk as PredictionRisk
 from .analysis.prediction.risk import prediction_risk as prediction_risk
 from .analysis.sensitivity.baseline_scales import baseline_scales as baseline_scales
@@ -46,6 +48,7 @@ from .reporting.plots.effects import plot_held_out as plot_held_out
 from .reporting.plots.effects import plot_subgroups as plot_subgroups
 from .reporting.plots.effects import plot_survival as plot_survival
 from .reporting.plots.effects import plot_uncertainty as plot_uncertainty
+from .reporting.plots.modifiers import plot_modifiers as plot_modifiers
 from .reporting.plots.populations import plot_mix as plot_mix
 from .reporting.plots.populations import plot_overlap as plot_overlap
 from .reporting.plots.populations import plot_weights as plot_weights

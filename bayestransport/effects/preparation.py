@@ -147,7 +147,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     else:
         reasons, support = assess_support(informants, population, reasons, rule, target, probe)
         population = replace(population, segments=flags * _REASONS + reasons)
-    population = mediate(population)
+    population = mediate(_with_shape(population, target, description, probe, request.seed))
     flags, reasons = np.divmod(population.segments, _REASONS)
     regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
     _require_somebody(regions, population.points)
@@ -190,6 +190,17 @@ def _shared_trial(fit: Fit, request: Request, by_exposure: bool) -> Population:
         trial = place_trial(fit, request, by_exposure=by_exposure)
         _TRIALS[fit] = key, trial
     return trial
+
+
+def _with_shape(
+    population: Population, target: Target, description: Description, probe: Probe, seed: int
+) -> Population:
+    """With doubt about a summarised target's shape, where curves or products rest on it."""
+    if isinstance(target.source, Rows | Cells) or not description.predictor.derived:
+        return population
+    from bayestransport.populations.summaries.shape import with_unknown_shape
+
+    return with_unknown_shape(population, target.source, probe, seed)
 
 
 def study_position(description: Description, target: Target) -> int | None:

@@ -43,6 +43,7 @@ from bayestransport.regression.sources.combining import (
 from bayestransport.regression.sources.observed import observed_arms
 from bayestransport.regression.structure.assembly import build_predictor
 from bayestransport.regression.structure.blocks import BlockBuilder
+from bayestransport.regression.structure.flexible import make_flexible
 from bayestransport.regression.structure.formula import as_names
 from bayestransport.tables.columns import find_column
 from bayestransport.tables.labels import Label
@@ -70,7 +71,10 @@ class Model:
     subgroups
         Columns whose crossed cells get partially pooled effects.
     flexible
-        False gives straight lines, each with its own Normal prior, as a protocol may prespecify.
+        By default numbers may bend, terms may interact, baseline risk may modify the effect, and
+        all of that shrinks away unless the data call for it, as do the slopes of many modifiers.
+        A term with a stated prior or formula is taken as stated. False gives straight lines, each
+        with its own Normal prior, as a protocol may prespecify.
     same_modifiers
         Groups of arms, such as drugs of one class, whose effects vary with covariates alike.
     link
@@ -149,6 +153,8 @@ class Model:
         )
         predictor = builder.with_own(predictor, response.blocks(predictor))
         require_informed(pooled.people, pooled.is_effect, predictor, classes)
+        if flexible:
+            predictor = make_flexible(predictor, builder, pooled, response)
         nuisances = response.nuisances(yardstick.within_sd)
 
         self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()

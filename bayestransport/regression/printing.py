@@ -7,19 +7,22 @@ import pandas as pd
 from bayestransport.core.notes import Note
 from bayestransport.regression.description import Description
 from bayestransport.regression.network import assumed_study_sd
-from bayestransport.regression.structure.predictor import Block
+from bayestransport.regression.structure.derived import RISK, Curve, Product, RiskScore
+from bayestransport.regression.structure.predictor import FLEXIBLE_KINDS, Block
 
 _BASELINE = {
     "intercept": "intercept",
     "study_intercept": "study",
     "cluster_effect": "cluster",
     "prognostic": "prognostic(x)",
+    "flexible_prognostic": "flexible(x)",
     "cell": "cell(x)",
 }
 _EFFECT = {
     "treatment_effect": "effect",
     "study_effect": "study effect",
     "modifier": "modifiers(x)",
+    "flexible_modifier": "flexible(x)",
     "cell_effect": "cell effect(x)",
 }
 _MEANINGS = {
@@ -31,6 +34,11 @@ _MEANINGS = {
     "cluster_effect": "each cluster's own baseline",
     "cell": "each cell's own baseline",
     "cell_effect": "each cell's own effect",
+}
+_DERIVED = {
+    Curve: ("curves", "bend in the {}, beyond a line"),
+    Product: ("products", "interaction in the {}, per SD of each"),
+    RiskScore: (RISK, "change in {} per unit of the baseline"),
 }
 
 
@@ -51,15 +59,21 @@ def equation(description: Description) -> str:
     return text + "".join(f"; and likewise for the {part}" for part in predictor.parts[1:])
 
 
+def _derived(block: Block, description: Description) -> tuple[str, str]:
+    return _DERIVED[type(description.predictor.derived[block.source])]
+
+
 def _meaning(block: Block, description: Description) -> str:
     if block.kind == "intercept":
         return (
             f"{'average' if block.is_default else 'control'} arm, at the trial's average covariates"
         )
+    change = "baseline" if block.kind.endswith("prognostic") else "effect"
+    if block.kind in FLEXIBLE_KINDS:
+        return _derived(block, description)[1].format(change)
     if block.kind not in ("prognostic", "modifier"):
         own = {b.name: b.meaning for b in description.response.blocks(description.predictor)}
         return (_MEANINGS | own).get(block.kind, "")
-    change = "baseline" if block.kind == "prognostic" else "effect"
     if description.predictor.terms[block.source].levels:
         return f"difference in {change} between levels"
     return f"change in {change} per unit"
@@ -70,7 +84,12 @@ def prior_table(description: Description) -> pd.DataFrame:
     rows = {}
     for block in description.predictor.blocks:
         prior = block.prior or f"pooled: Normal(mu=0, sigma={block.scale})"
-        rows[block.name] = (str(prior), block.is_default, _meaning(block, description))
+        name = block.name
+        if block.kind in FLEXIBLE_KINDS:  # one row for all curves, and one for all products
+            name = f"{block.variable}[{_derived(block, description)[0]}]"
+        if block.shrinkage is not None:
+            prior = f"shrunk: at most {prior}"
+        rows[name] = (str(prior), block.is_default, _meaning(block, description))
     for parameter in description.parameters:
         meaning = parameter.meaning + ", by arm" * (parameter.by_arm and len(description.arms) > 1)
         rows[parameter.name] = (str(parameter.prior), parameter.is_default, meaning)
@@ -104,9 +123,29 @@ def overview(description: Description) -> list[str]:
         f"{people}",
         equation(description),
         *(f"{title}: {', '.join(names)}" for title, names in listed.items() if names),
+        *_allowed(description),
         *assumptions(description),
         f"Priors, in {units}:",
     ]
+
+
+def _allowed(description: Description) -> list[str]:
+    """What a flexible model lets the baseline and the effect do besides following their terms."""
+    predictor, lines = description.predictor, []
+    for kind, what in zip(FLEXIBLE_KINDS, ("baseline", "effect"), strict=True):
+        own = [predictor.derived[block.source] for block in predictor.of_kind(kind)]
+        curves = dict.fromkeys(column.term for column in own if isinstance(column, Curve))
+        products = dict.fromkeys(column.name for column in own if isinstance(column, Product))
+        ways = [
+            f"{verb} {', '.join(names)}"
+            for verb, names in (("curve with", curves), ("follow the products", products))
+            if names
+        ]
+        if any(isinstance(column, RiskScore) for column in own):
+            ways.append("vary with baseline risk")
+        if ways:
+            lines.append(f"The {what} may {'; '.join(ways)}")
+    return lines
 
 
 def assumptions(description: Description) -> list[Note]:

@@ -15,8 +15,10 @@ from bayestransport.core.arrays import NUMPY
 from bayestransport.regression.direct import sampler
 from bayestransport.regression.direct.approximation import Approximation, constrained
 from bayestransport.regression.nuts import compiling
+from bayestransport.regression.nuts.geometry import LOCAL_SCALES
 from bayestransport.regression.nuts.pymc_model import Blueprint, stated_priors
 from bayestransport.regression.posterior.reweighting import Weights
+from bayestransport.regression.priors.shrinkage import relative_sd
 from tests import simulate
 from tests.checks import assert_mean, assert_same_distribution, assert_sd, fitted
 from tests.harbor import DIAGRAM, harbor_rows, harbor_trial, ridge
@@ -33,7 +35,8 @@ def many_terms():
     rng = np.random.default_rng(0)
     rows = simulate.trial_rows("gaussian", 30)
     rows = rows.join(pd.DataFrame(rng.normal(size=(30, 20))).add_prefix("z"))
-    return bt.Model(simulate.trial("gaussian", rows), modifiers=["x", *rows.filter(like="z")])
+    terms = ["x", *rows.filter(like="z")]
+    return bt.Model(simulate.trial("gaussian", rows), modifiers=terms, flexible=False)
 
 
 def collinear():
@@ -106,16 +109,13 @@ def test_log_densities_agree_at_random_points(name):
         values[key], jacobian = constrained(values[key], prior)
         ours += (prior.log_kernel(values[key]) + jacobian).sum(axis=1)
     coefficients = blueprint.recover(values)
-    ours += stats.norm.logpdf(
-        coefficients, approximation.prior_mean, approximation.prior_sd(values, len(points))
-    ).sum(axis=1)
+    settings = [density.split(points)[name] for name in approximation.unknowns.spans]
+    for local, block in zip(values[LOCAL_SCALES].T, description.predictor.shrunk, strict=True):
+        settings.append(relative_sd(local * block.shrinkage.typical, block.shrinkage.floor))
+    sd = approximation.sd_at(np.column_stack(settings))
+    ours += stats.norm.logpdf(coefficients, approximation.prior_mean, sd).sum(axis=1)
     for stage in blueprint.stages:  # the Jacobian of the whitening
-        ours -= (
-            np.log(stage.information + (values[stage.scale] ** -2 if stage.scale else 1)).sum(
-                axis=-1
-            )
-            / 2
-        )
+        ours -= np.log(stage.information + stage.prior_sd(values) ** -2).sum(axis=-1) / 2
     given = {parameter.name: values[parameter.name] for parameter in description.nuisances}
     ours += sum(part.kernel(NUMPY, coefficients, given) for part in model.likelihoods)
     assert np.ptp(ours - [density(point)[0] for point in points]) < 1e-6

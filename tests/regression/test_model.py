@@ -17,6 +17,7 @@ def test_a_model_prints_its_equation_and_priors_in_the_users_units():
         harbor_trial(ROWS),
         modifiers="x",
         prognostic="prep",
+        flexible=False,
         priors=bt.Priors(effect=bt.Prior("Normal", mu=2, sigma=7)),
     )
     assert "mean(score) = intercept + prognostic(x) + arm * (effect + modifiers(x))" in repr(model)
@@ -122,7 +123,9 @@ def test_collapsing_changes_the_likelihood_by_a_constant(family):
 
 def test_gaussian_rows_collapse_to_a_handful():
     model = bt.Model(
-        simulate.trial("gaussian", simulate.trial_rows("gaussian", 5000)), modifiers="x"
+        simulate.trial("gaussian", simulate.trial_rows("gaussian", 5000)),
+        modifiers="x",
+        flexible=False,
     )
     assert len(model.likelihoods[0].y) <= 12
 

@@ -41,6 +41,7 @@ def thirty_covariates():
 PLOTS = {
     "effects": (bt.plot_effects, kinds.awkward),
     "subgroups": (bt.plot_subgroups, kinds.awkward),
+    "modifiers": (bt.plot_modifiers, kinds.awkward),
     "mix of shares": (bt.plot_mix, kinds.awkward),
     "mix of numbers": (bt.plot_mix, thirty_covariates),
     "overlap": (bt.plot_overlap, kinds.awkward),

@@ -18,6 +18,7 @@ from bayestransport.regression.priors.stated import Prior, Priors, is_number
 
 AS_GIVEN = "as given"
 MAX_SCENARIOS = 100_000
+_FACTORS = (("half", 0.5), ("twice", 2.0))
 
 
 def require_size(count: int) -> None:
@@ -101,14 +102,23 @@ def standard_priors(description: Description) -> dict[str, Priors]:
     if description.treatment is not None:
         sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
         found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
-    slopes = {block.source: block.prior for block in predictor.of_kind(kind) if block.prior}
+    slopes = [b for b in predictor.of_kind(kind, f"flexible_{kind}") if b.prior]
+    width = description.arguments["priors"].modifier_width or 1.0
+    for word, factor in _FACTORS if slopes else ():
+        # Stating a default prior would also take away its curve and its shrinkage.
+        terms = {
+            b.source: _stretched(b.prior, factor, positive=False)
+            for b in slopes
+            if b.prior and not b.is_default
+        }
+        wider = width * factor if any(block.is_default for block in slopes) else None
+        found[f"{kind} priors {word} as wide"] = Priors(modifier_width=wider, terms=terms)
     scales = {parameter.name: parameter.prior for parameter in predictor.scales}
     if isinstance(assumed := assumed_study_sd(description), Prior):
         scales["study_sd"] = assumed
-    for what, priors in ((f"{kind} priors", slopes), ("SD priors", scales)):
-        for word, factor in (("half", 0.5), ("twice", 2.0)) if priors else ():
-            terms = {n: _stretched(p, factor, positive=priors is scales) for n, p in priors.items()}
-            found[f"{what} {word} as wide"] = Priors(terms=terms)
+    for word, factor in _FACTORS if scales else ():
+        terms = {name: _stretched(prior, factor, positive=True) for name, prior in scales.items()}
+        found[f"SD priors {word} as wide"] = Priors(terms=terms)
     return found
 
 

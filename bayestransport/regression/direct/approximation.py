@@ -5,7 +5,7 @@ outcome. The positive unknowns are handled on an unbounded scale, as one vector 
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add, sub
 from typing import Any
 
@@ -16,7 +16,7 @@ from bayestransport.core.numerics.solvers import maximize, newton
 from bayestransport.core.threads import in_threads
 from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic, Rows
 from bayestransport.regression.direct.elimination import Arrow, Solution, independent_groups
-from bayestransport.regression.direct.local_scales import LocalScales
+from bayestransport.regression.direct.local_scales import LocalScales, middle_row
 from bayestransport.regression.model import Model
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.predictor import Parameter
@@ -110,10 +110,7 @@ class Approximation:
         self.expand(self.prior_mean[None])
         self._find_mode()
         if predictor.shrunk:
-            chains = self.local_scales(32, np.random.default_rng(0))
-            chains.run(6)
-            self.local = chains.typical()
-            self._find_mode()
+            self._settle_local()
 
     @property
     def inexact(self) -> list[Likelihood]:
@@ -223,6 +220,12 @@ class Approximation:
         )
         return np.asarray(np.concatenate(parts))
 
+    def log_density_at(self, settings: Floats, local: Floats) -> Floats:
+        """The same beside the shrunk blocks' relative SDs, less their prior. One row serves all."""
+        rows = max(len(settings), len(local))
+        both = [np.broadcast_to(part, (rows, part.shape[1])) for part in (settings, local)]
+        return self.log_density(np.hstack(both))
+
     def draw(self, settings: Floats, each: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """`log_density`, and `each` draws of the coefficients per setting, in adjacent rows."""
         chunks = self._chunks(len(settings), each)
@@ -279,6 +282,20 @@ class Approximation:
             if not self.inexact or moved < 0.05:
                 break
         if len(before):
+            self._climb_coefficients()
+
+    def _settle_local(self) -> None:
+        chains = self.local_scales(32, np.random.default_rng(0))
+        chains.run(5)
+        drawn, self.local = chains.run(1), chains.typical()
+        if self.inexact:
+            self._find_mode()
+        if len(self.setting):
+            # At `local` every block fits a little noise, which no real draw of the scales does.
+            middling = middle_row(drawn, self.log_density_at(self.setting[None], drawn))
+            density = partial(self.log_density_at, local=middling)
+            self.setting, self.curvature = maximize(density, self.setting)
+        if not self.inexact:
             self._climb_coefficients()
 
     def _plugged_density(self, settings: Floats) -> Floats:

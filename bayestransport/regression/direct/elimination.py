@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.threads import one_blas_thread
+from bayestransport.core.arrays import Floats, Integers, slices
 from bayestransport.regression.structure.predictor import Predictor
 
 # With this few coefficients one dense factorization is quicker.
 _ALL_DENSE = 32
 # Keeps the factorization alive when the data outweigh the prior by more than a double can hold.
 _JITTER = 1 + 1e-12
+_ROWS = 16
 
 
 def _cost(rest: int, sizes: Integers, columns: Integers) -> float:
@@ -142,7 +142,9 @@ class Arrow:
         local = np.concatenate([np.zeros(0, dtype=np.int64), *(group.ravel() for group in groups)])
         self.rest = np.setdiff1d(np.arange(self.size), local)
         corners = [matrix[self.rest][:, self.rest] for matrix in matrices]
-        self.corner = np.array([c if isinstance(c, np.ndarray) else c.toarray() for c in corners])
+        dense = [c if isinstance(c, np.ndarray) else c.toarray() for c in corners]
+        # One more row takes the linear term, so that the factorization also solves for it.
+        self.corner = np.pad(dense, ((0, 0), (0, 1), (0, 1)))
         self.batches = [_Batch(matrices, members, self.rest) for members in groups]
 
     @property
@@ -168,39 +170,34 @@ class Arrow:
         """
         corner, own = np.tensordot(weights, self.corner, 1), np.arange(len(self.rest))
         corner[:, own, own] = (corner[:, own, own] + diagonal[:, self.rest]) * _JITTER
-        right, log_integral = linear[:, self.rest, None].copy(), np.zeros(len(weights))
+        corner[:, -1, :-1], log_integral = linear[:, self.rest], np.zeros(len(weights))
         eliminated = [batch.eliminate(weights, diagonal, linear) for batch in self.batches]
         for _, log_determinant, squares in eliminated:
-            corner -= squares[:, :-1, :-1]
-            right -= squares[:, :-1, -1:]
+            corner -= squares
             log_integral += squares[:, -1, -1] / 2 - log_determinant
+        corner[:, -1, -1] = np.finfo(float).max
         factor = np.linalg.cholesky(corner)
-        white = _substitute(factor, right)
+        factor, white = factor[:, :-1, :-1], factor[:, -1, :-1, None]
         log_integral += (white**2).sum(axis=(1, 2)) / 2 - np.log(factor[:, own, own]).sum(axis=1)
         if noise is None:
             return Solution(log_integral, np.zeros((len(weights), self.size, 0)))
-        # Reversed, the transposed factor is lower triangular too.
-        backwards = _substitute(factor.mT[:, ::-1, ::-1], (white + noise[:, self.rest])[:, ::-1])
         values = np.empty_like(noise)
-        values[:, self.rest] = rest = backwards[:, ::-1]
+        values[:, self.rest] = rest = _substitute(factor.mT, white + noise[:, self.rest])
         for batch, (rows, _, _) in zip(self.batches, eliminated, strict=True):
             values[:, batch.members] = batch.recover(rows, rest, noise)
         return Solution(log_integral, values)
 
 
-def _substitute(lower: Floats, right: Floats) -> Floats:
-    """Solve a stack of lower triangular systems, a row at a time across the whole stack.
+def _substitute(upper: Floats, right: Floats) -> Floats:
+    """Solve a stack of upper triangular systems, a few rows at a time across the whole stack.
 
-    NumPy's stacked solver would factorize each matrix again. SciPy's suits only a short stack.
+    NumPy's stacked solver would factorize each matrix again, and SciPy's takes one at a time.
     """
-    if lower.shape[-1] > max(len(lower), _ALL_DENSE):
-        from scipy.linalg import solve_triangular
-
-        with one_blas_thread():  # SciPy's own BLAS may have loaded only now.
-            systems = zip(lower, right, strict=True)
-            return np.array([solve_triangular(*s, lower=True, check_finite=False) for s in systems])
-    solved = np.empty(right.shape)
-    for row in range(lower.shape[-1]):
-        known = np.einsum("...j,...jk->...k", lower[..., row, :row], solved[..., :row, :])
-        solved[..., row, :] = (right[..., row, :] - known) / lower[..., row, row, None]
+    solved = right.copy()
+    for rows in reversed(list(slices(upper.shape[-1], _ROWS))):
+        solved[:, rows] -= upper[:, rows, rows.stop :] @ solved[:, rows.stop :]
+        for row in reversed(range(rows.start, rows.stop)):
+            later = slice(row + 1, rows.stop)
+            solved[:, row] -= (upper[:, row, None, later] @ solved[:, later])[:, 0]
+            solved[:, row] /= upper[:, row, row, None]
     return solved

@@ -16,6 +16,8 @@ from bayestransport.regression.structure.predictor import Predictor
 _ALIKE = 0.5
 _SWAPS_PER_SWEEP = 3
 _SWEEPS_PER_REDRAW = 6
+# Outweighs rounding where the data have no noise.
+_JITTER = 1e-11
 
 
 class LocalScales:
@@ -45,9 +47,10 @@ class LocalScales:
         axes = np.zeros_like(information)
         for block, span in zip(blocks, self.spans, strict=True):
             axes[span, span] = block.sd * np.linalg.eigh(information[span, span])[1]
-        strengths, directions = np.linalg.eigh(axes.T @ information @ axes)
-        self.root = directions * np.sqrt(np.maximum(strengths, 0))
-        self.information, self.pull = self.root @ self.root.T, axes.T @ pull
+        self.information, self.pull = axes.T @ information @ axes, axes.T @ pull
+        self.information += np.diag(_JITTER * self.information.diagonal())
+        # Of the precision at full width, which unlike the information is never singular.
+        self.root = np.linalg.cholesky(self.information + np.eye(len(pull)))
         self.alike = self._alike_pairs()
         self.level = np.full((len(blocks), chains), self.sds.shape[1] - 1)
         self.coefficients = np.zeros((len(pull), chains))
@@ -103,7 +106,7 @@ class LocalScales:
         """All coefficients at once, which moves them along ridges that no one block can follow."""
         sd = self._sd(np.arange(len(self.sds)), self.level)
         noise = self.rng.standard_normal((2, *sd.shape))
-        pulls = self.pull + noise[0] @ self.root.T + noise[1] / sd
+        pulls = self.pull + noise[0] @ self.root.T + noise[1] * np.sqrt(sd**-2.0 - 1)
         if not self._swept:  # the chains still share their scales
             precision = self.information + np.diag(sd[0] ** -2.0)
             self.coefficients = np.linalg.solve(precision, pulls.T)
@@ -137,6 +140,11 @@ class LocalScales:
         noise = self.rng.standard_normal(pull.shape)
         drawn = np.linalg.solve(factor[chosen].mT, white[chosen] + noise)
         self.coefficients[rows] = drawn[..., 0].T
+
+
+def middle_row(rows: Floats, values: Floats) -> Floats:
+    """The row with the median value, as a matrix."""
+    return rows[[np.argsort(values)[len(rows) // 2]]]
 
 
 def _marginal(

@@ -13,6 +13,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.regression.direct.annealing import anneal
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.direct.family_parameters import FamilyProposal
+from bayestransport.regression.direct.local_scales import middle_row
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.direct.skewness import Stretch, exact_over_quadratic
 from bayestransport.regression.model import Model
@@ -29,8 +30,11 @@ _TAIL_EXCESS = 1.5
 _WALL = 2.0
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
 _BUDGET, _SHRUNK_BUDGET = 3e9, 5e7
-_CHAINS, _WARM_UP = 100, 18
+# The local scales' chains, their sweeps of warm-up, and the settings that share one draw of them.
+_CHAINS, _WARM_UP, _SHARING = 100, 15, 2
 _MOST_NUMBERS = 50_000_000
+# How many times the draws are proposed in each attempt, when there are local scales.
+_RETRIES = (1, 3, 8)
 # Stages of annealing to try, and the rows times draws times stages past which NUTS is quicker.
 _STAGES, _MOST_ANNEALING = (16, 64), 3e9
 
@@ -85,8 +89,12 @@ def _attempts(
 ) -> Iterator[_Weighted]:
     """Weighted draws by ever more costly means: weights alone, and then annealing."""
     if not approximation.inexact:
-        settings, logs, coefficients = _propose(approximation, count, rng)
-        yield _Weighted(settings, settings[:, :0], coefficients, logs)
+        for times in _RETRIES if approximation.predictor.shrunk else (1,):
+            settings, logs, coefficients = _propose(approximation, count * times, rng)
+            yield _Weighted(settings, settings[:, :0], coefficients, logs)
+            # With few rows the local scales depend on where the unknowns are held.
+            middle = Weights.from_logs(logs).values @ settings
+            approximation.setting = middle[: len(approximation.setting)]
         return
     _require_no_wall(approximation)
     family = FamilyProposal.adapt(approximation, rng)
@@ -136,34 +144,34 @@ def _propose(
     if is_shrunk:
         chains = approximation.local_scales(_CHAINS, rng)
         chains.run(_WARM_UP)
-        settings = chains.run(-(-count // _CHAINS))[:count]
-    if len(approximation.setting):
-        settings, log_proposal = _with_unknowns(approximation, settings, rng)
+        settings = chains.run(-(-count // (_SHARING * _CHAINS)))
+    if not len(approximation.setting):  # then the local scales are already from their posterior
+        each *= _SHARING
+        coefficients = approximation.draw(settings, each, rng)[1]
+        return np.repeat(settings, each, axis=0), np.zeros(len(coefficients)), coefficients
+    settings, log_proposal = _with_unknowns(approximation, settings, count, rng)
     log_density, coefficients = approximation.draw(settings, each, rng)
-    logs = log_density - log_proposal if len(approximation.setting) else np.zeros(count)
-    return np.repeat(settings, each, axis=0), np.repeat(logs, each), coefficients
+    logs = np.repeat(log_density - log_proposal, each)
+    return np.repeat(settings, each, axis=0), logs, coefficients
 
 
 def _with_unknowns(
-    approximation: Approximation, local: Floats, rng: np.random.Generator
+    approximation: Approximation, local: Floats, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Settings with the unknowns drawn beside any local scales, and their log density.
 
     The local scales came from their posterior at the unknowns' mode. Their own prior is left out
     here as it is from `log_density`, and so cancels in the weights.
     """
-
-    def density(unknowns: Floats, scales: Floats) -> Floats:
-        count = max(len(unknowns), len(scales))
-        both = (np.broadcast_to(part, (count, part.shape[1])) for part in (unknowns, scales))
-        return approximation.log_density(np.hstack(list(both)))
-
-    mode = approximation.setting
+    mode, density = approximation.setting, approximation.log_density_at
     log_local = density(mode[None], local) if local.size else np.zeros(len(local))
-    middling = local[[np.argsort(log_local)[len(local) // 2]]]
-    proposal = Proposal.adapt(partial(density, scales=middling), mode, approximation.curvature, rng)
-    _, unknowns, log_proposal = proposal.draw(len(local), rng)
-    return np.hstack([unknowns, local]), log_proposal + log_local
+    # Residual SDs alone are nearly independent, so their profiles are enough.
+    rounds = 2 if approximation.predictor.scales or not local.size else 0
+    given = partial(density, local=middle_row(local, log_local))
+    proposal = Proposal.adapt(given, mode, approximation.curvature, rng, rounds=rounds)
+    _, unknowns, log_proposal = proposal.draw(count, rng)
+    shared = np.arange(count) * len(local) // count
+    return np.hstack([unknowns, local[shared]]), log_proposal + log_local[shared]
 
 
 def _recentre(family: FamilyProposal, count: int, rng: np.random.Generator) -> tuple[Stretch, int]:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import CHUNK, Floats, Integers, slices
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.regression.structure.derived import derived_key
 from bayestransport.regression.structure.predictor import Predictor
 
 # The prior of a term's slopes, in relative variance per SD of the term: zero or one of these SDs.
@@ -69,6 +70,13 @@ def _columns(frame: pd.DataFrame, predictor: Predictor) -> Floats:
     return np.hstack([term.columns(frame) / term.spread for term in predictor.terms.values()])
 
 
+def _derived(frame: pd.DataFrame, predictor: Predictor) -> Floats:
+    """The baseline's curves and products."""
+    names = dict.fromkeys(block.source for block in predictor.of_kind("flexible_prognostic"))
+    features = predictor.features(frame) if names else {}
+    return np.hstack([np.empty((len(frame), 0)), *(features[derived_key(name)] for name in names)])
+
+
 def _term_of_columns(predictor: Predictor) -> Integers:
     widths = [len(term.labels) for term in predictor.terms.values()]
     return np.repeat(np.arange(len(widths)), widths)
@@ -80,7 +88,11 @@ def _squares(people: Participants, predictor: Predictor) -> _Squares | None:
     cells = [grouping.index(people.covariates) for grouping in predictor.groupings.values()]
     group, _ = distinct(people.study, people.cluster, *cells)
     sizes = np.bincount(group, people.count)
-    table = np.column_stack([columns, people.outcome])
+    # A bend that the model will follow is not noise. A small arm has no room to learn one.
+    bends = _derived(people.covariates, predictor)
+    if people.count.sum() < 5 * (columns.shape[1] + bends.shape[1]):
+        bends = bends[:, :0]
+    table = np.column_stack([columns, bends, people.outcome])
     table -= np.column_stack([np.bincount(group, people.count * c) / sizes for c in table.T])[group]
     weights = people.count * (sizes[group] > 1)
     if weights.sum() - np.count_nonzero(sizes > 1) < 2 * table.shape[1] + 10:

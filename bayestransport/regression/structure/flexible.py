@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayestransport.core.arrays import Floats
+from bayestransport.outcomes.outcome import Outcome
 from bayestransport.regression.priors import defaults
 from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
@@ -27,16 +28,16 @@ from bayestransport.tables.formulas.expressions import columns_in
 
 # To bound the work, only so many candidates with the largest score statistics are fitted, for the
 # baseline and again for the effect. The prior is set for all, and would leave the rest near 0.
-_CURVES, _PRODUCTS = 6, 4
-# Any more that are this many SDs past their expected statistic are fitted too, up to a limit.
-_STRONG, _MOST = 6.0, 30
-# So many of the best curves have every column. The others keep the smoothest few.
-_DETAILED_CURVES, _SMOOTH_COLUMNS = 2, 3
+_CURVES, _PRODUCTS = 4, 3
+# More are fitted, up to this many, if their statistics stand out among so many candidates.
+_MOST = 30
+# The best curves, and any with such a statistic, have every column. Others keep the smoothest few.
+_DETAILED_CURVES, _PLAIN_TO_SEE, _SMOOTH_COLUMNS = 2, 40.0, 3
 _WIDEST_PRODUCT = 16
 
 
 def make_flexible(
-    predictor: Predictor, builder: BlockBuilder, pooled: Pooled, *, is_timed: bool
+    predictor: Predictor, builder: BlockBuilder, pooled: Pooled, response: Outcome
 ) -> Predictor:
     """The predictor with all that its plain terms may also do. It needs people's own rows."""
     terms = _plain_terms(predictor, pooled.reference.columns)
@@ -44,9 +45,8 @@ def make_flexible(
         return predictor
     yardstick = builder.yardstick
     unit = 2 * yardstick.width("modifier")
-    cells = Cells.of(
-        pooled.participants, pooled.own_pattern, yardstick.link, unit, is_timed=is_timed
-    )
+    first, *_ = response.predictors(pooled.participants, yardstick.link)
+    cells = Cells.of(pooled.participants, pooled.own_pattern, first, unit)
     modifiers = [b.source for b in predictor.of_kind("modifier") if b.source in terms]
     found = _Candidates(terms, set(modifiers), pooled.reference.cells, cells, unit)
     shrinks_baseline = len(predictor.arms) > 1 and not any(s.observational for s in pooled.sources)
@@ -75,6 +75,7 @@ def _plain_terms(predictor: Predictor, columns: Collection[str]) -> dict[str, Te
     is_default = {
         block.source: block.is_default and block.scale not in stated_scales
         for block in predictor.of_kind("prognostic", "modifier")
+        if not block.part
     }
     texts = [
         factor.text
@@ -126,7 +127,7 @@ class _Candidates:
         chosen = self._short_list(curves, np.array(scores), _CURVES)
         detailed = np.argsort(-np.max(scores, axis=1))[:_DETAILED_CURVES]
         return [
-            (curves[k] if k in detailed or max(scores[k]) > 10 * _STRONG else smooth[k], modifies)
+            (curves[k] if k in detailed or max(scores[k]) > _PLAIN_TO_SEE else smooth[k], modifies)
             for k, modifies in chosen
         ]
 
@@ -161,7 +162,8 @@ class _Candidates:
 
         def best(values: Floats, allowed: np.ndarray) -> set[int]:
             order = np.flatnonzero(allowed)[np.argsort(-values[allowed])]
-            return set(order[: np.clip((values[order] > _STRONG).sum(), least, _MOST)].tolist())
+            strong = (values[order] > 1 + np.log(1 + len(order))).sum()
+            return set(order[: np.clip(strong, least, _MOST)].tolist())
 
         effect = best(scores[:, 1], modifies)
         baseline = best(scores[:, 0], np.ones_like(modifies))
@@ -188,10 +190,11 @@ class _Candidates:
         """A factor on each modifier's typical scale: what moves the baseline likelier modifies."""
         if len(self.modifiers) <= defaults.FREE_TERMS:
             return dict.fromkeys(self.modifiers, 1.0)
-        sizes = {
-            name: self.cells.people @ (self.lines[name] @ self.baseline.slopes[name]) ** 2
-            for name in self.modifiers
-        }
+        fitted = {name: self.lines[name] @ self.baseline.slopes[name] for name in self.modifiers}
+        for curve in (curve for curve, _ in self.curves if curve.term in fitted):
+            slopes = self.baseline.slopes[derived_key(curve.name)]
+            fitted[curve.term] += curve.columns(self.features) @ slopes
+        sizes = {name: self.cells.people @ fitted[name] ** 2 for name in sorted(fitted)}
         mean = sum(sizes.values()) / len(sizes)
         return {name: float(size / (mean + 1e-12) + 0.2) / 1.2 for name, size in sizes.items()}
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import NUMPY, Floats, Integers
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.outcomes.outcome import Part
 
 _ROUNDS = 7
 _MOST_PATTERNS = 50_000
@@ -23,7 +24,8 @@ _LONGEST_STEP = 2.0
 class Cells:
     """People alike in arm, study and covariates, with outcomes in the form of a quasi-likelihood.
 
-    `mean` and `variance` are per unit of `size`, which counts people or their exposure.
+    `size` counts people or their exposure, and `mean` is per unit of it. `squares` are the sums of
+    each person's amount squared, amount times base, and base squared.
     """
 
     covariates: pd.DataFrame
@@ -32,30 +34,28 @@ class Cells:
     people: Floats
     size: Floats
     mean: Floats
-    variance: Floats
+    squares: Floats
     link: str
 
     @classmethod
-    def of(
-        cls, people: Participants, pattern: Integers, link: str, unit: float, *, is_timed: bool
-    ) -> "Cells":
+    def of(cls, people: Participants, pattern: Integers, part: Part, unit: float) -> "Cells":
         """`unit` is the size of the outcome that a slope of 1 stands for under the identity."""
-        y, exposure = people.outcome, people.exposure
-        if is_timed:
-            y, exposure = people.event, _cumulative_hazard(people)
-        elif link == "identity":
-            y = (y - np.average(y, weights=people.count)) / unit
-        elif link != "log":
+        y, base = part.amount, part.base
+        if part.link == "identity":
+            y = (y - base * (people.count @ y) / (people.count @ base)) / unit
+        elif part.link != "log":
             y = y / max(y.max(), 1.0)
-        rows = np.flatnonzero(pattern % (1 + pattern.max() // _MOST_PATTERNS) == 0)
+        rows = np.flatnonzero((pattern % (1 + pattern.max() // _MOST_PATTERNS) == 0) & (base > 0))
         group, first = distinct(pattern[rows], people.arm[rows], people.study[rows])
-        count, size, total, squares = (
-            np.bincount(group, (people.count * each)[rows])
-            for each in (1, exposure, y, y**2 / exposure)
+        y, base = y[rows], base[rows]
+        count, size, total, *squares = (
+            np.bincount(group, people.count[rows] * each)
+            for each in (1, base, y, y * y, y * base, base * base)
         )
-        one = people.take(rows[first])
-        variance = np.maximum(squares / size - (total / size) ** 2, 0)
-        return cls(one.covariates, one.arm, one.study, count, size, total / size, variance, link)
+        one, mean = people.take(rows[first]), total / size
+        return cls(
+            one.covariates, one.arm, one.study, count, size, mean, np.array(squares), part.link
+        )
 
     def expected(self, eta: Floats) -> tuple[Floats, Floats]:
         """The mean and its slope, under the canonical link."""
@@ -70,14 +70,6 @@ class Cells:
         mean = max(np.average(self.mean, weights=self.size), 1e-12)
         odds = mean if self.link == "log" else mean / max(1 - mean, 1e-12)
         return np.full(len(self.mean), np.log(odds))
-
-
-def _cumulative_hazard(people: Participants) -> Floats:
-    """Nelson and Aalen's estimate at each person's own time, as the exposure of their event."""
-    _, position = np.unique(people.outcome, return_inverse=True)
-    ended, events = (np.bincount(position, people.count * each) for each in (1, people.event))
-    hazard = np.cumsum(events / np.cumsum(ended[::-1])[::-1])
-    return np.asarray(hazard[position] + 0.5 / people.count.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +162,7 @@ def _working(cells: Cells, eta: Floats, freedom: float) -> tuple[Floats, Floats]
     squares, expected, people = (
         np.bincount(cells.arm, each)[cells.arm]
         for each in (
-            cells.size * (cells.variance + (cells.mean - mean) ** 2),
+            cells.squares[0] - 2 * mean * cells.squares[1] + mean**2 * cells.squares[2],
             cells.size * slope,
             cells.people,
         )

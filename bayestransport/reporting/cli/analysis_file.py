@@ -144,6 +144,8 @@ TABLES = {
     "uncertainty": Section("Result.uncertainty", ["self"]),
     "mean_outcome": Section(mean_outcome, _GIVEN),
     "effect_by": Section("effect_by", _GIVEN),
+    "modifier_importance": Section("modifier_importance", _GIVEN),
+    "modifier_curve": Section("modifier_curve", _GIVEN),
     "explain_shift": Section("explain_shift", _GIVEN),
     "weighting_check": Section("weighting_check", _GIVEN),
     "tipping_point": Section("tipping_point", (*_GIVEN, "threshold"), threshold=plain(float)),
