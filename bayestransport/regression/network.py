@@ -1,11 +1,13 @@
 """What the studies' arms can and cannot say of the spread between studies."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.predictor import Block
 
 if TYPE_CHECKING:
     from bayestransport.regression.description import Description
@@ -18,6 +20,20 @@ def is_replicated(sizes: Floats) -> bool:
     """
     comparisons = np.maximum(np.count_nonzero(sizes, axis=1) - 1, 0).sum()
     return bool(comparisons > sizes.shape[1] - 1)
+
+
+def in_own_axes(block: Block, sizes: Floats) -> Block:
+    """Study effects turned so that a study's arms meet only as many coefficients as it has arms.
+
+    The others then have their prior alone, and cost a fit almost nothing.
+    """
+    if block.kind != "study_effect" or (sizes > 0).all():
+        return block
+    codings = np.empty((len(sizes), *block.coding.shape))
+    for coding, own in zip(codings, sizes > 0, strict=True):
+        coding[:] = block.coding @ np.linalg.qr(block.coding[own].T, mode="complete").Q
+        coding[own] = np.tril(coding[own])
+    return replace(block, by_label=codings)
 
 
 def assumed_study_sd(description: "Description") -> Prior | float | None:

@@ -96,7 +96,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
     "fit": {"is_synthetic": False},
     "target": {"is_synthetic": False},
-    "block": {"part": "", "shrinkage": None},
+    "block": {"part": "", "shrinkage": None, "by_label": None},
     "priors": {"modifier_width": None},
     "delta": {"part": "", "centring": None},
 }

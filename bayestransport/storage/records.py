@@ -91,7 +91,7 @@ _MODEL = (
     Layout(
         "block",
         Block,
-        "labels coding mean sd prior is_default indexed part shrinkage",
+        "labels coding mean sd prior is_default indexed part shrinkage by_label",
         variable="kind",
         term="source",
         hyperparameter="scale",

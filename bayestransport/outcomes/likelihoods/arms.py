@@ -16,6 +16,8 @@ from bayestransport.outcomes.protocols import Layout
 
 # Added to a chance, so that one which underflows still has a log.
 _TINY = 1e-300
+# Gauss's rule with this many nodes is exact for polynomials of degree 19.
+_NODES = 10
 
 
 def padded_points(
@@ -31,7 +33,29 @@ def padded_points(
     people = points.count[rows] * (slots < sizes[:, None])
     design = layout.design_for(points, part)
     records = replace(points.take(first), count=people.sum(axis=1))
-    return design.take(rows.ravel()), people / records.count[:, None], records
+    return *_fewer_points(design.take(rows.ravel()), people / records.count[:, None]), records
+
+
+def _fewer_points(design: Design, shares: Floats) -> tuple[Design, Floats]:
+    """Where each record's points lie on one line, Gauss's rule for their distribution along it."""
+    records, points = shares.shape
+    lookups = (each.reshape(-1, records, points) for each in (design.index, design.value))
+    if points <= _NODES or any((each != each[..., :1]).any() for each in lookups):
+        return design, shares
+    dense = design.dense.reshape(records, points, -1)
+    centre = shares[:, None] @ dense
+    gaps = dense - centre
+    line = gaps[np.arange(records), (gaps**2).sum(axis=2).argmax(axis=1)][:, None]
+    along = gaps @ line.mT / np.maximum(line @ line.mT, _TINY)
+    if (np.abs(gaps - along * line) > 1e-9 * np.abs(dense).max(axis=(0, 1))).any():
+        return design, shares
+    # Golub and Welsch's eigenproblem, on polynomials that are orthonormal under the shares.
+    powers = np.polynomial.chebyshev.chebvander(along[..., 0], _NODES - 1)
+    basis = np.linalg.qr(np.sqrt(shares)[..., None] * powers).Q
+    nodes, vectors = np.linalg.eigh(basis.mT @ (along * basis))
+    kept = design.take(np.repeat(np.arange(records) * points, _NODES))
+    dense = (centre + nodes[..., None] * line).reshape(records * _NODES, -1)
+    return kept._replace(dense=dense), vectors[:, 0] ** 2
 
 
 def by_record(values: Tensor, shares: Tensor) -> Tensor:
@@ -39,6 +63,14 @@ def by_record(values: Tensor, shares: Tensor) -> Tensor:
     return values.reshape(
         (*(values.shape[axis] for axis in range(values.ndim - 1)), shares.shape[0], shares.shape[1])
     )
+
+
+def _record_sums(weights: Floats) -> Any:
+    """The sparse matrix that sums points into their records, by `weights` (records by points)."""
+    from scipy import sparse
+
+    layout = np.arange(weights.size), np.arange(0, weights.size + 1, weights.shape[1])
+    return sparse.csr_array((weights.ravel(), *layout))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,23 +87,17 @@ class Averaged(Likelihood):
     def means(self, ops: Ops, coefficients: Tensor) -> Tensor:
         return self.average(self.link.inverse(ops, self.design.predict(coefficients)))
 
-    @abstractmethod
     def score_and_information(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Any]:
         """At one draw: the slope in the means, and the expected curvature as a sparse matrix."""
+        raise NotImplementedError  # needed unless `quadratic` is replaced
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
-        from scipy import sparse
-
         matrix = self.design.matrix(coefficients.shape[1])
-        layout = (
-            np.arange(self.shares.size),
-            np.arange(0, self.shares.size + 1, self.shares.shape[1]),
-        )
         total = None
         for draw in coefficients:
             eta = self.design.predict(draw)
             slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * self.shares.ravel()
-            jacobian = sparse.csr_array((slopes, *layout)) @ matrix
+            jacobian = _record_sums(slopes.reshape(self.shares.shape)) @ matrix
             score, information = self.score_and_information(draw, given)
             part = Quadratic(
                 score @ jacobian / len(coefficients),
@@ -96,18 +122,36 @@ class ArmTotals(Averaged):
     def gap_and_variance(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Floats]:
         """At one draw: `y` less its mean, and its variance times `weight`."""
 
-    def score_and_information(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Any]:
+    def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
+        """Over several draws each record keeps its average direction, which needs one product."""
         from scipy import sparse
 
-        gap, variance = self.gap_and_variance(coefficients, given)
-        precision = self.weight / np.maximum(variance, _TINY**0.5)
-        return gap * precision, sparse.diags_array(precision)
+        found = [self.gap_and_variance(draw, given) for draw in coefficients]
+        gaps, variances = np.array(found).swapaxes(0, 1)
+        precision = (self.weight / np.maximum(variances, _TINY**0.5))[..., None]
+        eta, size = self.design.predict(coefficients), coefficients.shape[1]
+        slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * np.ones_like(eta)
+        slopes = by_record(slopes, self.shares) * self.shares
+        score = (gaps[..., None] * precision * slopes).mean(axis=0)
+        totals = slopes.sum(axis=2, keepdims=True)
+        directions = slopes.sum(axis=0) / (totals.sum(axis=0) + _TINY)
+        roots = directions * np.sqrt((precision * totals**2).mean(axis=0))
+        matrix = self.design.matrix(size)
+        jacobian = _record_sums(roots) @ matrix
+        return Quadratic(score.ravel() @ matrix, sparse.csr_array(jacobian.T @ jacobian))
+
+    def log_likelihoods(self, means: Floats) -> Floats | None:
+        """Each arm's, in full, if its mean alone decides that."""
+        return None
 
 
 class ArmMeans(ArmTotals):
     @property
     def is_quadratic(self) -> bool:  # type: ignore[override]
         return self.link.name == "identity"
+
+    def log_likelihoods(self, means: Floats) -> Floats:
+        return (np.log(self.weight / (2 * np.pi)) - (self.y - means) ** 2 * self.weight) / 2
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         return -((self.y - self.means(ops, coefficients)) ** 2 * self.weight).sum(axis=-1) / 2
@@ -131,6 +175,14 @@ class ArmRisks(ArmTotals):
         event, none = self._chances(NUMPY, coefficients)
         return self.y * none - (1 - self.y) * event, event * none
 
+    def log_likelihoods(self, means: Floats) -> Floats:
+        from scipy.special import gammaln, xlog1py, xlogy
+
+        n, events = self.weight, self.y * self.weight
+        ways = gammaln(n + 1) - gammaln(events + 1) - gammaln(n - events + 1)
+        chances = np.clip(means, _TINY, 1 - 1e-16)
+        return np.asarray(ways + xlogy(events, chances) + xlog1py(n - events, -chances))
+
 
 class ArmRates(ArmTotals):
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
@@ -140,6 +192,12 @@ class ArmRates(ArmTotals):
     def gap_and_variance(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Floats]:
         means = self.means(NUMPY, coefficients)
         return self.y - means, means
+
+    def log_likelihoods(self, means: Floats) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        events, expected = self.y * self.weight, means * self.weight
+        return np.asarray(xlogy(events, expected) - expected - gammaln(events + 1))
 
 
 def arm_totals(points: Participants, family: str | None, layout: Layout, link: Link) -> ArmTotals:

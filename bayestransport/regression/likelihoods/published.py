@@ -33,13 +33,13 @@ class Contrasts(Averaged):
     def is_quadratic(self) -> bool:  # type: ignore[override]
         return self.link.name == self.scale.name == "identity"
 
-    def _residuals(self, ops: Ops, means: Tensor) -> Tensor:
+    def residuals(self, ops: Ops, means: Tensor) -> Tensor:
         if self.scale.name != "identity":
             means = ops.log(means) - (ops.log1p(-means) if self.scale.name == "logit" else 0)
         return self.y - means @ self.whitening.T
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
-        return -(self._residuals(ops, self.means(ops, coefficients)) ** 2).sum(axis=-1) / 2
+        return -(self.residuals(ops, self.means(ops, coefficients)) ** 2).sum(axis=-1) / 2
 
     def score_and_information(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Any]:
         from scipy import sparse
@@ -48,7 +48,7 @@ class Contrasts(Averaged):
         slopes = sparse.csr_array(
             self.whitening / self.scale.slope(self.scale.forward(means), means)
         )
-        return self._residuals(NUMPY, means) @ slopes, slopes.T @ slopes
+        return self.residuals(NUMPY, means) @ slopes, slopes.T @ slopes
 
 
 def contrasts(

@@ -17,6 +17,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.outcomes.base import Parameters
 from bayestransport.outcomes.likelihoods.pointwise import Pointwise
 from bayestransport.regression.description import Description
+from bayestransport.regression.likelihoods.points import Points, published_points
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.variables import name_coefficients
@@ -78,38 +79,39 @@ def fit_tree(description: Description, draws: Draws, model: Model | None, seed: 
             name: (SAMPLE_DIMS, draws.by_chain(v)) for name, v in draws.statistics.items()
         }
         groups["sample_stats"] = xr.Dataset(statistics, coords=sample_coords(draws))
-    if model is not None and (pointwise := model.pointwise(_MOST_PEOPLE)):
-        groups |= _personal_groups(description, pointwise, draws, seed)
+    if model is not None and model.participants.count.sum() <= _MOST_PEOPLE:
+        groups |= _personal_groups(model, draws, seed)
     return xr.DataTree.from_dict(groups)
 
 
-def _personal_groups(
-    description: Description, pointwise: Pointwise, draws: Draws, seed: int
-) -> dict[str, xr.Dataset]:
-    people = len(pointwise.people)
+def _personal_groups(model: Model, draws: Draws, seed: int) -> dict[str, xr.Dataset]:
+    description, pointwise = model.description, model.pointwise(_MOST_PEOPLE)
+    people, published = len(pointwise.people) if pointwise else 0, published_points(model)
     name = plain_name(description.outcome)
-    name = f"{name}_" if name in (*SAMPLE_DIMS, "person") else name
+    name = f"{name}_" if name in (*SAMPLE_DIMS, "person", "point") else name
 
-    def lazy(compute: ByPerson) -> xr.Dataset:
-        shape = draws.chains, len(draws) // draws.chains, people
-        array = _OnDemand(shape, partial(_in_parts, compute, description, draws, people, seed))
-        variable = xr.Variable((*SAMPLE_DIMS, "person"), indexing.LazilyIndexedArray(array))
-        return xr.Dataset({name: variable}, coords=sample_coords(draws) | person)
+    def lazy(compute: ByPerson, dim: str, size: int) -> xr.Dataset:
+        shape = draws.chains, len(draws) // draws.chains, size
+        array = _OnDemand(shape, partial(_in_parts, compute, description, draws, size, seed))
+        variable = xr.Variable((*SAMPLE_DIMS, dim), indexing.LazilyIndexedArray(array))
+        return xr.Dataset({name: variable}, coords=sample_coords(draws) | {dim: np.arange(size)})
 
-    person = {"person": np.arange(people)}
+    parts: list[Pointwise | Points] = [pointwise, *published] if pointwise else [*published]
+    size, dim = people + sum(len(part.labels) for part in published), "person"
     groups = {
-        "log_likelihood": lazy(partial(_log_likelihood, pointwise)),
-        "posterior_predictive": lazy(pointwise.predict),
+        "log_likelihood": lazy(partial(_log_likelihood, parts), "point" if published else dim, size)
     }
-    for group, values in pointwise.observed().items():
-        groups[group] = xr.Dataset({name: ("person", values)}, coords=person)
+    if pointwise:
+        groups["posterior_predictive"] = lazy(pointwise.predict, dim, people)
+        for group, values in pointwise.observed().items():
+            groups[group] = xr.Dataset({name: (dim, values)}, coords={dim: np.arange(people)})
     return groups
 
 
 def _log_likelihood(
-    pointwise: Pointwise, coefficients: Floats, given: Parameters, _: np.random.Generator
+    parts: list[Pointwise | Points], coefficients: Floats, given: Parameters, _: np.random.Generator
 ) -> Floats:
-    return pointwise.log_likelihood(coefficients, given)
+    return np.hstack([part.log_likelihood(coefficients, given) for part in parts])
 
 
 def _in_parts(

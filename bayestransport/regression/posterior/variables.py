@@ -73,6 +73,8 @@ def _by_contrast(predictor: Predictor, block: Block, coefficients: Tensor) -> Te
     own = coefficients[..., predictor.spans[block.name]]
     leading = [own.shape[axis] for axis in range(own.ndim - 1)]
     values = own.reshape((*leading, len(block.labels), block.coding.shape[1]))
+    if (each := block.by_label) is not None:
+        return (values[..., None, :] @ (each[:, 1:] - each[:, :1]).mT)[..., 0, :]
     return values @ (block.coding[1:] - block.coding[0]).T if _is_by_arm(block) else values
 
 

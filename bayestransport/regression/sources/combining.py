@@ -211,12 +211,17 @@ def arm_sizes(people: Participants) -> Floats:
     )
 
 
+def linked_arms(sizes: Floats, arm: int) -> np.ndarray:
+    """Which arms a chain of within-study comparisons links to one of them."""
+    present, reached = sizes > 0, np.arange(sizes.shape[1]) == arm
+    while (more := present[present[:, reached].any(axis=1)].any(axis=0) & ~reached).any():
+        reached |= more
+    return np.asarray(reached)
+
+
 def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
     """Refuse arms that no chain of within-study comparisons links to the control."""
-    present = sizes > 0
-    reached = np.arange(len(arms)) == 0
-    for _ in arms:
-        reached |= present[present[:, reached].any(axis=1)].any(axis=0)
+    reached = linked_arms(sizes, 0)
     if not reached.all():
         apart = [arm for arm, linked in zip(arms, reached, strict=True) if not linked]
         raise BayesTransportError(

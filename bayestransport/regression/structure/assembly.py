@@ -4,7 +4,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.regression.network import is_replicated
+from bayestransport.regression.network import in_own_axes, is_replicated
 from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
 from bayestransport.regression.sources.combining import arm_sizes
 from bayestransport.regression.sources.pooling import Pooled
@@ -63,6 +63,7 @@ def build_predictor(
             # The SD would be its prior alone, which belongs to delta and not to the fit.
             builder.blocks = [block for block in builder.blocks if block.kind != "study_effect"]
             builder.scales = [scale for scale in builder.scales if scale.name != "study_sd"]
+        builder.blocks = [in_own_axes(block, arm_sizes(people)) for block in builder.blocks]
     if _varies_by_design(own_sizes):
         for written in filter(formula.modifiers.__contains__, terms):
             builder.add_allocation_slopes(terms[written])

@@ -54,6 +54,8 @@ class Block:
         Where the outcome has several linear predictors, the name of any but the first.
     shrinkage
         If given, `sd` is the block's full width, which a local scale of its own multiplies.
+    by_label
+        If given, `coding` in each label's own axes, which leaves the prior as it is.
     """
 
     kind: str
@@ -68,6 +70,7 @@ class Block:
     indexed: bool = False
     part: str = ""
     shrinkage: Shrinkage | None = None
+    by_label: Floats | None = None
 
     @property
     def variable(self) -> str:
@@ -181,8 +184,12 @@ class Predictor:
             if source is None:
                 continue
             span, coding = self.spans[block.name], np.atleast_2d(block.coding[arm])
+            if block.by_label is not None:
+                coding = np.atleast_2d(block.by_label[source, arm])
             contrasts = coding.shape[1]
             for k in range(contrasts):
+                if block.by_label is not None and not coding[:, k].any():
+                    continue
                 if block.indexed:
                     index.append(
                         np.broadcast_to(span.start + np.maximum(source, 0) * contrasts + k, rows)
