@@ -51,7 +51,8 @@ def node_split(fit: Fit, *, draws: int = 4000, evidence: Evidence | None = None)
     Examples
     --------
     >>> import bayestransport as bt
-    >>> table = {"s": [1, 2, 3], "a": list("ABB"), "v": list("PPA"), "d": [1, 2, 1], "se": [0.2] * 3}
+    >>> table = {"s": [1, 2, 3], "a": list("ABB"), "v": list("PPA"), "d": [1, 2, 1]}
+    >>> table["se"] = [0.2, 0.2, 0.2]
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="d", se="se", scale="difference", study="s", arm="a", versus="v"
     ... )
