@@ -83,7 +83,7 @@ def _with_gaps(model: Model, gaps: Floats) -> Model:
     labels, prior = tuple(range(gaps.shape[2])), Prior("Normal", sigma=sd)
     block = Block(GAP, "", labels, np.ones((sizes.shape[1], 1)), sd=sd, prior=prior)
     own = {item.name: getattr(predictor, item.name) for item in fields(predictor)}
-    wider = _WithGaps(**own | {"blocks": (block, *predictor.blocks)}, gaps=gaps)
+    wider = replace(_WithGaps(**own, gaps=gaps), blocks=(block, *predictor.blocks))
     changed = copy.copy(model)
     for cached in ("likelihoods", "own_likelihoods"):
         vars(changed).pop(cached, None)
@@ -132,7 +132,8 @@ def arm_effects(description: Description, coefficients: Floats) -> Floats:
     """Each arm's effect against the control at the average study and covariates, by draw."""
     predictor = require_regression(description, "A conditional effect")
     block = next(predictor.of_kind("treatment_effect"))
-    return coefficients[:, predictor.spans[block.name]] @ (block.coding - block.coding[0]).T
+    own = coefficients[:, predictor.spans[block.name]]
+    return np.asarray(own @ (block.coding - block.coding[0]).T)
 
 
 @dataclass(frozen=True, eq=False)
