@@ -81,7 +81,9 @@ def all_points(model: Model, most_people: int) -> Iterator[Points]:
             each = pointwise.log_likelihood(coefficients, given)
             return np.array([np.bincount(group, draw) for draw in each])
 
-        yield Points(_labels(people.take(first)), np.bincount(group).astype(float), np.asarray, logs)
+        yield Points(
+            _labels(people.take(first)), np.bincount(group).astype(float), np.asarray, logs
+        )
     yield from published_points(model)
 
 
