@@ -29,6 +29,19 @@ def test_a_rate_ratio_has_the_error_that_the_counts_own_variance_gives(spread):
     assert_sd(effect_of(fit), se, slack=0.04 * se)
 
 
+def test_many_small_counts_are_collapsed_without_changing_the_likelihood():
+    rng, size = np.random.default_rng(0), 20_000
+    rows = pd.DataFrame({"arm": np.arange(size) % 2, "years": rng.uniform(0.1, 1, size)})
+    rows["y"] = rng.poisson(rows["years"] * rng.gamma(2, 0.5, size))
+    trial = bt.Trial(rows, outcome="y", treatment="arm", exposure="years", family="poisson")
+    fit = fitted(trial, draws=250)
+    [collapsed], draws = fit.model.likelihoods, fit.draws.take(slice(None, None, 25))
+    assert len(collapsed.y) < size / 20
+    given = draws.nuisances(fit.description)
+    each = fit.model.pointwise(size).log_likelihood(draws.coefficients, given)
+    assert np.std(collapsed.evaluate(draws.coefficients, given) - each.sum(axis=1)) < 0.03
+
+
 def test_a_table_of_totals_stays_poisson():
     rows = pd.DataFrame({"arm": [0, 1], "y": [400, 300], "years": [5000.0, 5100.0]})
     fit = fitted(bt.Trial(rows, outcome="y", treatment="arm", exposure="years", family="poisson"))

@@ -22,7 +22,7 @@ CLUSTER_SD = "cluster_sd"
 # Nodes of the linear predictor: in a block, in one SD of the outcome, and at most in one call.
 _BLOCK, _PER_SD, _MOST_NODES = 32, 16, 4096
 # The lattice's step in the log of each parameter.
-_STEPS = {"sigma": 0.08, "shape": 0.16, "tail": 0.3, CLUSTER_SD: 0.2}
+_STEPS = {"sigma": 0.08, "shape": 0.16, "tail": 0.3, "extra_sd": 0.2, CLUSTER_SD: 0.2}
 # Residuals in units of the spread: dense in the middle, and far enough out for a Student t.
 _EVEN = np.linspace(-1, 1, 4097)
 _RESIDUALS = np.unique(np.floor(1024 * np.sinh(3 * _EVEN + 13 * _EVEN**9)) + 0.5) / 1024

@@ -21,6 +21,9 @@ from bayestransport.outcomes.protocols import Layout
 # Residuals are never taken to be smaller than this many outcome SDs, so that data without noise
 # still have a proper posterior.
 _LEAST_RESIDUAL = 1e-3
+# Among very many rows, small counts over exposures within 5% of each other share their mean. That
+# is exact for a Poisson, and changes the part of the likelihood beyond it by 2 parts in 10,000.
+_MANY_ROWS, _SMALL_COUNT, _EXPOSURE_STEP = 10_000, 10, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,9 +189,14 @@ def collapse(
     weight and exposure.
     """
     if not family.pools_rows:
-        group, first = distinct(*keys, people.outcome, people.exposure)
+        exposure = people.exposure
+        if len(people) > _MANY_ROWS and family.takes_exposure:
+            step = np.round(np.log(exposure / exposure.max()) / _EXPOSURE_STEP) - 1
+            exposure = np.where(people.outcome <= _SMALL_COUNT, step, exposure)
+        group, first = distinct(*keys, people.outcome, exposure)
         weight = np.bincount(group, people.count)
-        return first, people.outcome[first], weight, people.exposure[first]
+        exposure = np.bincount(group, people.count * people.exposure) / weight
+        return first, people.outcome[first], weight, exposure
     group, first = distinct(*keys)
     weight = np.bincount(group, people.count * people.exposure)
     y = np.bincount(group, people.count * people.outcome) / weight
