@@ -7,7 +7,6 @@ import numpy as np
 
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.quantities.base import Quantity
 from bayestransport.effects.updates.assumptions import Baseline, at_scores
@@ -16,7 +15,6 @@ from bayestransport.regression.description import Description
 from bayestransport.tables.labels import find_label
 
 
-@stored("anchor")
 @dataclass(frozen=True, eq=False)
 class Anchor:
     """One arm's observed mean, by draw.

@@ -193,9 +193,20 @@ def _smoothed_quantiles(values: Floats, people: Floats, weights: Floats, ranks: 
     half = 0.5 / people.sum()
     middles = (cuts[1:] + cuts[:-1]) / 2
     at = [min(half, middles[0] / 2), *middles, max(1 - half, (1 + middles[-1]) / 2)]
-    smooth = np.interp(ranks, at, [low, *means, high])
+    smooth = _on_grid(np.interp(ranks, at, [low, *means, high]), values, ~is_small(people))
     real = np.searchsorted(ends[1:-1], ranks)
     return np.asarray(np.where(is_small(people[real]), smooth, values[real]))
+
+
+def _on_grid(smooth: Floats, values: Floats, is_common: np.ndarray) -> Floats:
+    """Ages in whole years stay whole, so that a target's people still find their like."""
+    if len(common := values[is_common]) < 2:
+        return smooth
+    origin, step = common[0], np.diff(common).min()
+    places = (values - origin) / step
+    if np.abs(places - places.round()).max() > 1e-6:
+        return smooth
+    return np.asarray(origin + step * np.round((smooth - origin) / step))
 
 
 def _edge(mean: float, sd: float, extreme: float) -> float:
