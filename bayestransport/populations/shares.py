@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
 from bayestransport.populations.population import Shares
@@ -151,6 +152,19 @@ class FilledShares:
             return self.base.draw(rng, n)[:, self.parent] * fractions
 
         return _normalised(weights, size, len(self.parent))
+
+
+@dataclass(frozen=True, eq=False)
+class WithheldShares:
+    """The shares of stand-ins that are too unlike their target to compute anything from."""
+
+    mean: Floats
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        raise BayesTransportError(
+            "This needs the target's own table: its answer turns on groups too small for a stored "
+            "file to hold. Pass target= to load."
+        )
 
 
 def gamma_shape(weight: Floats, variance: Floats) -> Floats:

@@ -170,6 +170,7 @@ _TARGET = (
         fingerprint="digest",
     ),
     Layout("known_shares", shares.ExactShares, "mean"),
+    Layout("withheld_shares", shares.WithheldShares, "mean"),
     Layout("bootstrap_shares", shares.GammaShares, "mean shape"),
     Layout("survey_shares", shares.SurveyShares, "mean replication", unit_totals="totals"),
     Layout(

@@ -86,7 +86,7 @@ def test_raw_estimates_are_differences_in_means_with_welch_errors():
 
 
 def test_a_loaded_result_asks_for_what_it_lacks(tmp_path):
-    frame = pd.DataFrame({"prep": ["less"] * 7 + ["more"] * 3, "town": list("ababababab")})
+    frame = pd.DataFrame({"prep": ["less"] * 70 + ["more"] * 30, "town": list("ab" * 50)})
     target = bt.Target.from_rows(frame)
     result = bt.transport(harbor_fit(), target)
     result.save(tmp_path / "r.nc")

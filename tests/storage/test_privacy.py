@@ -157,6 +157,16 @@ def test_a_result_for_a_few_people_is_saved_only_with_records(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_stand_ins_that_would_move_the_answer_are_never_used(tmp_path):
+    few = bt.Target.from_rows(pd.DataFrame({"prep": ["less"] * 9 + ["more"]}))
+    live = bt.transport(harbor_fit(), few)
+    live.save(tmp_path / "result.nc")
+    with pytest.raises(bt.BayesTransportError, match="Pass target="):
+        bt.tipping_point(bt.load(tmp_path / "result.nc"), threshold=5)
+    restored = bt.load(tmp_path / "result.nc", target=few)
+    pd.testing.assert_frame_equal(bt.effect_by(restored, "prep"), bt.effect_by(live, "prep"))
+
+
 def test_a_report_shows_no_raw_figure_for_a_few_people(tmp_path):
     live = result("spline")
     raw = bt.effect_by(live, "site", population="trial").xs("raw", level="estimate")["mean"]

@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import pytest
 
 import bayestransport as bt
 from bayestransport.core.files import replacing
 from bayestransport.reporting.cli.outputs import publishing
-from tests.harbor import harbor_fit
+from tests.harbor import harbor_fit, ridge
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes, links and limits are POSIX's")
 
@@ -82,3 +84,16 @@ def test_a_second_run_keeps_permissions(tmp_path):
     (tmp_path / "a.txt").chmod(0o600)
     run()
     assert (tmp_path / "a.txt").stat().st_mode & 0o777 == 0o600
+
+
+def test_reports_from_threads_are_identical_and_leave_matplotlib_alone(tmp_path):
+    fit = bt.fit(harbor_fit().model, seed=1, draws=100, progress=False)
+    result, before = bt.transport(fit, ridge()), matplotlib.rcParams["svg.fonttype"]
+
+    def page(number):
+        bt.write_report(result, tmp_path / f"{number}.html", sensitivity=False)
+        return (tmp_path / f"{number}.html").read_bytes()
+
+    with ThreadPoolExecutor(2) as threads:
+        assert len(set(threads.map(page, range(2)))) == 1
+    assert matplotlib.rcParams["svg.fonttype"] == before

@@ -206,7 +206,9 @@ def _on_grid(smooth: Floats, values: Floats, is_common: np.ndarray) -> Floats:
     places = (values - origin) / step
     if np.abs(places - places.round()).max() > 1e-6:
         return smooth
-    return np.asarray(origin + step * np.round((smooth - origin) / step))
+    place = np.round((smooth - origin) / step)
+    # A twelfth has no exact binary form, so the column's own spelling of each place is used.
+    return np.asarray(np.interp(place, places.round(), values))
 
 
 def _edge(mean: float, sd: float, extreme: float) -> float:

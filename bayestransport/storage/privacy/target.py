@@ -19,7 +19,7 @@ from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.adherence import Adherence, arm_column
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.population import Population, Shares
-from bayestransport.populations.shares import ExactShares, FilledShares, GammaShares
+from bayestransport.populations.shares import ExactShares, FilledShares, GammaShares, WithheldShares
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
 from bayestransport.storage.privacy.coefficients import (
@@ -37,6 +37,8 @@ from bayestransport.tables.labels import Label
 
 _MOST_ROWS = 2048
 _REPLICATES = 512
+# In posterior SDs: how far the stand-ins may move the answer and still be used.
+_MOST_DRIFT = 0.25
 _SEGMENT = "<segment>"
 
 
@@ -60,6 +62,8 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
         notes=censor(old.population.notes),
         warnings=censor(old.population.warnings),
     )
+    if _drift(estimand, fit, population) > _MOST_DRIFT:
+        population = replace(population, shares=WithheldShares(population.shares.mean))
     placement = replace(
         placement,
         population=population,
@@ -83,6 +87,21 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
     return replace(
         estimand, request=request, scenarios=scenarios, cautions=cautions, target=None
     ).over(fit, placement)
+
+
+def _drift(estimand: Estimand, fit: Fit, population: Population) -> float:
+    """How far the stand-ins move an arm's mean, or its gap from the first, in posterior SDs."""
+    quantity, seed = estimand.quantity.observable, estimand.seed
+    some = np.linspace(0, len(fit.draws) - 1, 256).astype(np.int64)
+    real, stored = (
+        Scenario(own.description, own.draws.take(some), points, quantity, seed).standardize()
+        for own, points in ((estimand.fit, estimand.population), (fit, population))
+    )
+    moved, drawn = (
+        np.hstack([means, means[:, 1:] - means[:, :1]])
+        for means in ((stored.at_mean_shares - real.at_mean_shares)[0, :, 0], real.means[0, :, 0])
+    )
+    return float(np.max(np.abs(moved.mean(axis=0)) / np.maximum(drawn.std(axis=0), 1e-300)))
 
 
 def _people(estimand: Estimand) -> Floats:
