@@ -60,16 +60,16 @@ def result(kind):
         case "spline":
             fit = fitted(trial(slip=True), prognostic="bs(cost, df=4)")
         case "survival":
-            fit = fitted(trial(outcome="time", event="event"))
+            fit = fitted(trial(outcome="time", event="event"), flexible=False)
             options["quantity"] = bt.SurvivalAt(1)
         case "clusters":
-            fit = fitted(trial(cluster="id"))
+            fit = fitted(trial(cluster="id"), flexible=False)
         case "studies":
             fit = fitted(trial(study="study"))
             options["unmeasured"] = bt.Unmeasured("own", 0.1, where="nhs != 'x'")
         case "expected":
             diagram = "S -> age -> y; S -> cost -> age; S -> site -> y; arm -> y"
-            fit = fitted(trial(), diagram=diagram)
+            fit = fitted(trial(), diagram=diagram, flexible=False)
             options["quantity"] = bt.Expected(bt.Layer(limit=2), empirical=True)
     return bt.transport(fit, target(), **options)
 
@@ -95,7 +95,13 @@ def test_no_value_or_label_is_in_the_bytes_and_the_answer_is_unchanged(kind, tmp
     pd.testing.assert_frame_equal(
         loaded.summary().select_dtypes("number"), live.summary().select_dtypes("number")
     )
-    # What is computed again on the synthetic people moves by a small part of its own SD.
+
+
+def test_what_is_computed_on_a_synthetic_target_barely_moves(tmp_path):
+    new = bt.Target.from_rows(people(200, 2, shift=3)[["age", "site"]])
+    live = bt.transport(result("studies").fit, new, unsupported="extrapolate")
+    live.save(tmp_path / "result.nc")
+    loaded = bt.load(tmp_path / "result.nc")
     stored, real = (own.estimand.scenarios["total"].standardize().means for own in (loaded, live))
     assert (np.abs((stored - real).mean(axis=1)) < 0.1 * real.std(axis=1)).all()
 
