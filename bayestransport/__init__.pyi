@@ -5,6 +5,10 @@ from .analysis.explain_shift import explain_shift as explain_shift
 from .analysis.leave_one_study_out import leave_one_study_out as leave_one_study_out
 from .analysis.modifiers import modifier_curve as modifier_curve
 from .analysis.modifiers import modifier_importance as modifier_importance
+from .analysis.networks.consistency import node_split as node_split
+from .analysis.networks.deviance import model_fit as model_fit
+from .analysis.networks.league import league_table as league_table
+from .analysis.networks.league import rank_arms as rank_arms
 from .analysis.prediction.performance import PredictionRisk as PredictionRisk
 from .analysis.prediction.risk import prediction_risk as prediction_risk
 from .analysis.sensitivity.baseline_scales import baseline_scales as baseline_scales
@@ -49,6 +53,8 @@ from .reporting.plots.effects import plot_subgroups as plot_subgroups
 from .reporting.plots.effects import plot_survival as plot_survival
 from .reporting.plots.effects import plot_uncertainty as plot_uncertainty
 from .reporting.plots.modifiers import plot_modifiers as plot_modifiers
+from .reporting.plots.networks import plot_network as plot_network
+from .reporting.plots.networks import plot_studies as plot_studies
 from .reporting.plots.populations import plot_mix as plot_mix
 from .reporting.plots.populations import plot_overlap as plot_overlap
 from .reporting.plots.populations import plot_weights as plot_weights

@@ -15,7 +15,7 @@ from bayestransport.core.notes import Note
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects import intervals
 from bayestransport.effects.arm_means import Estimate, Scale, Shift
-from bayestransport.effects.head_to_head import compared_means
+from bayestransport.effects.head_to_head import HEAD_TO_HEAD, compared_means, own_means, with_arms
 from bayestransport.effects.preparation import Placement, place
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.request import Request
@@ -443,6 +443,23 @@ class Estimand:
             return estimate(self.means["trial"])
         means = compared_means(self.means, estimate.treated, estimate.control)
         return None if means is None else estimate(means)
+
+    @property
+    def is_network(self) -> bool:
+        """Whether some studies lack some arms, so that the trial's people differ by contrast."""
+        return HEAD_TO_HEAD in self.means
+
+    @property
+    def in_own_studies(self) -> Floats:
+        """Each arm's mean over the participants of the studies that had it."""
+        return own_means(self.means)
+
+    def among_those_with(self, arms: Sequence[int]) -> Floats:
+        """Arm means over the participants of the studies that had all these arms."""
+        if not self.is_network:
+            return self.means["trial"]
+        trial = self.placement.trial
+        return self.as_fitted(trial).arm_means(with_arms(self.description, trial.points, arms))
 
     def title(self, scale: str) -> str:
         """What is estimated on a scale, such as "Difference in risk of stroke"."""

@@ -1,8 +1,13 @@
 """In a network, the trial's effect for a pair of arms is that in the studies that had both."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.standardize import Scenario
 from bayestransport.regression.description import Description
 
@@ -34,6 +39,27 @@ def trial_means(trial: Scenario) -> dict[str, Floats]:
     with np.errstate(invalid="ignore"):
         paired = ((totals * sets).mT @ sets) / ((done.shares[..., None] * sets).mT @ sets)
     return {"trial": totals.sum(axis=1), HEAD_TO_HEAD: paired}
+
+
+def own_means(means: dict[str, Floats]) -> Floats:
+    """Each arm's mean over the participants of the studies that had it."""
+    paired = means.get(HEAD_TO_HEAD)
+    return means["trial"] if paired is None else paired.diagonal(axis1=1, axis2=2)
+
+
+def with_arms(
+    description: Description, points: pd.DataFrame, arms: Sequence[int]
+) -> NDArray[np.bool]:
+    """Which of the trial's points lie in a study that had all these arms."""
+    if (found := designs(description)) is None or DESIGN not in points:
+        return np.ones(len(points), dtype=bool)
+    if not (has_all := found[0][:, list(arms)].all(axis=1)).any():
+        raise BayesTransportError(
+            f"No study compared {listing(description.arms[arm] for arm in arms)}, so they have no "
+            "participants in common. Name a pair with arm= and versus=, or transport to "
+            "Target.from_study(fit, study)."
+        )
+    return np.asarray(has_all[points[DESIGN].to_numpy(dtype=np.int64)])
 
 
 def compared_means(means: dict[str, Floats], arm: int, versus: int) -> Floats | None:

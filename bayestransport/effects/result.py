@@ -100,12 +100,16 @@ class Result(ShownAsTables):
 
     def arm_means(self, population: str = "target", uncertainty: str = "total") -> Floats:
         """`mean_outcome` as a plain array of draws by arms."""
-        return self.estimand.draws(uncertainty, population)
+        means = self.estimand.draws(uncertainty, population)
+        return self.estimand.in_own_studies if population == "trial" else means
 
     def mean_outcome(
         self, *, population: str = "target", uncertainty: str = "total"
     ) -> "xr.DataArray":
-        """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`."""
+        """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`.
+
+        In a network, an arm's "trial" is the participants of the studies that had it.
+        """
         means = self.arm_means(population, uncertainty)
         return labelled_means(self.estimand, means, population, uncertainty)
 
@@ -146,7 +150,8 @@ class Result(ShownAsTables):
         dims: Dims = {}
         if by is not None:
             self.estimand.contrast(means, scale, arm, versus)  # a refusal comes before the work
-            groups = subgroups(self.estimand, by, bins, population)
+            treated, control = self.estimand.compared(arm, versus)
+            groups = subgroups(self.estimand, by, bins, population, [control, *treated])
             means, dims = groups.crossed("statistical" if population == "trial" else uncertainty)
         elif bins is not None:
             raise BayesTransportError("bins= cuts a column into groups. Name the column in by=.")

@@ -13,6 +13,7 @@ from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.binning import Cut, checked_bins
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.groups import group_means
+from bayestransport.effects.head_to_head import with_arms
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.preparation import Placement, Split, place, place_trial
 from bayestransport.effects.standardize import Scenario
@@ -122,12 +123,13 @@ def subgroups(
     by: str | Iterable[str],
     bins: Any,
     population: str,
+    arms: Sequence[int] = (),
 ) -> Subgroups:
-    """The groups of the "target", of its "supported" part or of the "trial"."""
+    """The groups of the "target", its "supported" part, or the "trial" that had all `arms`."""
     if not (names := as_names(by, "by")):
         raise BayesTransportError("by= is empty. Name a column.")
     if population == "trial":
-        return _in_trial(estimand, names, bins)
+        return _in_trial(estimand, names, bins, arms)
     is_restricted = estimand.is_restricted or population == "supported"
     return _in_target(estimand, estimand.target, names, bins, is_restricted)
 
@@ -210,7 +212,9 @@ def _target_cuts(
     return cuts, unfilled
 
 
-def _in_trial(estimand: Estimand, names: Sequence[str], bins: Any) -> Subgroups:
+def _in_trial(
+    estimand: Estimand, names: Sequence[str], bins: Any, arms: Sequence[int]
+) -> Subgroups:
     reference, trial = estimand.description.reference, estimand.placement.trial
     points = with_study_labels(estimand, trial.points)
     known = [
@@ -237,11 +241,9 @@ def _in_trial(estimand: Estimand, names: Sequence[str], bins: Any) -> Subgroups:
     if trial.error:
         by_exposure = estimand.placement.by_exposure
         trial = place_trial(estimand.fit, estimand.request, by_exposure=by_exposure, segment=number)
-    scenarios, everyone = (
-        {"statistical": estimand.as_fitted(trial)},
-        np.ones(len(trial.points), bool),
-    )
-    return Subgroups.of(cuts, scenarios, number(trial.points), everyone, everyone)
+    scenarios = {"statistical": estimand.as_fitted(trial)}
+    included = with_arms(estimand.description, trial.points, arms)
+    return Subgroups.of(cuts, scenarios, number(trial.points), np.ones_like(included), included)
 
 
 def with_study_labels(estimand: Estimand, frame: pd.DataFrame) -> pd.DataFrame:

@@ -4,13 +4,16 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
+from bayestransport.core.formatting import Numerals
 from bayestransport.core.notes import Note, as_warnings
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Estimate, Scale
 from bayestransport.effects.estimand import Estimand
-from bayestransport.effects.head_to_head import HEAD_TO_HEAD
+from bayestransport.effects.own_population import OWN
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.updates.delta import ESTIMATED, Component
+from bayestransport.regression.ability import regression_of
+from bayestransport.regression.network import arm_effects
 from bayestransport.regression.printing import assumptions
 from bayestransport.tables.labels import Label
 
@@ -38,6 +41,7 @@ def summary(
                     component.origin,
                 )
             )
+        lines += _of_the_model(estimand, estimate)
         for name, values, share, basis in lines:
             centre = {} if is_ratio else {"mean": values.mean(), "median": np.median(values)}
             found = centre | summarize_draws(values, probability, is_ratio=is_ratio)
@@ -48,13 +52,41 @@ def summary(
     return annotated(table, heading, _notes(estimand, own, is_ratio))
 
 
+def _of_the_model(estimand: Estimand, estimate: Estimate) -> list[tuple[str, Floats, float, str]]:
+    """What a meta-analysis reports, on the link scale, where no target was named."""
+    description, draws = estimand.description, estimand.fit.draws
+    is_meta_analysis = estimand.population.name == OWN and len(description.studies) > 1
+    regression = regression_of(description)
+    if not is_meta_analysis or estimate.control is None or regression is None:
+        return []
+    effects, units = arm_effects(regression, draws.coefficients), description.link.units
+    effect = effects[:, estimate.treated] - effects[:, estimate.control]
+    lines = [(f"model: conditional effect, in {units}", effect, np.nan, "average covariates")]
+    if (sd := draws.parameters.get("study_sd")) is not None:
+        lines.append((f"model: between-study SD, in {units}", sd[:, 0], np.nan, "all contrasts"))
+    return lines
+
+
+def between_study_sd(estimand: Estimand) -> Note | None:
+    """The spread that was estimated between the studies, in words."""
+    if (draws := estimand.fit.draws.parameters.get("study_sd")) is None:
+        return None
+    found = summarize_draws(draws, is_ratio=True)
+    estimate = Numerals().estimate(found["median"], found["lower"], found["upper"])
+    text = (
+        f"The between-study SD of the effect, study_sd, is {estimate} in "
+        f"{estimand.description.link.units}: its median and 95% interval."
+    )
+    return Note("between_study_sd", text, found)
+
+
 def _trial_basis(estimand: Estimand) -> str:
     if len(estimand.description.studies) == 1:
         return "its own participants"
-    whom = "studies with both arms" if HEAD_TO_HEAD in estimand.means else "its own participants"
+    whom = "studies with both arms" if estimand.is_network else "its own participants"
     if estimand.only_scale:
         return f"{whom}, average study"
-    return whom if HEAD_TO_HEAD in estimand.means else f"{whom}, in their studies"
+    return whom if estimand.is_network else f"{whom}, in their studies"
 
 
 def _intervals(
@@ -92,6 +124,8 @@ def _notes(estimand: Estimand, own: list[Component], is_ratio: bool) -> list[str
         notes.append(Note("delta_rows", f"Delta rows show {shown}. {parts}."))
     if any(component.centring for component in own):
         notes.append("The assumed delta is centred, so it leaves each arm's expected mean alone.")
+    if estimand.population.name != OWN and (spread := between_study_sd(estimand)):
+        notes.append(spread)
     notes += _moved_by_the_spread(estimand, own)
     if (baseline := estimand.baseline) is not None:
         carried = (baseline.carry or f"effect in {estimand.description.link.units}").replace(

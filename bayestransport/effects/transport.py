@@ -4,6 +4,7 @@ from typing import Any
 
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.own_population import OWN, own_population
 from bayestransport.effects.quantities.base import Quantity
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.result import Result
@@ -16,7 +17,7 @@ from bayestransport.regression.priors.stated import Prior
 
 def transport(
     fit: Fit,
-    target: Target,
+    target: Target | None = None,
     *,
     unmeasured: Delta = "default",
     unsupported: str | Prior | float | None = None,
@@ -33,6 +34,9 @@ def transport(
 
     Parameters
     ----------
+    target
+        By default the evidence's own participants. With several studies the statistical interval
+        is then the average study's, and the total one predicts a new study.
     unmeasured
         Delta: how the target differs from the trial beyond its covariates. "default" assumes a
         modest difference, or with several studies takes their spread. "wide" assumes twice that
@@ -60,11 +64,14 @@ def transport(
         raise BayesTransportError(
             f"fit must be a Fit, not {type(fit).__name__}. Call transport(fit(model), target)."
         )
+    target = own_population(fit) if target is None else target
     if not isinstance(target, Target):
         raise BayesTransportError(
             f"target must be a Target, not {type(target).__name__}. "
             "Wrap a table as Target.from_rows(data)."
         )
+    if unsupported is None and target.name == OWN:
+        unsupported = "extrapolate"  # each comparison was made in only some of a network's people
     request = Request.checked(
         fit.description,
         unmeasured=unmeasured,

@@ -15,9 +15,9 @@ from bayestransport.core.design import Design
 from bayestransport.core.errors import BayesTransportError, quietly
 from bayestransport.regression import fitting
 from bayestransport.regression.ability import require_regression
-from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.model import Model
+from bayestransport.regression.network import arm_effects
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.reweighting import Weights
 from bayestransport.regression.priors.stated import Prior
@@ -128,14 +128,6 @@ def unrelated_mean_effects(fit: Fit, model: Model) -> Fit:
     return _refit(fit, _with_gaps(model, np.stack(columns, axis=2))) if columns else fit
 
 
-def arm_effects(description: Description, coefficients: Floats) -> Floats:
-    """Each arm's effect against the control at the average study and covariates, by draw."""
-    predictor = require_regression(description, "A conditional effect")
-    block = next(predictor.of_kind("treatment_effect"))
-    own = coefficients[:, predictor.spans[block.name]]
-    return np.asarray(own @ (block.coding - block.coding[0]).T)
-
-
 @dataclass(frozen=True, eq=False)
 class Split:
     """Weighted draws of the indirect effect, and of the direct one less that."""
@@ -158,7 +150,7 @@ def node_splits(fit: Fit, model: Model, pairs: Sequence[Pair], most: int) -> Ite
             description, coefficients = own.description, own.draws.coefficients
             gap, problems = coefficients[:, 0], own.diagnostics.problems
             weights = Weights.from_logs(np.zeros(len(gap)))
-        effects = arm_effects(description, coefficients)
+        effects = arm_effects(description.predictor, coefficients)
         yield Split(effects[:, arm] - effects[:, versus], gap, weights.values, problems)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.regression.priors.stated import Prior
-from bayestransport.regression.structure.predictor import Block
+from bayestransport.regression.structure.predictor import Block, Predictor
 
 if TYPE_CHECKING:
     from bayestransport.regression.description import Description
@@ -20,6 +20,13 @@ def is_replicated(sizes: Floats) -> bool:
     """
     comparisons = np.maximum(np.count_nonzero(sizes, axis=1) - 1, 0).sum()
     return bool(comparisons > sizes.shape[1] - 1)
+
+
+def arm_effects(predictor: Predictor, coefficients: Floats) -> Floats:
+    """Each arm's effect against the control at the average study and covariates, by draw."""
+    block = next(predictor.of_kind("treatment_effect"))
+    own = coefficients[:, predictor.spans[block.name]]
+    return np.asarray(own @ (block.coding - block.coding[0]).T)
 
 
 def in_own_axes(block: Block, sizes: Floats) -> Block:

@@ -110,6 +110,23 @@ def test_a_figure_that_contradicts_itself_is_refused(changes, message):
         bt.reconstruct_times(**{"curve": CURVE, "at_risk": AT_RISK} | COLUMNS | changes)
 
 
+def log_ratio_of_curves(folder):
+    """Cox's estimate from the expected events and numbers at risk on a fine grid of times."""
+    curves, numbers = (pd.read_csv(folder / f"{name}.csv") for name in ("digitized", "at_risk"))
+    grid, at_risk, events = np.linspace(0, 60, 1201), [], []
+    for arm in ("radio", "radioplus"):
+        curve = curves[curves["arm"] == arm].sort_values("months")
+        survival = np.minimum.accumulate(np.interp(grid, curve["months"], curve["percent"] / 100))
+        survival[0] = 1
+        times, counts = numbers.loc[numbers["arm"] == arm, ["months", "at_risk"]].to_numpy().T
+        followed = np.interp(grid, times, counts / np.interp(times, grid, survival))[:-1]
+        at_risk.append(followed * survival[:-1])
+        events.append(-followed * np.diff(survival))
+    ratios = np.linspace(0.5, 1, 501)[:, None]
+    expected = sum(events) * ratios * at_risk[1] / (at_risk[0] + ratios * at_risk[1])
+    return np.log(ratios[np.abs((events[1] - expected).sum(axis=1)).argmin(), 0])
+
+
 def test_cetuximab(shared):
     folder = shared / "data/survival_curves"
     rows = bt.reconstruct_times(
@@ -119,9 +136,11 @@ def test_cetuximab(shared):
         at_risk=folder / "at_risk.csv",
         by="arm",
     )
-    # The paper's own model and rows are not to be had, so this is held to half a standard error.
-    estimate, se = cox(rows, rows["arm"] == "radioplus")
-    assert abs(estimate - np.log(0.68)) < se / 2
+    # The paper's 0.68 is not the figure's: with no rows at all, its two curves imply 0.72. Whole
+    # patients can miss that by one event in each arm.
+    estimate, _ = cox(rows, rows["arm"] == "radioplus")
+    one_event = (1 / rows.groupby("arm")["event"].sum()).sum()
+    assert estimate == pytest.approx(log_ratio_of_curves(folder), abs=one_event)
     for arm, median in (("radio", 14.9), ("radioplus", 24.4)):
         at, survival = kaplan_meier(rows[rows["arm"] == arm])
         # Half a point of survival is a month on the flat part of this figure.

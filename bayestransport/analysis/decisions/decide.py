@@ -51,15 +51,17 @@ def decide(
     utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)
     require_probability(probability)
     comparator, *options = utility.names
-    columns, choice = {}, {}
+    columns, choice, own = {}, {}, None
     if population == "trial":
+        treated, control = estimand.compared(arm, versus)
+        own = estimand.among_those_with([control, *treated])
         # Money is weighed against a difference, whatever the scale of the threshold.
         for needed in [utility.scale.name] + ["difference"] * (
             cost is not None or value is not None
         ):
             estimand.require_in_trial(needed)
     for uncertainty in INTERVALS:
-        means = estimand.draws(uncertainty, population)
+        means = estimand.draws(uncertainty, population) if own is None else own
         measures = _measures(utility, means, probability)
         columns[uncertainty] = {
             (f"{option} vs {comparator}", name): float(values[position])

@@ -18,7 +18,7 @@ from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
-from bayestransport.effects.subgroups import cell_numbers, subgroups, with_study_labels
+from bayestransport.effects.subgroups import Subgroups, cell_numbers, subgroups, with_study_labels
 from bayestransport.evidence.participants import Participants
 from bayestransport.populations.target import Target
 from bayestransport.regression.sources.combining import Evidence
@@ -70,8 +70,35 @@ def effect_by(
     require_probability(probability)
     scale = estimand.scale(scale, in_trial=population == "trial").name
     estimates = estimand.estimates(scale, arm, versus)
-    groups = subgroups(estimand, by, bins, population)
     people = _rows_at_hand(estimand) if population == "trial" else None
+    parts = [estimates]
+    if population == "trial" and estimand.is_network:
+        # Each contrast has participants of its own, and an indirect one has none.
+        parts = [
+            {n: e} for n, e in estimates.items() if estimand.head_to_head(e) is not None
+        ] or parts
+    tables = []
+    for part in parts:
+        arms = list({position for estimate in part.values() for position in estimate.signs})
+        groups = subgroups(estimand, by, bins, population, arms)
+        table = _table(estimand, groups, part, people, probability)
+        tables.append(table[table["share"] > 0] if population == "trial" else table)
+    heading = estimand.heading(
+        scale,
+        f" in {estimand.name_of(population)}, by {' and '.join(groups.columns)}, "
+        f"{100 * probability:g}% intervals",
+    )
+    notes = _notes(estimand, groups.columns, has_raw=people is not None)
+    return annotated(pd.concat(tables), heading, notes)
+
+
+def _table(
+    estimand: Estimand,
+    groups: Subgroups,
+    estimates: dict[str, Estimate],
+    people: Participants | None,
+    probability: float,
+) -> pd.DataFrame:
     tables = summarize_groups(groups.blocks(), estimates, probability)
     if people is not None:
         frame = with_study_labels(estimand, people.covariates.assign(**{STUDY: people.study}))
@@ -85,13 +112,7 @@ def effect_by(
         for cut, positions in zip(groups.cuts, groups.positions, strict=True)
     }
     sizes = pd.DataFrame({"share": groups.share, "supported": groups.supported})
-    heading = estimand.heading(
-        scale,
-        f" in {estimand.name_of(population)}, by {' and '.join(groups.columns)}, "
-        f"{100 * probability:g}% intervals",
-    )
-    notes = _notes(estimand, groups.columns, has_raw=people is not None)
-    return annotated(interleaved(tables, sizes, labels), heading, notes)
+    return interleaved(tables, sizes, labels)
 
 
 def _rows_at_hand(estimand: Estimand) -> Participants | None:

@@ -161,6 +161,10 @@ TABLES = {
     "survival_curves": Section("survival_curves", _GIVEN, times=plain(list)),
     "median_survival": Section("median_survival", _GIVEN),
     "leave_one_study_out": Section("leave_one_study_out", _GIVEN, quantity=_quantity),
+    "league_table": Section("league_table", _GIVEN),
+    "rank_arms": Section("rank_arms", _GIVEN),
+    "model_fit": Section("model_fit", _GIVEN),
+    "node_split": Section("node_split", _GIVEN),
     "compare": Section("compare", ["results"]),
 }
 _FILE = table_of(

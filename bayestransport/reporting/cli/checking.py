@@ -30,7 +30,8 @@ def check(analysis: Analysis) -> Findings:
         findings.shown.append(model)
         findings.tables["sharing"] = model.sharing
         fit = unfitted(model)
-        for target, call in read_targets(analysis, fit).values():
+        targets = read_targets(analysis, fit) if "target" in analysis.sections else {}
+        for target, call in targets.values():
             with about(f"Transport to {target.name!r}"):
                 supports[target.name] = _support(fit, target, analysis.arguments("transport", call))
     if "prediction" in analysis.sections:
@@ -41,7 +42,7 @@ def check(analysis: Analysis) -> Findings:
     findings.shown.extend(f"Support for {name}\n{support!r}" for name, support in supports.items())
     figures = ("unsupported_share", "overlap", "ess")
     rows = [{"target": n} | {f: getattr(s, f) for f in figures} for n, s in supports.items()]
-    findings.tables["support"] = pd.DataFrame(rows)
+    findings.tables["support"] = pd.DataFrame(rows, columns=["target", *figures])
     return findings
 
 

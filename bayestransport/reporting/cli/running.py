@@ -20,6 +20,7 @@ from bayestransport.core.errors import (
     require_choice,
     warn,
 )
+from bayestransport.effects.own_population import own_population
 from bayestransport.regression.fitting import require_whole
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.priors.prior_draws import draw_prior
@@ -34,6 +35,7 @@ type Targets = dict[str, tuple[bt.Target, Call]]
 SEED = 1
 CHECKPOINT = ".sensitivity-checkpoint.json"
 _PRIOR_DRAWS = 256
+_OF_THE_FIT = ("model_fit", "node_split")
 
 
 class NotConverged(BayesTransportError):
@@ -101,6 +103,8 @@ def with_rows(fit: bt.Fit, analysis: Analysis) -> bt.Fit:
 
 def read_targets(analysis: Analysis, fit: bt.Fit | None) -> Targets:
     """Each target and its section, by the subfolder of its outputs. A lone one has none."""
+    if fit is not None and not analysis.sections.get("target"):
+        return {"": (own_population(fit), Call(own_population, {}))}
     found, is_lone = {}, len(analysis.targets) == 1
     for number, call in enumerate(analysis.targets, 1):
         with about("[target]" if is_lone else f"[[target]] #{number}"):
@@ -191,6 +195,10 @@ class Job:
             with about("[tables.leave_one_study_out]"):
                 options["held_out"] = table(fit, **shared)
                 self.add(name, options["held_out"])
+        for kind in _OF_THE_FIT:
+            for name, table in _numbered(kind, asked.get(kind, [])):
+                with about(f"[tables.{kind}]"):
+                    self.add(name, table(fit))
         return options
 
     def tabulate(self, result: bt.Result, call: Call, folder: Path) -> None:
@@ -198,7 +206,7 @@ class Job:
         tables = {name: [Call(function, {})] for name, function in usual.items()}
         tables |= self.analysis.sections.get("tables", {})
         for kind, calls in tables.items():
-            if kind in ("compare", "leave_one_study_out"):  # these are not about one target
+            if kind in ("compare", "leave_one_study_out", *_OF_THE_FIT):  # not about one target
                 continue
             for name, table in _numbered(kind, calls):
                 with about(f"[tables.{kind}] for {result.name!r}"):

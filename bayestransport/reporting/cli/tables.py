@@ -37,6 +37,8 @@ def as_tables(answer: Any) -> dict[str, pd.DataFrame]:
     """What an analysis returned, as tables by the ending of their names."""
     if isinstance(answer, pd.DataFrame):
         return {"": answer}
+    if isinstance(answer, pd.Series):
+        return {"": answer.to_frame().T}
     if isinstance(answer, Result):
         return {"": answer.summary()} | (
             {} if answer.chances is None else {"_chances": answer.chances}

@@ -36,7 +36,7 @@ def comparison(q: Question) -> Iterator[Block]:
     """The trial's effect beside the target's, and why they differ."""
     result, table = q.result, q.summary
     draw = partial(effect_plots.plot_effects, result, threshold=q.threshold, **q.contrast)
-    shown = table[~table.index.get_level_values("estimate").str.startswith("delta: ")]
+    shown = table[~table.index.get_level_values("estimate").str.startswith(("delta: ", "model: "))]
     numbers = intervals(q.what, shown, q.numerals, {"Basis": shown["basis"]})
     yield Chart(
         "The thick bar is the statistical interval, and the thin line the total.", draw, numbers

@@ -7,9 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.weighting.weighting_check import weighting_check
-from bayestransport.core.errors import listing
 from bayestransport.core.formatting import Numerals
-from bayestransport.effects.annotated import summarize_draws
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.printing import overview, prior_table
 from bayestransport.reporting.plots.effects import plot_held_out
@@ -29,7 +27,6 @@ from bayestransport.reporting.report.content import (
 from bayestransport.reporting.report.question import Question
 from bayestransport.storage.netcdf import versions
 
-_MOST_STUDIES = 100
 _TITLES = {"sd": "SD", "p_value": "P value"}
 _CHECKS = {
     "r_hat": "R-hat",
@@ -128,20 +125,6 @@ def software() -> dict[str, str]:
     }
 
 
-def _studies(q: Question) -> dict[str, str]:
-    """The studies by name, and the spread that was estimated between them."""
-    description, facts = q.estimand.description, {}
-    if len(studies := description.studies) > 1:
-        facts["Studies"] = listing(studies, _MOST_STUDIES)
-    if (draws := q.result.fit.draws.parameters.get("study_sd")) is not None:
-        found = summarize_draws(draws, is_ratio=True)
-        estimate = Numerals().estimate(found["median"], found["lower"], found["upper"])
-        facts["SD of the effect over studies"] = (
-            f"study_sd is {estimate} in {description.link.units}: its median and 95% interval"
-        )
-    return facts
-
-
 def record(q: Question) -> Iterator[Block]:
     """The model, hashes, seeds and versions."""
     result, description = q.result, q.estimand.description
@@ -156,7 +139,7 @@ def record(q: Question) -> Iterator[Block]:
         yield Facts({"Model": "Fitted elsewhere, with its own priors"} | facts | software())
         return
     model, equation, *_, priors_in = overview(description)
-    yield Facts({"Model": model, "Equation": equation} | _studies(q) | facts | software())
+    yield Facts({"Model": model, "Equation": equation} | facts | software())
     priors = prior_table(description).rename_axis("term")
     columns = {capital(name): priors[name] for name in priors}
     yield Table(priors_in.rstrip(":"), labels(priors) | columns, priors)

@@ -18,7 +18,7 @@ from bayestransport.populations.target import Target
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.reporting.report import answer_sections as why
 from bayestransport.reporting.report import judgement_sections as judged
-from bayestransport.reporting.report import opening
+from bayestransport.reporting.report import network_sections, opening
 from bayestransport.reporting.report import record_sections as recorded
 from bayestransport.reporting.report.content import Report, Section, capital
 from bayestransport.reporting.report.question import Question
@@ -125,10 +125,12 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
     if held_out is True:
         held_out = leave_one_study_out(result.fit, scale=q.scale, quantity=result.estimand.quantity)
     weighted, cautions = recorded.weighting(q)
+    studies, doubts = network_sections.studies(q)
     covers = [] if q.is_person else why.coverage(result, q.source)
     checks = recorded.checks(q, weighted, None if held_out is False else held_out)
     sections = [
-        ("answer", "The answer", opening.answer(q, cautions)),
+        ("answer", "The answer", opening.answer(q, [*cautions, *doubts])),
+        ("studies", "The studies", studies),
         ("comparison", f"{capital(q.source)} and the target", why.comparison(q)),
         ("intervals", "What the two intervals mean", why.uncertainty(q)),
         ("assumptions", "What is assumed to carry over", why.assumptions(q)),
