@@ -69,7 +69,7 @@ def plot_network(model: Model | Fit | Result, *, ax: Axes | None = None) -> Axes
             box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             ax.text(x, y, studies[j, k], size=canvas.FONT - 1, ha="center", va="center", bbox=box)
     areas = 30 + min(700, 5000 / count) * people / people.max()
-    ax.scatter(*places.T, s=areas, color=canvas.BLUE, zorder=2, clip_on=False)
+    ax.scatter(places[:, 0], places[:, 1], s=areas, color=canvas.BLUE, zorder=2, clip_on=False)
     for arm, (x, y), area in zip(description.arms, places, areas, strict=True):
         reach = np.sqrt(area) / 2 + 4
         ax.annotate(

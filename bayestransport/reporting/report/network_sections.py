@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def _study_table(q: Question) -> Table:
         named = [(q.named(arm), n) for arm, n in row.items() if n > 0]
         return "; ".join(f"{arm} ({n:,.0f})" if is_counted else arm for arm, n in named)
 
-    columns = {
+    columns: dict[str, Any] = {
         "Study": list(description.studies),
         "Arms (people)" if is_counted else "Arms": [arms(row) for _, row in sizes.iterrows()],
         "From": np.where(description.study_has_rows, "people's own rows", "published figures"),
