@@ -31,6 +31,19 @@ def test_analyses_and_reports_use_only_the_estimands_interface():
     assert found == []
 
 
+def test_effects_read_coefficients_only_through_a_declared_ability():
+    # These hand a model its draws unread, or belong to a pilot, whose request declares the ability.
+    exempt = ("effects/quantities/base.py", "effects/updates/pilot/")
+    found = []
+    for path in ROOT.glob("effects/**/*.py"):
+        read = {node.attr for node in nodes(path, ast.Attribute)}
+        is_declared = any(n.module == ability.__name__ for n in nodes(path, ast.ImportFrom))
+        is_exempt = path.relative_to(ROOT).as_posix().startswith(exempt)
+        if "predictor" in read or ("coefficients" in read and not (is_declared or is_exempt)):
+            found.append(path.name)
+    assert found == []
+
+
 @pytest.mark.parametrize("folder", ["effects", "regression/diagram"])
 def test_no_modules_import_each_other_even_lazily(folder):
     imports = {}

@@ -15,7 +15,7 @@ from bayestransport.core.errors import BayesTransportError, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.arm_means import Shift, point_means, shifted
 from bayestransport.effects.intervals import cautions_of, included, with_delta
-from bayestransport.effects.linear_predictor import Linear, study_of
+from bayestransport.effects.linear_predictor import predictions, study_of
 from bayestransport.effects.preparation import Placement, make_probe, place
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Delta, Request
@@ -30,6 +30,7 @@ from bayestransport.effects.updates.pilot.sampling import leading_scores
 from bayestransport.effects.updates.pilot.updating import baseline_components
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.model import Model
@@ -96,7 +97,7 @@ def to_pymc(
 
 
 def _labels(model: Model) -> dict[str, list[Any]]:
-    predictor = model.description.predictor
+    predictor = require_regression(model.description, "to_pymc")
     coords = name_coefficients(NUMPY, predictor, np.zeros(predictor.size)).coords
     if predictor.shrunk:
         coords[SHRUNK_DIM] = [block.name for block in predictor.shrunk]
@@ -105,7 +106,7 @@ def _labels(model: Model) -> dict[str, list[Any]]:
 
 def _rough_fit(model: Model, approximation: Approximation) -> Fit:
     """Draws that are good enough to choose a large target's points by."""
-    size, draws = model.description.predictor.size, 256
+    size, draws = require_regression(model.description, "to_pymc").size, 256
     coefficients = approximation.mean(np.random.default_rng(0).standard_normal((size, draws)))
     modes = approximation.unknowns.constrain(np.tile(approximation.setting, (draws, 1)))[0]
     modes |= approximation.plugged.constrain(np.tile(approximation.plugged_setting, (draws, 1)))[0]
@@ -116,7 +117,7 @@ def _rough_fit(model: Model, approximation: Approximation) -> Fit:
 def _add_trial(model: Model, blueprint: Blueprint) -> Posterior:
     description = model.description
     coefficients, values = blueprint.add_priors(labelled=True)
-    named = name_coefficients(PYTENSOR, description.predictor, coefficients)
+    named = name_coefficients(PYTENSOR, require_regression(description, "to_pymc"), coefficients)
     for name, value in named.values.items():
         pm.Deterministic(name, value, dims=named.dims[name])
     given, parts = blueprint.given(values), blueprint.likelihoods
@@ -293,7 +294,7 @@ def _add_delta(
 
 def _add_etas(posterior: Posterior, points: pd.DataFrame, new: dict[str, Tensor]) -> list[Tensor]:
     """Each arm's linear predictor. `new` gains a variable for each level that the trial lacks."""
-    linear = Linear(posterior.description.predictor, points, posterior.study)
+    linear = predictions(posterior.description.outcome_model, points, posterior.study)
     if wanted := {key: size for key, size in linear.sizes.items() if key not in new}:
         scores = pm.Normal(f"new_level_score_{len(new)}", shape=sum(wanted.values()))
         ends = np.cumsum(list(wanted.values())).tolist()

@@ -26,7 +26,7 @@ class StudyColumn:
         name = description.roles.get("study")
         if name is None or target.study is not None or not target.has(name):
             return None
-        return cls(name, description.predictor.studies)
+        return cls(name, description.studies)
 
     def positions(self, frame: pd.DataFrame) -> Integers:
         """Each row's study, or -1 for another label or a blank."""

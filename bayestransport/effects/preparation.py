@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import NUMPY, Floats, Integers
+from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
 from bayestransport.effects.head_to_head import DESIGN, designs
-from bayestransport.effects.linear_predictor import STUDY, Linear, study_of
+from bayestransport.effects.linear_predictor import STUDY, in_each_arm, study_of
 from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Request
@@ -196,7 +196,7 @@ def _with_shape(
     population: Population, target: Target, description: Description, probe: Probe, seed: int
 ) -> Population:
     """With doubt about a summarised target's shape, where curves or products rest on it."""
-    if isinstance(target.source, Rows | Cells) or not description.predictor.derived:
+    if isinstance(target.source, Rows | Cells) or not description.outcome_model.may_curve:
         return population
     from bayestransport.populations.summaries.shape import with_unknown_shape
 
@@ -205,7 +205,7 @@ def _with_shape(
 
 def study_position(description: Description, target: Target) -> int | None:
     """Which of the studies the target is, if it is one."""
-    studies = description.predictor.studies
+    studies = description.studies
     return None if target.study is None else find_label(target.study, studies, argument="study")
 
 
@@ -222,7 +222,7 @@ def place_trial(
     frame, people = reference.patterns, reference.counts.sum(axis=1)
     weights = description.exposure if by_exposure and description.exposure is not None else people
     labels = {}
-    studies = np.arange(len(description.predictor.studies))
+    studies = np.arange(len(description.studies))
     # Published effects give their studies no level of their own.
     if in_own_studies and len(studies) > 1 and not description.only_scale:
         labels[STUDY] = studies
@@ -279,10 +279,9 @@ def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
     )
 
     def probe(frame: pd.DataFrame, rows: slice) -> Floats:
-        part = chosen.take(rows)
-        own = study_of(frame, study)
-        posterior = Posterior(NUMPY, description, part.coefficients, part.parameters, own)
-        etas = Linear(description.predictor, frame, own).predict(posterior)
+        model, own = description.outcome_model, study_of(frame, study)
+        posterior = Posterior.of(description, chosen.take(rows), own)
+        etas = model.predict(in_each_arm(model, frame), own, posterior)
         means = [
             quantity.values(posterior, eta + moves[rows, arm, None], arm)
             for arm, eta in enumerate(etas)

@@ -8,6 +8,7 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import require_whole
 from bayestransport.regression.priors.stated import Prior, is_number
@@ -54,6 +55,8 @@ class Request:
                 f"baseline={baseline!r} is not a Baseline. "
                 "Give Baseline(events=, n=) or Baseline(mean=, se=)."
             )
+        if pilot is not None:
+            require_regression(description, "pilot=")
         if baseline is not None and pilot is not None:
             raise BayesTransportError(
                 "baseline= and pilot= both say what the target's baseline is. Give one of them."
@@ -71,7 +74,7 @@ class Request:
                 "Give both or neither."
             )
         require_whole("sites", sites, 1)
-        if sites > 1 and (len(description.predictor.studies) == 1 or unmeasured is None):
+        if sites > 1 and (len(description.studies) == 1 or unmeasured is None):
             raise BayesTransportError(
                 f"sites={sites} averages the spread between studies, which needs several studies "
                 "in the evidence and an unmeasured= other than None. Leave sites= out."

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
+from bayestransport.core.arrays import CHUNK, Floats, slices
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.core.threads import in_threads
 from bayestransport.effects.arm_means import Shift, in_outcome_units, point_means, shifted
-from bayestransport.effects.linear_predictor import Linear, study_of
+from bayestransport.effects.linear_predictor import predictions, study_of
 from bayestransport.effects.quantities.base import Corrector, Posterior, Quantity
 from bayestransport.effects.updates.baseline import Anchor, solve
 from bayestransport.effects.updates.delta import Component
@@ -89,9 +89,8 @@ class Scenario:
         return replace(self, population=population, regions=regions, weights=None, within=whole)
 
     def posterior(self, rows: slice = slice(None)) -> Posterior:
-        part = self.draws.take(rows)
         study = study_of(self.population.points, self.study)
-        return Posterior(NUMPY, self.description, part.coefficients, part.parameters, study)
+        return Posterior.of(self.description, self.draws.take(rows), study)
 
     @cached_property
     def shifts(self) -> tuple[Shift, ...]:
@@ -174,13 +173,13 @@ class Scenario:
     def in_chunks[T](self, work: "Callable[[Chunk], T]", count: int | None = None) -> list[T]:
         """`work` on a few draws at a time, in order."""
         points = self.population.points
-        linear = Linear(self.description.predictor, points, study_of(points, self.study))
+        ready = predictions(self.description.outcome_model, points, study_of(points, self.study))
         # A level or cell that the trial lacks gets a draw from its block's prior, never a zero.
-        scores = linear.draw_scores(len(self.draws), self.seed) | self.learnt
+        scores = ready.draw_scores(len(self.draws), self.seed) | self.learnt
 
         def one(rows: slice) -> T:
             posterior = self.posterior(rows)
-            etas = linear.predict(posterior, {key: own[rows] for key, own in scores.items()})
+            etas = ready.predict(posterior, {key: own[rows] for key, own in scores.items()})
             return work(Chunk(self, rows, posterior, etas, self.shares(rows)))
 
         return in_threads(one, self.chunks(count or len(self.draws)))

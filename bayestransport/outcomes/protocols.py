@@ -48,6 +48,9 @@ class Given(Protocol):
     @property
     def coefficients(self) -> Tensor: ...
 
+    @property
+    def parameters(self) -> Mapping[str, Tensor]: ...
+
     def sd_of(self, block: str) -> Tensor | None:
         """The SD of a new member of a block, such as "cluster_effect", if the model has it."""
 

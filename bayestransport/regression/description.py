@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.evidence.reference import Reference
 from bayestransport.outcomes import restore_outcome
 from bayestransport.outcomes.base import Family
@@ -13,6 +14,7 @@ from bayestransport.outcomes.outcome import Outcome
 from bayestransport.populations.support.informants import Informants
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
+from bayestransport.regression.outcome_model import OutcomeModel
 from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.structure.predictor import Parameter, Predictor
 from bayestransport.tables.labels import Label
@@ -27,6 +29,8 @@ class Description:
 
     Attributes
     ----------
+    outcome_model
+        The built-in regression, or a model that was fitted elsewhere.
     arguments
         The keyword arguments that build the same `Model` from the same evidence.
     reference
@@ -60,7 +64,7 @@ class Description:
     better: str | None
     family_name: str
     yardstick: Yardstick
-    predictor: Predictor
+    outcome_model: OutcomeModel
     nuisances: tuple[Parameter, ...]
     arguments: dict[str, Any]
     reference: Reference
@@ -99,12 +103,19 @@ class Description:
         return LINKS[self.yardstick.link]
 
     @property
+    def predictor(self) -> Predictor:
+        """The built-in regression, for `regression/` alone. Others ask through `ability.py`."""
+        if not isinstance(self.outcome_model, Predictor):
+            raise fitted_elsewhere("This")
+        return self.outcome_model
+
+    @property
     def arms(self) -> tuple[Label, ...]:
-        return self.predictor.arms
+        return self.outcome_model.arms
 
     @property
     def studies(self) -> tuple[Label, ...]:
-        return self.predictor.studies
+        return self.outcome_model.studies
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -139,3 +150,10 @@ class Description:
         return implied_diagram(
             self.reference.columns, treatment=self.treatment, outcome=self.outcome
         )
+
+
+def fitted_elsewhere(purpose: str) -> BayesTransportError:
+    return BayesTransportError(
+        f"{purpose} needs the coefficients of the package's own regression, and this model was "
+        "fitted elsewhere. Fit the same terms with Model to get it."
+    )

@@ -87,7 +87,7 @@ def _with_gaps(model: Model, gaps: Floats) -> Model:
     changed = copy.copy(model)
     for cached in ("likelihoods", "own_likelihoods"):
         vars(changed).pop(cached, None)
-    changed.description = replace(description, predictor=wider)
+    changed.description = replace(description, outcome_model=wider)
     return changed
 
 

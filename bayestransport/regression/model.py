@@ -169,7 +169,7 @@ class Model:
             better=next((source.better for source in sources if source.better), None),
             family_name=response.name,
             yardstick=yardstick,
-            predictor=predictor,
+            outcome_model=predictor,
             nuisances=tuple(map(builder.resolve, nuisances)) if len(pooled.participants) else (),
             arguments={
                 **terms,

@@ -12,7 +12,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
 from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
-from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.linear_predictor import predictions
 from bayestransport.effects.preparation import study_position
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.request import Request
@@ -213,7 +213,7 @@ def _one_person(scenario: Scenario, rng: np.random.Generator) -> list[Floats]:
     sd = posterior.cluster_sd
     cluster = 0.0 if sd is None else sd * rng.standard_normal((_DRAWS, 1))
     regression = require_regression(description, "prior_predictive")
-    etas, outcomes = Linear(regression, people.points, None).predict(posterior), []
+    etas, outcomes = predictions(regression, people.points, None).predict(posterior), []
     for arm, eta in enumerate(etas):
         mean = description.link.inverse(NUMPY, np.take_along_axis(eta, who, axis=1) + cluster)
         if description.link.name == "log":  # a vague prior gives counts past what NumPy can draw

@@ -13,7 +13,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.estimand import Estimand
-from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.linear_predictor import in_each_arm
 from bayestransport.effects.request import Delta
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.fitting import Fit, fit
@@ -148,7 +148,7 @@ def _weights(estimand: Estimand, model: Model) -> Weights | str:
         return weights
     before, after = (require_regression(own, "Reweighting the draws") for own in (old, new))
     widths = {block.name: block.sd for block in after.blocks}
-    for added in Linear(before, estimand.population.points, None).newcomers:
+    for added in before.at(in_each_arm(before, estimand.population.points), None).newcomers:
         if added.block.sd != widths[added.block.name]:
             return "levels that the trial lacks are drawn from the prior"
     if not weights.is_reliable(_LEAST_EFFICIENCY * len(weights.values)):

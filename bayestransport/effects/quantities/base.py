@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
+from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
 from bayestransport.core.stored import stored
 from bayestransport.outcomes.links import Link
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
-from bayestransport.regression.structure.predictor import Block, Predictor
+from bayestransport.regression.outcome_model import Study
+from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.structure.predictor import Predictor
 
 type Corrector = Callable[[list[Floats], slice, Floats | None], list[Floats]]
 
@@ -26,7 +28,11 @@ class Posterior:
     description: Description
     coefficients: Tensor
     parameters: Mapping[str, Tensor]
-    study: int | Integers | None = None  # or one for each point
+    study: Study = None
+
+    @classmethod
+    def of(cls, description: Description, draws: Draws, study: Study = None) -> "Posterior":
+        return cls(NUMPY, description, draws.coefficients, draws.parameters, study)
 
     @property
     def link(self) -> Link:
@@ -34,15 +40,11 @@ class Posterior:
 
     @property
     def layout(self) -> Predictor:
-        return self.description.predictor
-
-    def block_sd(self, block: Block) -> Tensor:
-        """The SD of a new member of a block."""
-        return block.sd if block.scale is None else block.sd * self.parameters[block.scale]
+        return require_regression(self.description, "This outcome")
 
     def sd_of(self, block: str) -> Tensor | None:
-        """The same by the block's name, if the model has it."""
-        return next((self.block_sd(b) for b in self.layout.blocks if b.name == block), None)
+        """The SD of a new member of a block, if the model has it."""
+        return self.description.outcome_model.sd_of(block, self)
 
     @property
     def cluster_sd(self) -> Tensor | None:
@@ -50,9 +52,7 @@ class Posterior:
 
     def along(self, part: str = "") -> Tensor:
         """What puts a shift on one linear predictor. Several lie on a first axis of their own."""
-        if len(parts := self.layout.parts) == 1:
-            return 1.0
-        return (np.array(parts) == part).reshape(-1, *[1] * self.coefficients.ndim).astype(float)
+        return self.description.outcome_model.along(part, self)
 
     def nuisances(self, arm: int) -> dict[str, Tensor]:
         """The family's parameters in one arm."""

@@ -16,6 +16,7 @@ from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Mean, Posterior, Quantity
 from bayestransport.effects.quantities.own_outcomes import Correction, OwnOutcomes
 from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable, apply
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.priors.stated import is_number
@@ -124,6 +125,8 @@ class Expected(Quantity):
                 "Expected needs whole outcomes, and survival times are not known past the end of "
                 "follow-up. Give quantity=SurvivalAt(t) or quantity=RestrictedMean(t)."
             )
+        if description.family_name != "binomial":
+            require_regression(description, "Expected, which reads the spread of outcomes,")
         if not description.family.discrete and not description.nuisances:
             raise BayesTransportError(
                 "Expected needs the spread of outcomes, which published means do not give. "

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, slices
+from bayestransport.core.arrays import CHUNK, Floats, Integers, slices
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.quantities.bootstrap import Bootstrap, Regression
 from bayestransport.effects.quantities.features import MOST_FEATURES, Features
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.posterior.draws import Draws
 
@@ -147,12 +148,12 @@ class OwnOutcomes:
 
     def _expect(self, quantity: Quantity, arm: int, rows: Integers) -> Callable[[Draws], Floats]:
         description, people = self.fit.description, self.people
-        predictor = description.predictor
+        predictor = require_regression(description, "Expected")
         features = predictor.features(people.covariates.iloc[rows].reset_index(drop=True))
         design = predictor.design(features, arm, people.study[rows])
 
         def expect(draws: Draws) -> Floats:
-            posterior = Posterior(NUMPY, description, draws.coefficients, draws.parameters)
+            posterior = Posterior.of(description, draws)
             eta = design.predict(draws.coefficients) + np.log(people.exposure[rows])
             return np.asarray(quantity.values(posterior, eta, arm))
 

@@ -16,6 +16,7 @@ from bayestransport.effects.quantities.interpolation import Lattice
 from bayestransport.outcomes.links import normal_nodes
 from bayestransport.outcomes.survival.hazard import Timeline
 from bayestransport.outcomes.survival.outcome import Survival
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import is_number
 
@@ -38,7 +39,7 @@ class Hazard:
         description, study = posterior.description, posterior.study
         if isinstance(study, np.ndarray):
             # The average study comes last, where a position of -1 finds it.
-            studies, own = (*range(len(description.predictor.studies)), -1), study
+            studies, own = (*range(len(description.studies)), -1), study
         else:
             studies, own = () if study is None else (study,), np.zeros(1, dtype=np.int64)
         logs = _design(description, arm, studies).predict(posterior.coefficients)
@@ -50,7 +51,9 @@ class Hazard:
 def _design(description: Description, arm: int, studies: tuple[int, ...]) -> Design:
     arms = np.full(max(len(studies), 1), arm)
     return timeline_of(description).design(
-        description.predictor, arms, np.array(studies) if studies else None
+        require_regression(description, "A survival curve"),
+        arms,
+        np.array(studies) if studies else None,
     )
 
 

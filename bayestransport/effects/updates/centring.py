@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
-from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.linear_predictor import predictions
 from bayestransport.effects.standardize import Drawn, Scenario
 from bayestransport.effects.updates.delta import ASSUMED, Centring
 from bayestransport.evidence.participants import distinct
@@ -90,9 +90,8 @@ def _on_few_points(
     population, posterior = scenario.population, scenario.posterior()
     shares, kept = population.shares.mean, np.arange(len(inside))
     if len(inside) > _BINS:
-        typical = replace(posterior, coefficients=posterior.coefficients.mean(axis=0))
-        linear = Linear(scenario.description.predictor, population.points, posterior.study)
-        eta = np.mean(linear.predict(typical), axis=0)
+        ready = predictions(scenario.description.outcome_model, population.points, posterior.study)
+        eta = np.mean(ready.typical(posterior), axis=0)
         masks = [mask.astype(np.int64) for mask in (inside, *scenario.regions.values())]
         order = np.argsort(eta)
         # Bins are narrow in share and in risk, so that both the bulk and the tails are resolved.

@@ -16,7 +16,6 @@ from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.blocks import exchangeable_coding
-from bayestransport.regression.structure.predictor import in_part
 from bayestransport.tables.labels import find_label
 
 ASSUMED = "assumed, not estimated"
@@ -104,12 +103,11 @@ class Component:
 
         A factor is given less 1, so that 0 changes nothing.
         """
-        by_arm = scores[..., : self.loading.shape[1]] @ self.loading.T
+        own = scores[..., : self.loading.shape[1]]
         if self.between is not None:
-            return (
-                by_arm * _between_studies(posterior, self.between, self.part) / np.sqrt(self.sites)
-            )
-        values = quantile(self.prior, by_arm) * quantile(self.times, scores[..., -1:])
+            sd = _between_studies(posterior, self.between, self.part)
+            return (own * sd / np.sqrt(self.sites)) @ self.loading.T
+        values = quantile(self.prior, own @ self.loading.T) * quantile(self.times, scores[..., -1:])
         return (values - float(self.scale == "factor")) * self.changes
 
     def draw_scores(self, draws: int, seed: int, description: Description) -> Floats:
@@ -139,13 +137,7 @@ class Component:
 
 
 def _between_studies(posterior: Posterior, kind: str, part: str) -> Tensor:
-    predictor, sd = posterior.layout, posterior.sd_of(in_part(part, kind))
-    assert sd is not None
-    variance = sd**2
-    if kind == "study_intercept" and (span := predictor.spans.get(in_part(part, "allocation"))):
-        # The part of the studies' baselines that went with their allocation varies too.
-        explained = posterior.coefficients[..., span] @ predictor.allocation.T
-        variance = variance + (explained**2).mean(axis=-1, keepdims=True)
+    variance = posterior.description.outcome_model.study_sd(kind, part, posterior) ** 2
     if kind == "study_intercept":
         variance = variance + posterior.description.response.study_variance(posterior, part)
     return variance**0.5
@@ -206,9 +198,9 @@ def _of_a_new_study(description: Description, kind: str, on: str, sites: int) ->
     name = f"{on} of a new study"
     return [
         _on_part(
-            Component(name, ESTIMATED, on, "link", 0.0, b.coding, between=kind, sites=sites), b.part
+            Component(name, ESTIMATED, on, "link", 0.0, coding, between=kind, sites=sites), part
         )
-        for b in description.predictor.of_kind(kind)
+        for part, coding in description.outcome_model.between_studies(kind).items()
     ]
 
 

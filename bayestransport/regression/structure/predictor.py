@@ -1,6 +1,6 @@
 """The linear predictor: named blocks of coefficients, and their design for any rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
 from bayestransport.core.design import Design
-from bayestransport.evidence.participants import Participants
+from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.outcomes.protocols import Given
+from bayestransport.regression.outcome_model import OutcomeModel, Predictions, Study
 from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.derived import Derived, derived_key
 from bayestransport.regression.structure.terms import Grouping, Term
-from bayestransport.tables.labels import Label
+from bayestransport.tables.labels import Label, encode, label_key
 
 STUDY_KINDS = ("study_intercept", "study_effect")
 FLEXIBLE_KINDS = ("flexible_prognostic", "flexible_modifier")
@@ -89,9 +91,13 @@ class Block:
     def is_normal(self) -> bool:
         return self.prior is None or self.prior.name == "Normal"
 
+    def new_sd(self, given: Given) -> Tensor:
+        """The SD of a new member."""
+        return self.sd if self.scale is None else self.sd * given.parameters[self.scale]
+
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Predictor(OutcomeModel):
     """The blocks in order, dense ones first, and what they multiply.
 
     `allocation` holds, by study, each arm's share of the study less its average over studies.
@@ -133,6 +139,27 @@ class Predictor:
     def parts(self) -> tuple[str, ...]:
         """The names of the linear predictors. The first has none."""
         return tuple(dict.fromkeys(block.part for block in self.blocks))
+
+    @property
+    def may_curve(self) -> bool:
+        return bool(self.derived)
+
+    def at(self, frames: Sequence[pd.DataFrame], study: Study) -> "Linear":
+        return Linear(self, frames, study)
+
+    def sd_of(self, block: str, given: Given) -> Tensor | None:
+        return next((own.new_sd(given) for own in self.blocks if own.name == block), None)
+
+    def between_studies(self, kind: str) -> dict[str, Floats]:
+        return {block.part: block.coding for block in self.of_kind(kind)}
+
+    def study_sd(self, kind: str, part: str, given: Given) -> Tensor:
+        sd = next(block for block in self.of_kind(kind) if block.part == part).new_sd(given)
+        if kind == "study_intercept" and (span := self.spans.get(in_part(part, "allocation"))):
+            # The part of the studies' baselines that went with their allocation varies too.
+            explained = given.coefficients[..., span] @ self.allocation.T
+            return (sd**2 + (explained**2).mean(axis=-1, keepdims=True)) ** 0.5
+        return sd
 
     def joined(self, part: str, other: "Predictor") -> "Predictor":
         """With `other`, which is over the same terms, as one more linear predictor."""
@@ -245,6 +272,85 @@ class Predictor:
         if not block.indexed:
             return features[block.source]
         return features[cells_key(block.source)] if block.source else None
+
+
+@dataclass(frozen=True, eq=False)
+class Newcomers:
+    """The members that some points add to a block.
+
+    Attributes
+    ----------
+    member
+        Each point's new member, or -1.
+    keys
+        A name for each member that is the same in any table.
+    size
+        A member's SD, relative to the block's.
+    """
+
+    block: Block
+    member: Integers
+    keys: list[str]
+    size: float
+
+
+class Linear(Predictions):
+    """The designs for some points."""
+
+    def __init__(self, predictor: Predictor, frames: Sequence[pd.DataFrame], study: Study) -> None:
+        self.predictor = predictor
+        features = predictor.features(frames[0])
+        by_arm = [features if own is frames[0] else predictor.features(own) for own in frames]
+        self.designs = [
+            [predictor.design(own, arm, study, part=part) for part in predictor.parts]
+            for arm, own in enumerate(by_arm)
+        ]
+        self.newcomers = list(_newcomers(predictor, frames[0], features))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {key: new.block.coding.shape[1] for new in self.newcomers for key in new.keys}
+
+    def predict(self, given: Given, scores: Mapping[str, Tensor] | None = None) -> list[Tensor]:
+        etas = self._at(given.ops, given.coefficients)
+        if scores is None:
+            return etas
+        for new in self.newcomers:
+            own = given.ops.stack([scores[key] for key in new.keys], axis=-2)
+            sd = new.size * new.block.new_sd(given)
+            along = self.predictor.along(new.block.part, given)
+            for arm, coding in enumerate(new.block.coding):
+                added = (own @ coding * sd)[..., np.maximum(new.member, 0)]
+                etas[arm] = etas[arm] + added * (new.member >= 0) * along
+        return etas
+
+    def typical(self, given: Given) -> list[Floats]:
+        return self._at(given.ops, given.coefficients.mean(axis=0))
+
+    def _at(self, ops: Ops, coefficients: Tensor) -> list[Tensor]:
+        parts = ([design.predict(coefficients) for design in own] for own in self.designs)
+        return [own[0] if len(own) == 1 else ops.stack(own) for own in parts]
+
+
+def _newcomers(
+    predictor: Predictor, points: pd.DataFrame, features: dict[str, Any]
+) -> Iterator[Newcomers]:
+    for block in predictor.of_kind("prognostic", "modifier", "cell", "cell_effect"):
+        if block.indexed:
+            is_new, size = features[cells_key(block.source)] < 0, 1.0
+            columns = [points[column] for column in predictor.groupings[block.source].cells]
+        elif levels := (term := predictor.terms[block.source]).levels:
+            columns = [term.factors[0].values(points)]
+            # Two levels share one coefficient, their difference.
+            is_new, size = encode(columns[0], levels) < 0, np.sqrt(0.5) if len(levels) == 2 else 1.0
+        else:
+            continue
+        if is_new.any():
+            member, columns = np.full(len(points), -1), [column[is_new] for column in columns]
+            member[is_new], first = distinct(*(column.cat.codes.to_numpy() for column in columns))
+            cells = zip(*(column.iloc[first] for column in columns), strict=True)
+            keys = [repr([block.name, *map(label_key, cell)]) for cell in cells]
+            yield Newcomers(block, member, keys, size)
 
 
 def _of_study(rows: Floats, study: Integers | int) -> Floats:

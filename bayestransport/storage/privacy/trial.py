@@ -40,7 +40,7 @@ def without_participants(fit: Fit, redaction: Redaction, censor: Censor) -> Fit:
         donors, donor_counts, _ = _sample(real.donors, real.donor_counts, None, redaction.rare)
     description = replace(
         real,
-        predictor=redaction.predictor,
+        outcome_model=redaction.predictor,
         reference=reference,
         study_counts=study_counts,
         exposure=exposure,

@@ -26,6 +26,7 @@ from bayestransport.outcomes.likelihoods.rows import collapse
 from bayestransport.outcomes.links import LINKS
 from bayestransport.populations.support.regions import SUPPORTED
 from bayestransport.populations.support.rule import learn_support
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.predictor import Parameter
@@ -180,7 +181,7 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
     needed = [*covariates, *(c for text in conditions for c in columns_in(text, target))]
     lacking = [c for c in dict.fromkeys(needed) if match_column(frame.columns, c) is None]
     on_means = any(drawn.component.scale == "outcome" for drawn in scenario.delta)
-    has_clusters = any(description.predictor.of_kind("cluster_effect"))
+    has_clusters = any(require_regression(description, "pilot=").of_kind("cluster_effect"))
     has_clusters |= bool(distinct(people.study, people.cluster)[0].any())
     if description.response.is_timed and (lacking or on_means or has_clusters):
         raise BayesTransportError(
@@ -240,7 +241,7 @@ def _collapsed(
 ) -> Pilot:
     """The fewest rows with the same likelihood. A pilot's sites count as clusters."""
     description = scenario.description
-    response, layout = description.response, description.predictor
+    response, layout = description.response, require_regression(description, "pilot=")
     people, person, stratum, own = response.as_family_rows(people, layout, scenario.study)
     arms, arm = np.unique(people.arm, return_inverse=True)
     cluster, pattern = distinct(people.study, people.cluster)[0], pattern[person]

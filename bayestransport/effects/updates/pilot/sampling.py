@@ -16,12 +16,13 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.numerics.solvers import maximize
 from bayestransport.core.threads import in_threads
 from bayestransport.effects.arm_means import Shift
-from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.linear_predictor import predictions
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.standardize import Drawn, Scenario
 from bayestransport.effects.updates.delta import Component
 from bayestransport.effects.updates.pilot.likelihood import CLUSTER_SD, Pilot
 from bayestransport.populations.shares import ExactShares
+from bayestransport.regression.ability import require_regression
 from bayestransport.regression.direct.approximation import Unknowns
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.posterior.draws import Draws
@@ -58,8 +59,8 @@ class Updater:
         self.scenario, self.pilot, self.only = scenario, pilot, only
         self.rng = np.random.default_rng([scenario.seed, 6])
         draws, shares = scenario.draws, scenario.population.shares
-        predictor = scenario.description.predictor
-        self.linear = Linear(predictor, pilot.points, scenario.study)
+        predictor = require_regression(scenario.description, "pilot=")
+        self.linear = predictions(predictor, pilot.points, scenario.study)
         self.unknowns = Unknowns(pilot.parameters, len(pilot.arms))
         # A sample of the target speaks of its mix too, so shares lie beside the coefficients.
         self.has_shares = pilot.point is None and not isinstance(shares, ExactShares)
@@ -131,7 +132,7 @@ class Updater:
         parameters = {name: values[index] for name, values in self.parameters.items()}
         if (spread := scores[:, self.spans["spread",]]).size:
             parameters["study_sd"] = np.interp(spread, *self.spread)
-        size = self.scenario.description.predictor.size
+        size = self.scenario.draws.coefficients.shape[1]
         shares = state[:, size:] if self.has_shares else self.scenario.population.shares.mean
         return state[:, :size], parameters, shares
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.disclosure import is_small
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.effects.linear_predictor import Linear
+from bayestransport.effects.linear_predictor import predictions
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import ASSUMED, UNSUPPORTED, Component, components
@@ -111,7 +111,7 @@ def _condition(scenario: Scenario, pilot: Pilot, interval: str) -> tuple[Scenari
 def _predicted(scenario: Scenario, pilot: Pilot) -> Floats:
     """Draws of each row's linear predictor."""
     description, posterior = scenario.description, scenario.posterior()
-    linear = Linear(description.predictor, pilot.points, scenario.study)
+    linear = predictions(description.outcome_model, pilot.points, scenario.study)
     shares = scenario.population.shares.draw(
         np.random.default_rng([scenario.seed, 7]), len(scenario.draws) * (pilot.point is None)
     )
