@@ -98,7 +98,7 @@ _MODEL = (
     ),
     Layout("shrinkage", Shrinkage, "typical floor"),
     Layout("curve", Curve, "term unit knots weights"),
-    Layout("product", Product, "terms labels unit", projection="overlap"),
+    Layout("product", Product, "terms labels units", projection="overlap"),
     Layout("risk_score", RiskScore, "slopes curves"),
     Layout("parameter", Parameter, "name meaning prior is_default by_arm typical"),
     Layout("prior", Prior, "parameters", distribution="name"),

@@ -21,6 +21,7 @@ _KNOT_RANKS = np.array([0.01, 0.1, 0.26, 0.42, 0.58, 0.74, 0.9, 0.99])
 _LEAST_GAP = 0.02
 # A column with less than this share of the variance expected of it is only rounding.
 _NEGLIGIBLE = 1e-6
+_FURTHEST = 4.0
 
 
 def derived_key(name: str) -> str:
@@ -88,28 +89,28 @@ class Product:
 
     terms: tuple[str, ...]
     labels: tuple[str, ...]
-    unit: float
+    units: tuple[float, ...]
     overlap: Floats
 
     @classmethod
     def learn(cls, one: Term, two: Term, features: Features, people: Floats) -> "Product | None":
         """None where the two terms already explain it, as for indicators that never meet."""
         shares = people / people.sum()
-        margins, product = _crossed(features[one.name], features[two.name])
-        overlap, unit = _regression(margins, product, shares), one.spread * two.spread
-        variance = (shares @ (product - margins @ overlap) ** 2).sum() / unit**2
-        if variance < _NEGLIGIBLE:
+        margins, product = _crossed(*(bounded(features[t.name] / t.spread) for t in (one, two)))
+        overlap = _regression(margins, product, shares)
+        if (shares @ (product - margins @ overlap) ** 2).sum() < _NEGLIGIBLE:
             return None
         labels = tuple(map(":".join, itertools.product(one.labels, two.labels)))
-        return cls((one.name, two.name), labels, unit, overlap)
+        return cls((one.name, two.name), labels, (one.spread, two.spread), overlap)
 
     @property
     def name(self) -> str:
         return ":".join(self.terms)
 
     def columns(self, features: Features) -> Floats:
-        margins, product = _crossed(*(features[term] for term in self.terms))
-        return (product - margins @ self.overlap) / self.unit
+        own = zip(self.terms, self.units, strict=True)
+        margins, product = _crossed(*(bounded(features[term] / unit) for term, unit in own))
+        return product - margins @ self.overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,11 @@ class RiskScore:
 type Derived = Curve | Product | RiskScore
 
 
+def bounded(scores: Floats) -> Floats:
+    """Standard scores held within bounds, so that no far value makes a product enormous."""
+    return np.clip(scores, -_FURTHEST, _FURTHEST)
+
+
 def _smoothed_quantiles(values: Floats, people: Floats) -> Floats:
     """Averages of the values around each knot's rank."""
     order = np.argsort(values)
@@ -166,9 +172,6 @@ def _crossed(one: Floats, two: Floats) -> tuple[Floats, Floats]:
 
 
 def _regression(columns: Floats, values: Floats, shares: Floats) -> Floats:
-    """Least squares slopes, whatever the columns' units."""
-    sizes = np.sqrt(shares @ columns**2)
-    columns = columns / np.where(sizes > 0, sizes, np.inf)
+    """Weighted least squares slopes."""
     weighted = columns.T * shares
-    slopes = np.linalg.lstsq(weighted @ columns, weighted @ values, rcond=1e-10)[0]
-    return np.asarray(slopes / np.where(sizes > 0, sizes, np.inf)[:, None])
+    return np.asarray(np.linalg.lstsq(weighted @ columns, weighted @ values, rcond=1e-10)[0])

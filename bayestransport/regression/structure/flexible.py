@@ -19,6 +19,7 @@ from bayestransport.regression.structure.derived import (
     Derived,
     Product,
     RiskScore,
+    bounded,
     derived_key,
 )
 from bayestransport.regression.structure.predictor import Block, Predictor
@@ -29,6 +30,8 @@ from bayestransport.tables.formulas.expressions import columns_in
 # To bound the work, only so many candidates with the largest score statistics are fitted, for the
 # baseline and again for the effect. The prior is set for all, and would leave the rest near 0.
 _CURVES, _PRODUCTS = 4, 3
+# With more distinct rows than this a column is dear, and the statistics are sharp: one will do.
+_MANY_ROWS = 24_000
 # More are fitted, up to this many, if their statistics stand out among so many candidates.
 _MOST = 30
 # The best curves, and any with such a statistic, have every column. Others keep the smoothest few.
@@ -146,7 +149,7 @@ class _Candidates:
         ]
         if not pairs:
             return
-        statistics = self.baseline.product_statistics(np.hstack(list(self.lines.values())))
+        statistics = self.baseline.product_statistics(bounded(np.hstack(list(self.lines.values()))))
         span = {name: slice(end - widths[name], end) for name, end in ends.items()}
         scores = [_surprise(statistics[:, *map(span.get, pair.terms)]) for pair in pairs]
         for k, modifies in self._short_list(pairs, np.array(scores), _PRODUCTS):
@@ -158,6 +161,7 @@ class _Candidates:
         self, candidates: Sequence["Curve | _Pair"], scores: Floats, least: int
     ) -> list[tuple[int, bool]]:
         """The positions of those to fit, each with whether it is also for the effect."""
+        least = 1 if len(self.cells.arm) > _MANY_ROWS else least
         modifies = np.array([self.modifiers >= set(own.terms) for own in candidates])
 
         def best(values: Floats, allowed: np.ndarray) -> set[int]:

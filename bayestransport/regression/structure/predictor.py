@@ -79,7 +79,7 @@ class Block:
         """Its variable in the posterior."""
         return in_part(self.part, self.kind)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.variable}[{plain_name(self.source)}]" if self.source else self.variable
 
