@@ -1,10 +1,10 @@
 """Check the intervals against simulated truths.
 
-    python benchmarks/calibration.py {ranks,coverage,broken,defaults} [--only REGEX]
-                                     [--replicates N] [--keep FOLDER]
+    python benchmarks/calibration.py CHECK [--only REGEX] [--replicates N] [--keep FOLDER]
 
 ranks      simulation-based calibration of every family on each engine
 coverage   the 95% statistical interval under default priors
+awkward    the same, with unequal blocks, site means, a delayed effect and overdispersion
 broken     the same, with one thing wrong on purpose
 defaults   coverage and error as a default prior's scale is varied
 
@@ -29,6 +29,7 @@ import bayestransport as bt
 CHECKS = {
     "ranks": (ranks.DESIGNS, lambda n, s: ranks.rank(ranks.DESIGNS[n], s), ranks.summarize, 200),
     "coverage": (intervals.WORLDS, intervals.coverage, intervals.summarize, 1000),
+    "awkward": (intervals.AWKWARD, intervals.coverage, intervals.summarize, 200),
     "broken": (intervals.BROKEN, intervals.broken, intervals.summarize, 200),
     "defaults": (intervals.SWEEPS, intervals.sweep, intervals.summarize, 50),
 }

@@ -6,11 +6,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from calibration_worlds import WORLDS, many_levels, sites, sparse_cells
+from calibration_worlds import AWKWARD, WORLDS, many_levels, sites, sparse_cells
 
 import bayestransport as bt
 from bayestransport.regression.priors import defaults
-from bayestransport.regression.structure.blocks import BlockBuilder
+from bayestransport.regression.structure import assembly
 
 
 def analyse(case, family, seed, priors=None):
@@ -23,11 +23,13 @@ def analyse(case, family, seed, priors=None):
     except bt.BayesTransportError:
         result, refused = carry(unsupported="extrapolate"), True
     facts = {"nuts": fit.engine == "nuts", "refused": refused, "why": fit.diagnostics.choice}
-    return result, facts | judge(result, case.truth)
+    draws = result.effect(uncertainty="statistical")
+    if case.slope:
+        draws = fit.idata.posterior["modifier"].sel(modifier_term=case.slope)
+    return result, facts | judge(draws.to_numpy(), case.truth)
 
 
-def judge(result, truth):
-    draws = result.effect(uncertainty="statistical").to_numpy()
+def judge(draws, truth):
     # With these quantiles an exact posterior covers 95%, however few the draws.
     lower, upper = np.quantile(draws, [0.025, 0.975], method="weibull")
     error = draws.mean() - truth
@@ -55,7 +57,7 @@ def replicate(world, family, seed, *, by_cell=False):
 
 
 def coverage(name, seed):
-    return replicate(WORLDS[name], name.split("/")[1], seed)
+    return replicate((WORLDS | AWKWARD)[name], name.split("/")[1], seed)
 
 
 def fixed_shares(case):
@@ -87,8 +89,7 @@ def broken(name, seed):
     case = WORLDS[scenario](np.random.default_rng(seed), "gaussian")
     if damage:
         return analyse(damage(case), "gaussian", seed)[1]
-    add = BlockBuilder.add_studies
-    with patch.object(BlockBuilder, "add_studies", lambda self, names, _: add(self, names, False)):
+    with patch.object(assembly, "with_group_means", lambda predictor, *_: predictor):
         return analyse(case, "gaussian", seed)[1]
 
 

@@ -21,7 +21,10 @@ WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
 @dataclass(frozen=True)
 class Case:
-    """One replicate. `fixed` is the target with its sample taken for the population."""
+    """One replicate. `fixed` is the target with its sample taken for the population.
+
+    With `slope`, the truth is that modifier's and not the target's effect.
+    """
 
     rows: pd.DataFrame
     target: bt.Target
@@ -31,6 +34,7 @@ class Case:
     fixed: Callable[[], bt.Target] | None = None
     cells: pd.DataFrame | None = None
     quantity: object = None
+    slope: str | None = None
 
 
 def mean_of(family, eta):
@@ -194,6 +198,45 @@ def rising_hazard(rng, family):
     return Case(rows, target, treated - control, terms, roles, quantity=bt.SurvivalAt(1))
 
 
+def blocks(rng, family, *, count=60, size=10, roles=None, **terms):
+    """Blocks with higher baselines treat 8 in 10, and the others 2. Nobody has an effect."""
+    need, block = rng.normal(size=count), np.repeat(np.arange(count), size)
+    arm = np.tile(np.arange(size), count) < size * np.where(need > 0, 0.8, 0.2)[block]
+    rows = pd.DataFrame({"block": [f"b{b}" for b in block], "arm": arm.astype(int)})
+    rows = with_outcome(rng, family, rows, 0.5 * need[block])
+    return Case(rows, bt.Target.from_rows(rows[["block"]]), 0.0, terms, roles or {})
+
+
+def site_means(rng, family, *, role="study", count=8, size=150, slope="x"):
+    """Sites with a higher mean x have larger effects, but x modifies nobody's."""
+    site, mean = np.repeat(np.arange(count), size), rng.normal(size=count)
+    arm = site % 2 if role == "cluster" else rng.integers(0, 2, len(site))
+    rows = pd.DataFrame({"site": site, "arm": arm, "x": rng.normal(mean[site], 0.5)})
+    rows = with_outcome(rng, family, rows, arm * (0.3 + 0.4 * mean[site]))
+    target = bt.Target.from_rows({"x": rng.normal(1, 0.5, 300)})
+    truth = 0.0 if slope else 0.3 + 0.4 * mean.mean()
+    return Case(rows, target, truth, {"modifiers": "x"}, {role: "site"}, slope=slope)
+
+
+def delayed_effect(rng, family):
+    """The hazard ratio is 1 until time 0.5, where survival is compared, and then 0.55."""
+    arm, x = rng.integers(0, 2, 500), rng.normal(size=500)
+    time = rng.exponential(size=500) / np.exp(0.3 * x)
+    time = np.where((arm == 0) | (time < 0.5), time, 0.5 + (time - 0.5) / 0.55)
+    rows = pd.DataFrame({"x": x, "arm": arm, "y": np.minimum(time, 2.5), "event": time < 2.5})
+    target, terms = bt.Target.from_rows(rows[["x"]]), {"prognostic": "x"}
+    return Case(rows, target, 0.0, terms, {"event": "event"}, quantity=bt.SurvivalAt(0.5))
+
+
+def overdispersed(rng, family):
+    """People's rates vary as much as their mean does."""
+    arm, x = rng.integers(0, 2, 600), rng.normal(size=600)
+    rates = np.exp(0.8 + 0.2 * x - 0.3 * arm) * rng.gamma(1, 1, 600)
+    rows = pd.DataFrame({"x": x, "arm": arm, "y": rng.poisson(rates)})
+    target = bt.Target.from_rows({"x": rng.normal(0.3, 1, 2000)})
+    return Case(rows, target, np.exp(0.88) * (np.exp(-0.3) - 1), {"modifiers": "x"})
+
+
 sparse_cells = partial(subgroups, levels=(3, 3, 3), n=300, sd=0.25)
 many_levels = partial(subgroups, levels=(12,), n=400, sd=0.25)
 
@@ -215,4 +258,22 @@ WORLDS = {
     "unequal allocation/binomial": sites,
     "clusters/binomial": clusters,
     "rising hazard/survival": rising_hazard,
+}
+
+# Worlds that break an assumption of a plain multilevel regression.
+AWKWARD = {
+    "blocks as a term/gaussian": partial(blocks, prognostic="block"),
+    "blocks as a modifier/gaussian": partial(blocks, modifiers="block"),
+    "blocks in a diagram/gaussian": partial(blocks, diagram="S -> block -> y; block -> arm -> y"),
+    "blocks as clusters/gaussian": partial(blocks, roles={"cluster": "block"}),
+    "blocks as studies/gaussian": partial(blocks, roles={"study": "block"}),
+    "blocks, linear/gaussian": partial(blocks, prognostic="block", flexible=False),
+    "16 blocks/gaussian": partial(blocks, count=16, size=40, prognostic="block"),
+    "17 blocks/gaussian": partial(blocks, count=17, size=40, prognostic="block"),
+    "blocks as a term/binomial": partial(blocks, prognostic="block"),
+    "site means, slope/gaussian": site_means,
+    "site means, target/gaussian": partial(site_means, slope=None),
+    "cluster means, slope/gaussian": partial(site_means, role="cluster", count=40, size=30),
+    "delayed effect/survival": delayed_effect,
+    "overdispersed/poisson": overdispersed,
 }

@@ -28,7 +28,10 @@ _EFFECT = {
 _MEANINGS = {
     "treatment_effect": "against control, at the trial's average covariates",
     "allocation": "keeps differences between studies out of the effect",
-    "allocation_slope": "keeps differences between studies out of the modifier",
+    "group_allocation": "keeps differences between these groups out of the effect",
+    "allocation_slope": "keeps differences between these groups out of the modifier",
+    "between_prognostic": "how groups' baselines follow their means, beyond people's own slope",
+    "between_modifier": "how groups' effects follow their means, beyond people's own slope",
     "study_intercept": "each study's own baseline",
     "study_effect": "each study's own effect",
     "cluster_effect": "each cluster's own baseline",
@@ -148,6 +151,25 @@ def _allowed(description: Description) -> list[str]:
     return lines
 
 
+def _study_means(description: Description) -> list[Note]:
+    """Whether modifiers' slopes lean on differences between studies."""
+    has_rows, found = description.study_has_rows, []
+    if has_rows is not None and len(has_rows) > 1 and not has_rows.all():
+        text = (
+            "A published study without subgroups informs a modifier's slope only through its "
+            "mean. That is assumed to be people's own slope, though studies differ in other ways."
+        )
+        found.append(Note("slopes_from_study_means", text, {}))
+    blocks = description.predictor.of_kind("between_modifier")
+    if any(b.group_means and b.group_means.kind == "study_effect" for b in blocks):
+        text = (
+            "People's own slopes, found within studies, carry the effect to the target. Any "
+            "further trend with studies' means counts as their spread, in the total interval."
+        )
+        found.append(Note("slopes_within_studies", text, {}))
+    return found
+
+
 def assumptions(description: Description) -> list[Note]:
     """What the model takes for granted about the effect, and no figure would show."""
     if len(description.arms) == 1:
@@ -160,6 +182,7 @@ def assumptions(description: Description) -> list[Note]:
                 f"modifiers, so the effect between them, in {units}, is the same for everyone."
             )
             found.append(Note("same_modifiers", text, {"arms": list(group)}))
+        found += _study_means(description)
     else:
         text = "The model has no modifiers, so a target's covariates cannot change the effect"
         if description.link.name != "identity" and any(predictor.of_kind("prognostic", "cell")):

@@ -96,7 +96,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
     "fit": {"is_synthetic": False},
     "target": {"is_synthetic": False},
-    "block": {"part": "", "shrinkage": None, "by_label": None},
+    "block": {"part": "", "shrinkage": None, "group_means": None, "by_label": None},
     "priors": {"modifier_width": None},
     "delta": {"part": "", "centring": None},
 }
@@ -116,6 +116,7 @@ def upgrade(attrs: Mapping[Any, Any], packed: Mapping[str, np.ndarray]) -> Recor
     model = fit.fields.pop("description")
     model.fields["arguments"] |= _ADDED_ARGUMENTS
     model.fields["outcome_settings"] = _outcome_settings(model.fields)
+    _move_allocation(model.fields)
     names = "participants people_by_study exposure donors donors_by_study mediators dropped"
     trial = {name: model.fields.pop(name) for name in [*names.split(), "fingerprint"]}
     records = {"model": model, "trial": _record("trial", trial), "fit": fit}
@@ -137,6 +138,19 @@ def _outcome_settings(model: dict[str, Any]) -> dict[str, Any]:
     if not proportional:
         model["arguments"]["proportional"] = False
     return {"proportional": proportional, "intervals": intervals}
+
+
+def _move_allocation(model: dict[str, Any]) -> None:
+    """Format 1 kept the studies' allocation beside the blocks that multiply it."""
+    shares = {
+        "allocation": model.pop("allocation"),
+        "allocation_slope": model.pop("row_allocation"),
+    }
+    for block in (each.fields for each in model["blocks"]):
+        if (means := shares.get(block["variable"])) is not None:
+            root = None if block["term"] else means / np.sqrt(len(means))
+            own = {"means": means, "root": root, "term": block["term"], "grouping": ""}
+            block["group_means"] = Record("group_means", own | {"variable": "study_intercept"})
 
 
 def _record(kind: str, fields: dict[str, Any]) -> Record:

@@ -40,6 +40,7 @@ from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior, Priors
 from bayestransport.regression.structure.derived import Curve, Product, RiskScore
+from bayestransport.regression.structure.group_means import GroupMeans
 from bayestransport.regression.structure.predictor import Block, Parameter, Predictor
 from bayestransport.regression.structure.terms import Factor, Grouping, Term
 from bayestransport.storage.layout import Layout, Layouts
@@ -67,9 +68,7 @@ _MODEL = (
         groupings="outcome_model.groupings",
         blocks="outcome_model.blocks",
         hyperparameters="outcome_model.scales",
-        allocation="outcome_model.allocation",
         derived_terms="outcome_model.derived",
-        row_allocation="outcome_model.row_allocation",
         family_parameters="nuisances",
         variance_terms="noise_terms",
         outcome_settings="outcome_settings",
@@ -91,11 +90,12 @@ _MODEL = (
     Layout(
         "block",
         Block,
-        "labels coding mean sd prior is_default indexed part shrinkage by_label",
+        "labels coding mean sd prior is_default indexed part shrinkage group_means by_label",
         variable="kind",
         term="source",
         hyperparameter="scale",
     ),
+    Layout("group_means", GroupMeans, "means root term", variable="kind", grouping="source"),
     Layout("shrinkage", Shrinkage, "typical floor"),
     Layout("curve", Curve, "term unit knots weights"),
     Layout("product", Product, "terms labels units", projection="overlap"),

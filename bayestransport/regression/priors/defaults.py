@@ -18,6 +18,7 @@ _WIDTHS = {
     "effect": (5.0, 2.5),
     "allocation": (10.0, 10.0),
     "allocation_slope": (5.0, 5.0),
+    "between_slope": (2.5, 5.0),
     "prognostic": (2.0, 1.5),
     "modifier": (0.5, 1.0),
     "flexible_prognostic": (1.0, 2.0),

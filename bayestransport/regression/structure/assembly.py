@@ -1,15 +1,12 @@
 """From a formula and the evidence to the linear predictor."""
 
-import numpy as np
-
-from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.regression.network import in_own_axes, is_replicated
 from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
 from bayestransport.regression.sources.combining import arm_sizes
 from bayestransport.regression.sources.pooling import Pooled
+from bayestransport.regression.structure.between import with_group_means
 from bayestransport.regression.structure.blocks import BlockBuilder
-from bayestransport.regression.structure.chance import chi_squared_tail
 from bayestransport.regression.structure.formula import Formula
 from bayestransport.regression.structure.predictor import Predictor
 from bayestransport.regression.structure.terms import (
@@ -46,8 +43,6 @@ def build_predictor(
     crossed = tuple(column for column in formula.subgroups if levels[column] > 1)
     grouped = [*wide, crossed] if len(crossed) > 1 else wide
     groupings = {columns: Grouping.learn(columns, patterns) for columns in grouped}
-    own_sizes = arm_sizes(pooled.participants)
-    allocation, row_allocation = map(_allocation, (arm_sizes(people), own_sizes))
 
     builder.add_arms()
     for written, term in terms.items():
@@ -58,15 +53,12 @@ def build_predictor(
     for columns, grouping in groupings.items():
         builder.add_grouping(grouping, modifies=len(columns) > 1 or columns in formula.modifiers)
     if len(people.studies) > 1:
-        builder.add_studies(people.studies, bool(np.abs(allocation).max() > 1e-9))
+        builder.add_studies(people.studies)
         if not is_replicated(arm_sizes(people)):
             # The SD would be its prior alone, which belongs to delta and not to the fit.
             builder.blocks = [block for block in builder.blocks if block.kind != "study_effect"]
             builder.scales = [scale for scale in builder.scales if scale.name != "study_sd"]
         builder.blocks = [in_own_axes(block, arm_sizes(people)) for block in builder.blocks]
-    if _varies_by_design(own_sizes):
-        for written in filter(formula.modifiers.__contains__, terms):
-            builder.add_allocation_slopes(terms[written])
     if people.clusters:
         builder.add_clusters(people.clusters)
     predictor = Predictor(
@@ -76,30 +68,10 @@ def build_predictor(
         {grouping.name: grouping for grouping in groupings.values()},
         tuple(sorted(builder.blocks, key=lambda block: block.indexed)),
         tuple(builder.scales),
-        allocation,
-        row_allocation,
     )
+    predictor = with_group_means(predictor, builder, pooled)
     _require_size(predictor.width, len(patterns))
     return predictor
-
-
-def _allocation(sizes: Floats) -> Floats:
-    """Each arm's share of each study less its average over studies, or zero for an empty study."""
-    totals = sizes.sum(axis=1, keepdims=True)
-    shares = sizes / np.maximum(totals, 1e-300)
-    return np.asarray(
-        (shares - shares.sum(axis=0) / np.maximum(1, np.count_nonzero(totals))) * (totals > 0)
-    )
-
-
-def _varies_by_design(sizes: Floats) -> bool:
-    """Whether allocation differs between studies by more than randomization explains."""
-    sizes = sizes[sizes.any(axis=1)][:, sizes.any(axis=0)]
-    if min(sizes.shape) < 2:
-        return False
-    expected = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / sizes.sum()
-    freedom = (sizes.shape[0] - 1) * (sizes.shape[1] - 1)
-    return chi_squared_tail(((sizes - expected) ** 2 / expected).sum(), freedom) < 0.01
 
 
 def _require_size(width: int, patterns: int) -> None:

@@ -204,22 +204,9 @@ class BlockBuilder:
             block |= {"kind": "cell_effect", "coding": self._coding(None, self.classes)}
             self._add_pooled(block, scale, "subgroup_sd")
 
-    def add_studies(self, studies: tuple[Label, ...], allocation_varies: bool) -> None:
-        """Each study's own intercept and effect.
-
-        The intercepts are pooled around a regression on the study's allocation, which takes up
-        whatever a comparison between studies would say about the effect.
-        """
-        width = self.yardstick.width
+    def add_studies(self, studies: tuple[Label, ...]) -> None:
+        """Each study's own intercept and effect."""
         block: dict[str, Any]
-        if allocation_varies and self.has_baseline:
-            block = {
-                "kind": "allocation",
-                "source": "",
-                "labels": self.arms,
-                "coding": self._no_arm,
-            }
-            self._add_fixed(block, None, Prior("Normal", sigma=width("allocation")))
         block = {"kind": "study_intercept", "source": "", "labels": studies, "indexed": True}
         scale = self._half_normal("baseline_sd", "SD of the baseline over studies", "baseline_sd")
         if self.has_baseline:
@@ -228,21 +215,6 @@ class BlockBuilder:
             scale = self._half_normal("study_sd", "SD of the effect over studies", "study_sd")
             block |= {"kind": "study_effect", "coding": self._coding(None, range(len(self.arms)))}
             self._add_pooled(block, scale, "study_sd")
-
-    def add_allocation_slopes(self, term: Term) -> None:
-        """The same for a modifier: its prognostic slope may follow the study's allocation."""
-        labels = tuple(f"{label}, {arm}" for label in term.labels for arm in self.arms)
-        block = {
-            "kind": "allocation_slope",
-            "source": term.name,
-            "labels": labels,
-            "coding": self._no_arm,
-        }
-        self._add_fixed(
-            block,
-            None,
-            Prior("Normal", sigma=self.yardstick.width("allocation_slope") / term.spread),
-        )
 
     def add_clusters(self, clusters: tuple[Label, ...]) -> None:
         block = {"kind": "cluster_effect", "source": "", "labels": clusters, "indexed": True}

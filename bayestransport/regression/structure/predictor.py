@@ -16,6 +16,7 @@ from bayestransport.regression.outcome_model import OutcomeModel, Predictions, S
 from bayestransport.regression.priors.shrinkage import Shrinkage
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.derived import Derived, derived_key
+from bayestransport.regression.structure.group_means import GroupMeans
 from bayestransport.regression.structure.terms import Grouping, Term
 from bayestransport.tables.labels import Label, encode, label_key
 
@@ -56,6 +57,8 @@ class Block:
         Where the outcome has several linear predictors, the name of any but the first.
     shrinkage
         If given, `sd` is the block's full width, which a local scale of its own multiplies.
+    group_means
+        If given, what it multiplies: the means of each row's study, cluster or cell.
     by_label
         If given, `coding` in each label's own axes, which leaves the prior as it is.
     """
@@ -72,6 +75,7 @@ class Block:
     indexed: bool = False
     part: str = ""
     shrinkage: Shrinkage | None = None
+    group_means: GroupMeans | None = None
     by_label: Floats | None = None
 
     @property
@@ -91,17 +95,11 @@ class Block:
     def is_normal(self) -> bool:
         return self.prior is None or self.prior.name == "Normal"
 
-    def new_sd(self, given: Given) -> Tensor:
-        """The SD of a new member."""
-        return self.sd if self.scale is None else self.sd * given.parameters[self.scale]
-
 
 @dataclass(frozen=True, eq=False)
 class Predictor(OutcomeModel):
     """The blocks in order, dense ones first, and what they multiply.
 
-    `allocation` holds, by study, each arm's share of the study less its average over studies.
-    `row_allocation` is the same among the studies that have people's own rows, and zero for others.
     `derived` holds a flexible model's curves, products and baseline risk.
     """
 
@@ -111,8 +109,6 @@ class Predictor(OutcomeModel):
     groupings: dict[str, Grouping]
     blocks: tuple[Block, ...]
     scales: tuple[Parameter, ...]
-    allocation: Floats
-    row_allocation: Floats
     derived: dict[str, Derived] = field(default_factory=dict)
 
     @cached_property
@@ -148,18 +144,13 @@ class Predictor(OutcomeModel):
         return Linear(self, frames, study)
 
     def sd_of(self, block: str, given: Given) -> Tensor | None:
-        return next((own.new_sd(given) for own in self.blocks if own.name == block), None)
+        return next((self.new_sd(own, given) for own in self.blocks if own.name == block), None)
 
     def between_studies(self, kind: str) -> dict[str, Floats]:
         return {block.part: block.coding for block in self.of_kind(kind)}
 
     def study_sd(self, kind: str, part: str, given: Given) -> Tensor:
-        sd = next(block for block in self.of_kind(kind) if block.part == part).new_sd(given)
-        if kind == "study_intercept" and (span := self.spans.get(in_part(part, "allocation"))):
-            # The part of the studies' baselines that went with their allocation varies too.
-            explained = given.coefficients[..., span] @ self.allocation.T
-            return (sd**2 + (explained**2).mean(axis=-1, keepdims=True)) ** 0.5
-        return sd
+        return self.new_sd(next(b for b in self.of_kind(kind) if b.part == part), given)
 
     def joined(self, part: str, other: "Predictor") -> "Predictor":
         """With `other`, which is over the same terms, as one more linear predictor."""
@@ -233,6 +224,21 @@ class Predictor(OutcomeModel):
         features = self.features(people.covariates)
         return self.design(features, people.arm, people.study, people.cluster, part)
 
+    def new_sd(self, pooled: Block, given: Given) -> Tensor:
+        """The SD of a new member of a block, with the part that went with groups' means."""
+        sd = pooled.sd if pooled.scale is None else pooled.sd * given.parameters[pooled.scale]
+        parts = [
+            given.coefficients[..., self.spans[block.name]] @ np.kron(means.root, block.coding).T
+            for block in self.blocks
+            if (means := block.group_means) is not None
+            and means.root is not None
+            and (means.kind, means.source, block.part) == (pooled.kind, pooled.source, pooled.part)
+        ]
+        if not parts:
+            return sd
+        squares = sum(parts[1:], parts[0]) ** 2
+        return (sd**2 + squares.sum(axis=-1, keepdims=True) / (pooled.coding**2).sum()) ** 0.5
+
     def count(self, name: str) -> int:
         """The number of labels in a block, or 0 if the model lacks it."""
         return sum(len(block.labels) for block in self.blocks if block.name == name)
@@ -254,15 +260,10 @@ class Predictor(OutcomeModel):
         return Design(np.zeros((len(arm), 0)), *lookups, 0, len(lookups[0]))
 
     def _source(self, block: Block, features: Mapping[str, Any], study: Any, cluster: Any) -> Any:
-        if block.kind == "allocation":
-            return None if study is None else _of_study(self.allocation, study)
-        if block.kind == "allocation_slope":
-            if study is None:
-                return None
-            product = (
-                features[block.source][:, :, None] * _of_study(self.row_allocation, study)[:, None]
-            )
-            return product.reshape(len(product), -1)
+        if (means := block.group_means) is not None:
+            group = features[cells_key(means.source)] if means.source else cluster
+            group = study if means.kind in STUDY_KINDS else group
+            return None if group is None else means.columns(group, features[means.term])
         if block.kind in STUDY_KINDS:
             return study
         if block.kind == "cluster_effect":
@@ -317,7 +318,7 @@ class Linear(Predictions):
             return etas
         for new in self.newcomers:
             own = given.ops.stack([scores[key] for key in new.keys], axis=-2)
-            sd = new.size * new.block.new_sd(given)
+            sd = new.size * self.predictor.new_sd(new.block, given)
             along = self.predictor.along(new.block.part, given)
             for arm, coding in enumerate(new.block.coding):
                 added = (own @ coding * sd)[..., np.maximum(new.member, 0)]
@@ -351,10 +352,6 @@ def _newcomers(
             cells = zip(*(column.iloc[first] for column in columns), strict=True)
             keys = [repr([block.name, *map(label_key, cell)]) for cell in cells]
             yield Newcomers(block, member, keys, size)
-
-
-def _of_study(rows: Floats, study: Integers | int) -> Floats:
-    return np.atleast_2d(rows[study] * (np.asarray(study) >= 0)[..., None])
 
 
 def in_part(part: str, name: str) -> str:

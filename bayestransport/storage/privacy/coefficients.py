@@ -102,6 +102,10 @@ class Redaction:
             name: ~is_small(np.bincount(own.index(reference.patterns), people))
             for name, own in real.groupings.items()
         }
+        is_shown = np.array([study not in studies for study in real.studies])
+        real = replace(
+            real, blocks=tuple(_of_large_groups(b, is_shown, common) for b in real.blocks)
+        )
         predictor = _without_rare(real, rare)
         groupings = {
             name: Grouping(relabelled(own.cells[common[name]], rare).reset_index(drop=True))
@@ -141,6 +145,16 @@ class Redaction:
         )
 
 
+def _of_large_groups(block: Block, studies: np.ndarray, cells: Mapping[str, np.ndarray]) -> Block:
+    """A small group's means are nearly its people's own values, and a cluster may be one person."""
+    if (own := block.group_means) is None:
+        return block
+    if own.kind == "cluster_effect":
+        return replace(block, group_means=replace(own, means=0 * own.means[:1]))
+    is_shown = cells[own.source] if own.source else studies
+    return replace(block, group_means=replace(own, means=own.means * is_shown[:, None]))
+
+
 def _block(
     block: Block, rare: Renamed, studies: Mapping[Label, str], common: Mapping[str, np.ndarray]
 ) -> tuple[Block, np.ndarray]:
@@ -161,6 +175,10 @@ def _block(
         labels = tuple(stand_in(k) if hidden[k] else label for k, label in enumerate(labels))
     else:
         labels = tuple(_term_label(label, rare) for label in labels)
+    if (own := block.group_means) is not None and own.source:
+        # A row of zeros stays at the end, where a cell that is not there looks.
+        means = np.vstack([own.means[common[own.source]], 0 * own.means[:1]])
+        block = replace(block, group_means=replace(own, means=means))
     if not labels:
         labels, kept = (WITHHELD,), np.full(block.coding.shape[1], -1)
     return replace(block, labels=labels), kept.ravel()
