@@ -155,7 +155,7 @@ def _sortable(column: pd.Series) -> NDArray[Any]:
     return np.asarray(pd.factorize(column, sort=True)[0])
 
 
-def _priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integers, Floats]:
+def priority_sample(size: Floats, priority: Floats, count: int) -> tuple[Integers, Floats]:
     """The `count` rows of highest priority, and their inclusion probabilities.
 
     A row's priority is its size over a uniform number (Duffield, Lund and Thorup, 2007).
@@ -178,13 +178,13 @@ class Reservoir:
     def add(self, block: Patterns, size: Floats) -> None:
         priority = size / (1 - self._rng.random(len(block)))
         # One more than is wanted, because the first left out sets the others' chances.
-        rows, _ = _priority_sample(size, priority, self._most + 1)
+        rows, _ = priority_sample(size, priority, self._most + 1)
         pool = join([*self._held, block.take(rows)])
         size, priority = np.r_[self._size, size[rows]], np.r_[self._priority, priority[rows]]
-        rows, _ = _priority_sample(size, priority, self._most + 1)
+        rows, _ = priority_sample(size, priority, self._most + 1)
         self._held, self._size, self._priority = [pool.take(rows)], size[rows], priority[rows]
 
     def sample(self, count: int) -> tuple[Patterns, Floats]:
         """`count` of the patterns, or all if there are no more, with inclusion probabilities."""
-        rows, inclusion = _priority_sample(self._size, self._priority, count)
+        rows, inclusion = priority_sample(self._size, self._priority, count)
         return self._held[0].take(rows), inclusion

@@ -94,6 +94,8 @@ def resolve(
                 break
             stream = reader.blocks()
         points = _assemble(parts, reader, completion)
+    if reader.selections:
+        hashed.update(repr(reader.selections).encode())
     return _population(points, reader, completion, given, hashed.hexdigest()[:16])
 
 
@@ -110,7 +112,7 @@ def sample_rows(
     completion = Completion(reader, reference, given, seed=0)
     sample, chance = reader.sample(size)
     sample = Patterns(sample.frame, sample.weight / chance, sample.variance, sample.people)
-    sample = completion.sketch(sample.sorted(), whole=bool(chance.min() == 1), most=size)
+    sample = completion.complete(sample.sorted(), whole=True, most=size)
     return completion.unmarked(sample.frame), sample.weight / sample.weight.sum()
 
 
@@ -197,9 +199,16 @@ def _population(
             "with complete rows."
         )
     elif findings.blanks:
+        shifts = [f"{n!r}: {s}" for n, s in reader.selections.items() if n in findings.blanks]
+        but = f", but for missing_shift ({'; '.join(shifts)})" if shifts else ""
         warnings.append(
             f"{reader.describe_blanks(findings)}. They were filled from the rest of the target, "
-            "assuming that people with blanks resemble others with the same known values."
+            f"assuming that people with blanks resemble others with the same known values{but}."
+        )
+    used = [own for name, own in reader.names.items() if name in findings.blanks]
+    if idle := [name for name in target.selections if name not in used]:
+        warnings.append(
+            f"missing_shift changes nothing for {listing(idle)}, where this model reads no blanks."
         )
     if reader.absent:
         warnings.append(

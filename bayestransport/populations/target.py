@@ -1,13 +1,14 @@
 """The population that an effect is carried to, as the user has it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.evidence.reference import Reference
+from bayestransport.populations.imputation.selection import MissingShift, Selection, selections
 from bayestransport.populations.inputs.cells import Cells, check_counts, check_shares, check_size
 from bayestransport.populations.inputs.replicates import Method
 from bayestransport.populations.inputs.rows import Rows, check_rows
@@ -56,6 +57,7 @@ class Target:
     study: Label | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    selections: dict[str, Selection] = field(default_factory=dict)
 
     @classmethod
     def from_rows(
@@ -69,6 +71,7 @@ class Target:
         exposure: str | None = None,
         missing: Missing = "fill",
         missing_codes: MissingCodes | None = None,
+        missing_shift: MissingShift | None = None,
         fpc: str | float | None = None,
         lonely: Lonely = "center",
         replicates: str | Sequence[str] | None = None,
@@ -99,6 +102,10 @@ class Target:
         missing_codes
             By column, the values that mean a blank, as in ``{"age": [999]}``. An empty list
             confirms that a column's odd values are real.
+        missing_shift
+            A sensitivity analysis for blanks that are not at random. By column, how much higher
+            they are than like people's known values, as in ``{"bmi": 2}``, or for a category the
+            ratio of their odds of a level, as in ``{"smoker": {"yes": 3}}``.
         fpc
             A finite population correction, as a column or a number: each stratum's count of
             sampling units in the population, or the fraction of them that was sampled.
@@ -132,7 +139,8 @@ class Target:
         )
         warned = tuple(warn(message) for message in warnings)
         name = _name(name, table.name)
-        return cls(rows, "rows", name, rows.size, missing, None, (*notes, *warned), warned)
+        shifts = selections(missing_shift, table.columns, is_filled=missing == "fill")
+        return cls(rows, "rows", name, rows.size, missing, None, (*notes, *warned), warned, shifts)
 
     @classmethod
     def from_counts(cls, data: TableLike, *, count: str, name: str | None = None) -> Self:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+import bayestransport as bt
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.populations.imputation.filler import Filler
 
@@ -11,53 +12,51 @@ def factor(codes, levels="ab"):
     return pd.Categorical.from_codes(np.asarray(codes, dtype=int), list(levels))
 
 
-def posterior(filler, frame, function, most=4096):
+def learn(donors, columns, given, weights=None, counts=None, seed=1, **options):
+    ones = np.ones(len(donors))
+    weights, counts = (ones if each is None else each for each in (weights, counts))
+    options |= {"seed": seed, "are_absent": donors.notna().all(axis=None)}
+    return Filler(donors, weights, counts, columns=columns, given=given, **options)
+
+
+def expand(filler, frame, most=4096):
+    return filler.expand(frame, np.ones(len(frame)), most)
+
+
+def posterior(filler, frame, function):
     """The mean of a function in the filled frame, and its replicates."""
-    points, _, fraction = filler.expand(frame, most=most)
+    points, _, fraction = expand(filler, frame)
     values = np.asarray(function(points), dtype=float)
     shares = filler.tilt(points) * fraction
     return fraction @ values / len(frame), shares @ values / shares.sum(axis=1)
 
 
 @pytest.mark.parametrize("scale", [1, 5000])
-def test_full_cells_give_the_saturated_dirichlet_whatever_the_weights_scale(scale):
-    counts = np.array([30.0, 50, 20, 0, 45, 15])
+def test_full_cells_give_their_own_shares_and_errors_whatever_the_weights_scale(scale):
+    counts = np.array([300.0, 500, 200, 60, 420, 120])
     donors = pd.DataFrame({"g": factor([0, 0, 0, 1, 1, 1]), "y": factor([0, 1, 2] * 2, "uvw")})
-    filler = Filler.learn(
-        donors,
-        scale * counts,
-        donor_counts=counts,
-        columns=["y"],
-        given=["g"],
-        seed=1,
-        replicates=4000,
-    )
-    points, parent, fraction = filler.expand(pd.DataFrame({"g": factor([0, 1])}))
-    assert points.y.tolist() == ["u", "v", "w", "v", "w"]
-    assert fraction == pytest.approx([0.3, 0.5, 0.2, 0.75, 0.25])
+    filler = learn(donors, ["y"], ["g"], scale * counts, counts, replicates=4000)
+    points, parent, fraction = expand(filler, pd.DataFrame({"g": factor([0, 1])}))
+    assert points.y.tolist() == [*"uvwuvw"]
+    people = np.array([1000, 600])[parent]
+    assert fraction == pytest.approx(counts / people, abs=1e-3)
     drawn = filler.tilt(points) * fraction
-    people = np.array([100, 60])[parent]
-    assert drawn.mean(axis=0) == pytest.approx(fraction, abs=1e-3)
-    assert drawn.std(axis=0) == pytest.approx(
-        np.sqrt(fraction * (1 - fraction) / (people + 1)), rel=0.07
-    )
+    assert drawn.mean(axis=0) == pytest.approx(fraction)
+    assert drawn.std(axis=0) == pytest.approx(np.sqrt(fraction * (1 - fraction) / people), rel=0.07)
 
 
-def test_a_small_table_gets_its_cells_own_numbers_without_monte_carlo_error():
+def test_a_skewed_number_with_zeros_keeps_each_cells_mean_zeros_and_error():
     rng = np.random.default_rng(2)
     cell = rng.integers(0, 4, 8000)
     y = rng.lognormal(cell / 2) * (rng.random(8000) < 0.7)
-    donors = pd.DataFrame({"g": factor(cell, "abcd"), "y": y})
-    filler = Filler.learn(donors, columns=["y"], given=["g"], seed=3, replicates=1000)
-    points, parent, fraction = filler.expand(pd.DataFrame({"g": factor(range(4), "abcd")}))
-    tilts = filler.tilt(points)
+    filler = learn(pd.DataFrame({"g": factor(cell, "abcd"), "y": y}), ["y"], ["g"])
     for index in range(4):
-        own, rows = y[cell == index], parent == index
-        values, shares = points.y[rows].to_numpy(), fraction[rows]
-        assert shares @ values == pytest.approx(own.mean(), rel=1e-6)
-        assert shares @ (values == 0) == pytest.approx(np.mean(own == 0), abs=0.002)
-        means = tilts[:, rows] @ (shares * values) / (tilts[:, rows] @ shares)
-        assert means.std() == pytest.approx(own.std() / np.sqrt(len(own)), rel=0.15)
+        own, frame = y[cell == index], pd.DataFrame({"g": factor([index], "abcd")})
+        for function in (lambda y: y, lambda y: y == 0):
+            mean, replicates = posterior(filler, frame, lambda p, f=function: f(p.y))
+            error = function(own).std() / np.sqrt(len(own))
+            assert mean == pytest.approx(function(own).mean(), abs=error)
+            assert replicates.std() == pytest.approx(error, rel=0.25)
 
 
 def simulate(kind, rng, n, shift):
@@ -84,8 +83,8 @@ def test_a_shifted_target_is_filled_with_little_bias_and_honest_intervals(kind):
     for seed in range(runs):
         target = simulate(kind, rng, 300, 1).drop(columns="y")
         donors = simulate(kind, rng, 400, 0)
-        filler = Filler.learn(donors, columns=["y"], given=list(target), seed=seed, replicates=100)
-        points, parent, fraction = filler.expand(target, most=1200)
+        filler = learn(donors, ["y"], list(target), seed=seed, replicates=100)
+        points, parent, fraction = expand(filler, target, 1200)
         shares = filler.tilt(points) * fraction * rng.exponential(size=(100, 300))[:, parent]
         means = shares @ np.column_stack([points.y, expit(2 * points.y - 3)])
         means /= shares.sum(axis=1, keepdims=True)
@@ -94,13 +93,11 @@ def test_a_shifted_target_is_filled_with_little_bias_and_honest_intervals(kind):
         )
         spreads.append(means.std(axis=0))
     errors, spreads = np.array(errors), np.array(spreads)
-    # Smoothing leaves up to half a standard error of bias; beyond that, allow three Monte Carlo
-    # standard errors.
-    assert (np.abs(errors.mean(axis=0)) < (0.5 + 3 / np.sqrt(runs)) * errors.std(axis=0)).all()
+    # Smoothing leaves a little bias; beyond that, allow three Monte Carlo standard errors.
+    assert (np.abs(errors.mean(axis=0)) < (0.25 + 3 / np.sqrt(runs)) * errors.std(axis=0)).all()
     assert (np.mean(np.abs(errors) < 1.96 * spreads, axis=0) > 0.94 - 3 * 0.022).all()
-    # Sparse cells allow for peculiarities of their own, of which this truth has none.
     widths = spreads.mean(axis=0) / errors.std(axis=0)
-    assert ((widths > 0.75) & (widths < (1.7 if kind == "sparse" else 1.25))).all()
+    assert ((widths > 0.75) & (widths < 1.25)).all()
 
 
 @pytest.fixture(scope="module")
@@ -113,12 +110,12 @@ def holed():
     whole = pd.DataFrame({"x": x, "g": factor(g), "age": age, "dose": rng.gamma(2, age / 50)})
     blanks = {name: whole[name].mask(rng.random(n) < expit(x - 1)) for name in ("g", "age", "dose")}
     frame = whole.assign(**blanks, note="kept")
-    return whole, frame, Filler.learn(frame, columns=list(blanks), given=["x"], seed=6)
+    return whole, frame, learn(frame, list(blanks), ["x"])
 
 
 def test_any_pattern_of_blanks_is_completed_and_known_values_are_kept(holed):
     whole, frame, filler = holed
-    done = filler.complete(frame, np.random.default_rng(7))
+    done = expand(filler, frame, most=1)[0]
     assert not done.isna().any(axis=None)
     pd.testing.assert_frame_equal(done[frame.columns].mask(frame.isna()), frame)
     assert (done.age % 1 == 0).all()
@@ -132,7 +129,7 @@ def test_any_pattern_of_blanks_is_completed_and_known_values_are_kept(holed):
 def test_expansion_conserves_rows_and_tilts_only_filled_ones(holed):
     _, frame, filler = holed
     frame = frame.iloc[:200]
-    points, parent, fraction = filler.expand(frame)
+    points, parent, fraction = expand(filler, frame)
     assert len(points) < 8000
     assert np.bincount(parent, fraction) == pytest.approx(np.ones(200))
     complete = frame.notna().all(axis=1).to_numpy()[parent]
@@ -144,21 +141,17 @@ def test_expansion_conserves_rows_and_tilts_only_filled_ones(holed):
 
 
 def test_rows_blank_throughout_take_the_joint_distribution():
-    pairs = [(0, 0)] * 60 + [(1, 1)] * 40 + [(-1, -1)]
-    frame = pd.DataFrame(
-        {name: factor(codes) for name, codes in zip("uv", zip(*pairs, strict=True), strict=True)}
-    )
-    points, _, fraction = Filler.learn(frame, columns=["u", "v"], given=[], seed=1).expand(
-        frame.tail(1)
-    )
-    assert (points.u == points.v).all()
-    assert fraction == pytest.approx([0.6, 0.4])
+    pairs = [(0, 0)] * 500 + [(1, 1)] * 300 + [(0, 1), (1, 0)] * 100 + [(-1, -1)]
+    frame = pd.DataFrame(dict(zip("uv", map(factor, np.transpose(pairs)), strict=True)))
+    points, _, fraction = expand(learn(frame, ["u", "v"], []), frame.tail(1))
+    shares = pd.Series(fraction).groupby([points.u, points.v]).sum()
+    assert shares.to_numpy() == pytest.approx([0.5, 0.1, 0.1, 0.3], abs=3 * 0.5 / 2048**0.5)
 
 
 def test_a_level_without_donors_is_more_uncertain():
     rng = np.random.default_rng(8)
     donors = pd.DataFrame({"g": factor(rng.integers(0, 2, 500)), "y": rng.normal(size=500)})
-    filler = Filler.learn(donors, columns=["y"], given=["g"], seed=1)
+    filler = learn(donors, ["y"], ["g"])
     seen, unseen = (
         posterior(filler, pd.DataFrame({"g": factor([code], "abc")}), lambda p: p.y)[1].std()
         for code in (0, 2)
@@ -169,32 +162,53 @@ def test_a_level_without_donors_is_more_uncertain():
 @pytest.mark.parametrize("values", [[3.0], [3.0, 3.0], [1.0, 2.5], [1.0, 2.5, 7.0], [0, 0, 0.5, 9]])
 def test_very_few_donors_still_give_finite_answers(values):
     donors = pd.DataFrame({"x": np.arange(len(values), dtype=float), "y": values})
-    filler = Filler.learn(donors, columns=["y"], given=["x"], seed=1)
+    filler = learn(donors, ["y"], ["x"])
     mean, replicates = posterior(filler, pd.DataFrame({"x": [0.5, 1.0]}), lambda p: p.y)
     assert min(values) <= mean <= max(values)
     assert (replicates.std() > 0.1) == (len(set(values)) > 1)
 
 
-def test_what_cannot_be_filled_is_refused():
-    frame = pd.DataFrame({"x": [1.0, np.nan], "y": [np.nan, np.nan], "z": [1.0, 2.0]})
+def test_a_column_with_nothing_in_it_is_refused():
     with pytest.raises(BayesTransportError, match="'y' is blank in every row"):
-        Filler.learn(frame, columns=["y"], given=[])
-    with pytest.raises(BayesTransportError, match="donor_weights"):
-        Filler.learn(frame, [1, -1], columns=["x"], given=[])
-    filler = Filler.learn(frame, columns=["z"], given=["x"])
-    with pytest.raises(BayesTransportError, match="'x' have blanks"):
-        filler.expand(frame)
-    with pytest.raises(BayesTransportError, match="Pass rows from"):
-        filler.tilt(frame)
+        learn(pd.DataFrame({"x": [1.0, 2.0], "y": [np.nan, np.nan]}), ["y"], ["x"])
 
 
-def test_a_sketch_fills_rare_patterns_and_keeps_the_columns_related():
+def test_many_patterns_of_blanks_keep_the_columns_related():
     rng = np.random.default_rng(0)
     whole = pd.DataFrame(rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 8))).add_prefix("x")
     frame = whole.mask(rng.random(whole.shape) < 0.25)
-    sketch = Filler.learn(frame, columns=list(frame), given=[], seed=1).sketch(frame, rng)
-    assert sketch.where(frame.notna()).equals(frame)
-    assert len(sketch.isna().drop_duplicates()) <= 16
-    filled = sketch[frame.isna().sum(axis=1) > 2].dropna()
+    done = expand(learn(frame, list(frame), []), frame, most=1)[0][list(frame)]
+    filled = done[frame.isna().sum(axis=1) > 2]
     # Left unrelated, these rows' correlations would average under 0.2.
     assert filled.corr().to_numpy()[np.triu_indices(8, 1)].mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_missing_shift_moves_the_blanks_alone_by_what_it_says():
+    rng = np.random.default_rng(9)
+    x, g = rng.normal(size=2000), rng.choice(["no", "yes"], 2000)
+    trial = pd.DataFrame(
+        {"x": 2 * x, "g": g, "y": 2 * x + (g == "yes") + rng.normal(0, 0.01, 2000)}
+    )
+    source = bt.Trial(trial, outcome="y", treatment=None)
+    fit = bt.fit(bt.Model(source, prognostic=["x", "g"], flexible=False), seed=1, draws=200)
+    rows = pd.DataFrame({"x": x, "g": g})
+    rows.loc[:499, "x"], rows.loc[500:899, "g"] = np.nan, None
+
+    def mean(shift):
+        with pytest.warns(bt.BayesTransportWarning, match="missing_shift" if shift else "blanks"):
+            result = bt.transport(fit, bt.Target.from_rows(rows, missing_shift=shift))
+        return result.estimand.at_mean_shares.mean()
+
+    plain, share = mean(None), (rows.g.dropna() == "yes").mean()
+    assert mean({"x": 0.8}) - plain == pytest.approx(0.25 * 0.8, abs=0.002)
+    tilted = 3 * share / (1 + 2 * share)
+    assert mean({"g": {"yes": 3}}) - plain == pytest.approx(0.2 * (tilted - share), abs=0.004)
+    for shift, message in [
+        ({"g": 1}, "holds categories"),
+        ({"x": {1: 2}}, "is a measurement"),
+        ({"g": {"sometimes": 2}}, "sometimes"),
+        ({"g": {"yes": -1}}, "odds ratio above 0"),
+        ({"z": 1}, "'z'"),
+    ]:
+        with pytest.raises(BayesTransportError, match=message):
+            bt.transport(fit, bt.Target.from_rows(rows, missing_shift=shift))

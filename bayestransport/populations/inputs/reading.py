@@ -9,6 +9,7 @@ import pandas as pd
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, nearest
 from bayestransport.evidence.reference import Reference
+from bayestransport.populations.imputation.selection import Selection
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Design, RowBlock, Rows
 from bayestransport.populations.inputs.spelling import check_levels
@@ -86,6 +87,12 @@ class TargetReader:
             for name in extra
             if name not in self.names and name not in self.absent
         }
+
+    @property
+    def selections(self) -> dict[str, Selection]:
+        """The target's `missing_shift` for the columns that are read, by the model's names."""
+        stated = self.target.selections
+        return {name: stated[own] for name, own in self.names.items() if own in stated}
 
     @property
     def design(self) -> Design | None:

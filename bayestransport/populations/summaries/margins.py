@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats
+from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.core.numerics.balancing import InfeasibleBalanceError
-from bayestransport.core.numerics.regression import expit
 from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.numerics.weighted import moments
 from bayestransport.populations.summaries.constraints import Constraints
@@ -199,7 +198,7 @@ def _link(values: Floats, low: float, high: float) -> Floats:
 
 def _unlink(scores: Floats, low: float, high: float) -> Floats:
     if np.isfinite(low) and np.isfinite(high):
-        shares = np.where(np.isfinite(scores), expit(scores), scores > 0)
+        shares = np.where(np.isfinite(scores), NUMPY.sigmoid(np.clip(scores, -30, 30)), scores > 0)
         return np.asarray(low + (high - low) * shares)
     if np.isfinite(low):
         return np.asarray(low + np.exp(np.minimum(scores, 200)))
