@@ -11,6 +11,8 @@ import numpy as np
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.numerics.weighted import moments
 
+type Term = tuple[int, ...]
+
 MOST_LEVELS = 300
 # Columns of the design that each optional kind of term may take.
 _ROOM = 64
@@ -60,8 +62,8 @@ class Basis:
         weights: Floats,
         is_factor: Sequence[bool],
         *,
-        leading: Iterable[tuple[int, ...]] = (),
-        named: Iterable[tuple[int, ...]] = (),
+        leading: Iterable[Term] = (),
+        named: Iterable[Term] = (),
         has_spare: bool = False,
     ) -> Self:
         """Every column, the `leading` and `named` products, and what else there is room for.
@@ -83,14 +85,14 @@ class Basis:
             for pair, width in zip(pairs, widths, strict=True)
             if widths[widths <= width].sum() <= _ROOM
         }
-        listed = [(Kind.CONSTANT, (), [(-1,)])]
+        listed: list[tuple[Kind, Term, list[Term]]] = [(Kind.CONSTANT, (), [(-1,)])]
         listed += [(kind, term, built.products(term)) for term, kind in terms.items()]
         listed += [(Kind.BEND, (c,), [(i,) for i in own]) for c, own in built.hinges.items()]
         few = tuple(c for c in columns if built.is_few[c])
         for cell in (few, *combinations(few, max(len(few) - 1, 0))):
             if len(cell) > 2 and cell not in terms and built.width(cell) * len(few) <= _ROOM:
                 listed.append((Kind.CELL, cell, built.products(cell)))
-        blocks, factors = [], list[tuple[int, ...]]()
+        blocks, factors = [], list[Term]()
         for kind, reads, own in sorted(listed, key=lambda item: item[0]):
             blocks.append(Block(kind, frozenset(reads), len(factors) + np.arange(len(own))))
             factors += own
@@ -155,9 +157,9 @@ class _Features:
             self._add(column, np.nan, knot, (1 if knot >= mean else -1) / sd, 0) for knot in found
         ]
 
-    def width(self, term: tuple[int, ...]) -> float:
+    def width(self, term: Term) -> float:
         return float(np.prod([float(len(self.mains[column])) for column in term]))
 
-    def products(self, term: tuple[int, ...]) -> list[tuple[int, ...]]:
+    def products(self, term: Term) -> list[Term]:
         spare = self.spares.get(term[0], []) if len(term) == 1 else []
         return [*product(*(self.mains[column] for column in term)), *((i,) for i in spare)]
