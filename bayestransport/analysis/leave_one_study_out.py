@@ -149,7 +149,7 @@ def _rows(
         not len(people) and not estimand.is_mean
     ):
         raise BayesTransportError("It does not report the quantity for each arm.")
-    if is_small(np.bincount(people.arm, people.count)).any():
+    if is_small(np.bincount(people.arm, people.sampled)).any():
         raise BayesTransportError(f"It has an arm of fewer than {FEWEST_PEOPLE} people.")
     seen = seen.loc[study]
     arms = [arm for arm in seen.index if match_label(arm, known) >= 0]

@@ -38,6 +38,16 @@ class Participants:
     def __len__(self) -> int:
         return len(self.arm)
 
+    @property
+    def weight(self) -> Floats:
+        """Each person's sampling weight. Once sources are pooled, `count` is multiplied by it."""
+        return np.nan_to_num(self.extra.get("weights", np.ones(len(self))), nan=1.0)
+
+    @property
+    def sampled(self) -> Floats:
+        """The people in each pooled row, whatever their weights."""
+        return self.count / self.weight
+
     def take(self, rows: Integers | NDArray[np.bool_]) -> Self:
         """The chosen rows, under the same labels."""
         values = {item.name: getattr(self, item.name) for item in fields(self)}

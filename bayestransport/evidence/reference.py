@@ -29,6 +29,9 @@ class Reference:
         Which patterns are points that stand for published summaries, if any are.
     study_level
         The numeric columns that have one value for everyone in each published arm.
+    sampled
+        With sampling weights: people by pattern and arm. `counts` is then weighted, and adds up to
+        the effective size.
     """
 
     covariates: tuple[Covariate, ...]
@@ -39,6 +42,12 @@ class Reference:
     modifiers: tuple[str, ...] = ()
     published: NDArray[np.bool_] | None = None
     study_level: tuple[str, ...] = ()
+    sampled: NDArray[np.float64] | None = None
+
+    @property
+    def people(self) -> NDArray[np.float64]:
+        """By pattern and arm, whatever their weights."""
+        return self.counts if self.sampled is None else self.sampled
 
     @property
     def columns(self) -> tuple[str, ...]:

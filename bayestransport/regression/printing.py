@@ -102,7 +102,7 @@ def prior_table(description: Description) -> pd.DataFrame:
 
 def overview(description: Description) -> list[str]:
     """The lines above the table of priors."""
-    predictor, sizes = description.predictor, description.reference.counts.sum(axis=0)
+    predictor, sizes = description.predictor, description.reference.people.sum(axis=0)
     people = f"{sizes.sum():,.0f} people"
     is_counted = description.only_scale is None or "n" in description.roles
     people = people if is_counted else "published effects"
@@ -111,6 +111,10 @@ def overview(description: Description) -> list[str]:
     if description.treatment is not None and is_counted:
         arms = [f"{arm}: {size:,.0f}" for arm, size in zip(predictor.arms, sizes, strict=True)]
         people += f" (control {'; '.join(arms)})"
+    if description.reference.sampled is not None:
+        people += (
+            f", with sampling weights (effective size {description.reference.counts.sum():,.0f})"
+        )
     modifiers = [b.source for b in predictor.of_kind("modifier", "cell_effect") if not b.part]
     others = [b.source for b in predictor.of_kind("prognostic", "cell") if not b.part]
     others = [source for source in others if source not in modifiers]

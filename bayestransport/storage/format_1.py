@@ -94,6 +94,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     },
     "support": {"evidence": "", "influence": 0.0, "is_decided_by_unsupported": False},
     "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
+    "sample": {"sampled": None},
     "fit": {"is_synthetic": False},
     "target": {"is_synthetic": False},
     "block": {"part": "", "shrinkage": None, "group_means": None, "by_label": None},

@@ -126,7 +126,7 @@ _TRIAL = (
     Layout(
         "sample",
         Reference,
-        "covariates patterns arms modifiers published study_level",
+        "covariates patterns arms modifiers published study_level sampled",
         people="counts",
         subgroups="cells",
     ),

@@ -127,7 +127,7 @@ def _raw(
     estimand: Estimand, people: Participants, estimate: Estimate, probability: float
 ) -> dict[str, float]:
     signs, scale = estimate.signs, estimate.scale
-    if is_small(np.bincount(people.arm, people.count, len(people.arms))[list(signs)]).any():
+    if is_small(np.bincount(people.arm, people.sampled, len(people.arms))[list(signs)]).any():
         return {}
     values = observed_means.observed_values(people, estimand.quantity)
     found = observed_means.average(

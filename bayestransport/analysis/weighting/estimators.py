@@ -140,7 +140,8 @@ class Weighted:
             rows[method] = observed_means.interval(
                 found.value, whole, freedom, scale, probability
             ) | {
-                "ess": effective_size(weights * people.exposure, people.count) or np.nan,
+                "ess": effective_size(weights * people.exposure * people.weight, people.sampled)
+                or np.nan,
                 "disagrees": bool(
                     abs(gap) > observed_means.t_quantile(freedom, probability) * doubt
                 ),

@@ -120,9 +120,11 @@ def sampling_error(people: Participants, found: Average) -> tuple[float, float]:
     cluster, mass = people.cluster[~alone], people.count[~alone]
 
     def by_unit(values: Floats) -> Floats:
-        return np.concatenate([np.bincount(cluster, mass * values[~alone], size), values[alone]])
+        return np.concatenate(
+            [np.bincount(cluster, mass * values[~alone], size), (people.weight * values)[alone]]
+        )
 
-    repeats = np.concatenate([np.ones(size), people.count[alone]])
+    repeats = np.concatenate([np.ones(size), people.sampled[alone]])
     share = np.zeros(len(repeats))
     for arm in range(len(people.arms)):
         np.maximum(share, by_unit(found.share * (people.arm == arm)), out=share)

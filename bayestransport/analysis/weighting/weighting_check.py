@@ -219,7 +219,7 @@ def _report(
         index = pd.MultiIndex.from_arrays(
             [pd.Index(sources)[people.study], index], names=["source", "row"]
         )
-    each = np.array(list(influence.values()))
+    each = np.array(list(influence.values())) * people.weight
     largest = each[np.abs(each).argmax(axis=0), np.arange(len(people))]
     top = np.argsort(-np.abs(largest), kind="stable")[:_INFLUENTIAL]
     own = {
@@ -241,7 +241,7 @@ def _report(
     return WeightingCheck(
         table,
         pd.Series(weighted.odds, index, name="weight"),
-        effective_size(weighted.odds * people.exposure, people.count),
+        effective_size(weighted.odds * people.exposure * people.weight, people.sampled),
         pd.Series(quantiles, list(_QUANTILES)),
         annotated(influential, "The most influential participants"),
         weighted.trimmed,

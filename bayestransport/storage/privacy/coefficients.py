@@ -32,7 +32,7 @@ def stand_in(position: Any) -> str:
 
 def protected_people(reference: Reference) -> Floats:
     """People by pattern. What was published is no secret, and counts as many."""
-    people = reference.counts.sum(axis=1)
+    people = reference.people.sum(axis=1)
     return people if reference.published is None else people + FEWEST_PEOPLE * reference.published
 
 
@@ -235,7 +235,7 @@ def _same_predictions(
     real: Predictor, stored: Predictor, reference: Reference, rare: Renamed
 ) -> Floats:
     """The least change to the coefficients that keeps the predictions in the common levels."""
-    patterns = in_common_levels(reference.patterns, reference.counts.sum(axis=1), rare)
+    patterns = in_common_levels(reference.patterns, reference.people.sum(axis=1), rare)
     some = np.arange(len(patterns)) % (1 + len(patterns) // _MOST_ROWS) == 0
     for name in patterns.select_dtypes("category"):
         some |= ~patterns[name].duplicated().to_numpy()

@@ -95,10 +95,12 @@ def _sample(
         return real, by_study, exposure
     rare = {**rare_levels(real), **(rare or {})}
     sizes = real.counts.sum(axis=1)
-    patterns = relabelled(in_common_levels(real.patterns, sizes, rare), rare)
+    patterns = relabelled(in_common_levels(real.patterns, real.people.sum(axis=1), rare), rare)
     pattern, keys, people = _by_arm_and_study(real, by_study)
     frame = pd.concat([patterns.iloc[pattern].reset_index(drop=True), keys], axis=1)
-    made = synthesize(frame, people, people, by=_ARM, most=_MOST_ROWS)
+    per_weight = real.people / np.maximum(real.counts, 1e-300)
+    sampled = people * per_weight[pattern, keys[_ARM].cat.codes % len(real.arms)]
+    made = synthesize(frame, sampled, people, by=_ARM, most=_MOST_ROWS)
     published, arm = np.divmod(made.rows[_ARM].cat.codes.to_numpy(np.int64), len(real.arms))
     study = made.rows[_STUDY].cat.codes.to_numpy()
     columns = [
@@ -114,6 +116,10 @@ def _sample(
         counts=counts,
         published=None if real.published is None else np.bincount(pattern_of, 1 - published) == 0,
     )
+    if real.sampled is not None:
+        heads = np.zeros_like(counts)
+        np.add.at(heads, (pattern_of, arm), made.spread(sampled))
+        reference = replace(reference, sampled=heads)
     if exposure is not None:
         exposure = np.bincount(pattern_of, made.spread((exposure / sizes)[pattern] * people))
     if by_study is not None:

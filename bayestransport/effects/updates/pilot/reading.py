@@ -61,6 +61,11 @@ def read_pilot(source: Any, scenario: Scenario) -> Pilot:
             f"pilot= is a {type(source).__name__}. Give a Trial, a table with the trial's column "
             "names, or PublishedEffects with one row."
         )
+    if isinstance(source, Trial) and "weights" in source.roles:
+        raise BayesTransportError(
+            f"pilot= cannot have weights=. Leave them out if its people are like the target's. "
+            f"{AS_EVIDENCE} otherwise."
+        )
     people, warnings = (
         _from_trial(source, description)
         if isinstance(source, Trial)
@@ -153,6 +158,11 @@ def _from_table(source: Any, description: Description) -> tuple[Participants, tu
             "Wrap it as Trial(data, outcome=..., treatment=...)."
         )
     found = {role: match_column(frame.columns, name) for role, name in description.roles.items()}
+    if (weights := found.pop("weights", None)) is not None:
+        raise BayesTransportError(
+            f"pilot= cannot have weights, and has the column {weights!r}. Drop it if the pilot's "
+            f"people are like the target's. {AS_EVIDENCE} otherwise."
+        )
     roles = {role: column for role, column in found.items() if column is not None}
     if absent := set(found) - set(roles) - {"study", "count"}:
         names = listing(description.roles[role] for role in sorted(absent))
