@@ -1,3 +1,6 @@
+from .adapters.bambi import from_bambi as from_bambi
+from .adapters.function import external_fit as external_fit
+from .adapters.pymc import from_pymc as from_pymc
 from .analysis.compare import compare as compare
 from .analysis.decisions.decide import decide as decide
 from .analysis.decisions.value_of_information import value_of_information as value_of_information

@@ -62,7 +62,7 @@ def test_a_model_without_coefficients_is_analysed_or_refused_with_the_reason(mon
     by_sex = bt.effect_by(result, "sex")
     monkeypatch.setattr(ability, "Predictor", type(None))
     assert bt.effect_by(result, "sex").equals(by_sex)
-    for refused in (bt.power_scaling, bt.weighting_check, bt.value_of_information):
+    for refused in (bt.power_scaling, bt.weighting_check):
         with pytest.raises(bt.BayesTransportError, match="fitted elsewhere"):
             refused(result)
     bt.write_report(result, tmp_path / "report.md", threshold=-0.05)

@@ -316,7 +316,7 @@ class Estimand:
 
     def redrawn(self, seed: int) -> dict[str, Floats]:
         """Both intervals' arm means with other draws of the shares, the baseline and delta."""
-        if self.is_paired:
+        if self.is_paired and not self.fit.saw_target:
             return intervals.redrawn(self.fit, self.placement, replace(self.request, seed=seed))
         # Results from one update, such as two people's, stay paired with each other.
         update = zlib.crc32(self.scenarios["total"].draws.digest.encode())
@@ -332,6 +332,11 @@ class Estimand:
     def rerun(self, *, fit: Fit | None = None, **changes: Any) -> "Estimand":
         """The same again with another fit or other arguments, reusing what still holds."""
         old, fit = self.request, fit or self.fit
+        if self.fit.saw_target:
+            raise BayesTransportError(
+                "The joint model has evidence on the target, so another assumption needs new "
+                "draws. Give it to to_pymc, add the same evidence, and sample again."
+            )
         if old.has_pilot and old.pilot is None and "pilot" not in changes:
             raise BayesTransportError(
                 "This result used a pilot, whose rows a stored file does not hold. "

@@ -29,10 +29,8 @@ from bayestransport.effects.updates.delta import (
 )
 from bayestransport.effects.updates.unreplicated import between_studies
 from bayestransport.populations.population import Population
-from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
-from bayestransport.regression.posterior.draws import Draws
 
 _TRIAL_MEANS: WeakKeyDictionary[Population, tuple[object, dict[str, Floats]]] = WeakKeyDictionary()
 _CHOICES = (
@@ -215,16 +213,14 @@ def redrawn(fit: Fit, placement: Placement, request: Request) -> dict[str, Float
 
 def mix_alone(scenario: Scenario, inside: NDArray[np.bool]) -> tuple[Floats, Floats]:
     """Arm means at drawn and at mean shares, with everything else at its posterior mean."""
-    require_regression(scenario.description, "Holding the model at its mean")
 
     def held(values: Floats) -> Floats:
         return np.broadcast_to(values.mean(axis=0), values.shape)
 
-    draws, anchor = scenario.draws, scenario.anchor
-    parameters = {name: held(values) for name, values in draws.parameters.items()}
+    anchor = scenario.anchor
     fixed = replace(
         scenario,
-        draws=Draws(draws.chains, held(draws.coefficients), parameters),
+        draws=scenario.draws.held(scenario.description.outcome_model),
         learnt={key: held(scores) for key, scores in scenario.learnt.items()},
         anchor=anchor and replace(anchor, observed=held(anchor.observed)),
     )
@@ -260,6 +256,8 @@ def _remedy(description: Description, request: Request) -> str:
         )
     if baseline is not None and baseline.carry is not None:
         return f"A shared {baseline.carry} does not fit this baseline: choose another carry=."
+    if description.link.name == "identity" and description.response.mean_range == (0, 1):
+        return "Delta acts on the risk itself under link='identity'. Leave link= out."
     if any(statement.scale == "outcome" for statement in request.stated):
         return "Narrow the components with scale='outcome', or state them on the link scale."
     return "Check the units of the target's columns, or give unsupported='restrict'."

@@ -1,8 +1,9 @@
 """`to_pymc`: trial, target mix, delta and the transported effect as one PyMC model."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,7 @@ from bayestransport.effects.updates.pilot.updating import baseline_components
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
 from bayestransport.regression.ability import require_regression
+from bayestransport.regression.description import Description
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.model import Model
@@ -53,6 +55,26 @@ _FORWARD: dict[str, Callable[[Tensor], Tensor]] = {
     "probit": pm.math.probit,
     "cloglog": lambda mean: pt.log(-pt.log1p(-mean)),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """What a joint model was built from, and the tensors from which `from_pymc` makes a result."""
+
+    description: Description
+    target: Target
+    request: Request
+    placement: Placement
+    components: list[Component]
+    coefficients: Tensor
+    parameters: dict[str, Tensor]
+    scores: dict[str, Tensor]
+    new_levels: dict[str, Tensor]
+    shares: Tensor
+
+
+# Kept beside the models, which samplers pickle.
+JOINT_MODELS: "WeakKeyDictionary[pm.Model, Joint]" = WeakKeyDictionary()
 
 
 @one_blas_thread()
@@ -92,7 +114,8 @@ def to_pymc(
     with pm.Model(coords=_labels(model)) as joint:
         posterior = _add_trial(model, Blueprint.of(model, approximation))
         if target is not None:
-            _add_target(posterior, _rough_fit(model, approximation), target, request)
+            rough = _rough_fit(model, approximation)
+            JOINT_MODELS[joint] = _add_target(posterior, rough, target, request)
     return joint
 
 
@@ -183,17 +206,15 @@ def _evenly_drawn(scenario: Scenario) -> Scenario:
     return replace(scenario, draws=draws, delta=tuple(Drawn(d.component, own) for d, own in parts))
 
 
-def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> None:
+def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) -> Joint:
     placement, components, pilot = _prepare(fit, target, request)
     population, quantity = placement.population, request.quantity
     posterior = replace(trial, study=study_of(population.points, placement.study))
     # ArviZ's summary mislabels a variable that shares its second dim with another.
     dims = ("point", "mean_point", "effect_point")
     pm.modelcontext(None).add_coords(dict.fromkeys(dims, _point_labels(population.points)))
-    shares, shifts = (
-        _add_shares(fit, placement, quantity),
-        _add_delta(components, posterior, placement),
-    )
+    shares = whole = _add_shares(fit, placement, quantity)
+    shifts, scores = _add_delta(components, posterior, placement)
     new: dict[str, Tensor] = {}
     etas = _add_etas(posterior, population.points, new)
     if pilot is not None:
@@ -212,6 +233,8 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
     trial = replace(trial, study=study_of(placement.trial.points, None))
     own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, new), [])
     _name("trial_{}", own @ placement.trial.shares.mean, trial, request)
+    tensors = trial.coefficients, dict(trial.parameters), scores, new, whole
+    return Joint(fit.description, target, request, placement, components, *tensors)
 
 
 def _arm_means(
@@ -279,17 +302,18 @@ def _quantile(prior: Prior | float, scores: Tensor) -> Tensor:
 
 def _add_delta(
     components: list[Component], posterior: Posterior, placement: Placement
-) -> list[Shift]:
-    shifts = []
+) -> tuple[list[Shift], dict[str, Tensor]]:
+    """Each component's shift, and by name its scores."""
+    shifts, scores = [], {}
     for position, component in enumerate(components):
-        scores = pm.Normal(f"delta_score_{position}", shape=component.size)
-        values = component.values(scores, posterior, _quantile)
+        scores[component.name] = pm.Normal(f"delta_score_{position}", shape=component.size)
+        values = component.values(scores[component.name], posterior, _quantile)
         shifts.append(Shift(component, values, placement.regions.get(component.where or "")))
     if shifts:
         pm.modelcontext(None).add_coord("component", [c.name for c in components])
         values = [shift.values + float(shift.component.scale == "factor") for shift in shifts]
         pm.Deterministic("delta", pt.stack(values, axis=-1), dims=("arm", "component"))
-    return shifts
+    return shifts, scores
 
 
 def _add_etas(posterior: Posterior, points: pd.DataFrame, new: dict[str, Tensor]) -> list[Tensor]:

@@ -159,10 +159,12 @@ def _in_target(
 
     if placement.population.error or unfilled or not set(columns) <= set(model):
         assert target is not None
-        if estimand.scenarios["total"].weights is not None:
+        is_updated = estimand.fit.saw_target or not estimand.is_paired
+        if is_updated and estimand.scenarios["total"].weights is not None:
             raise BayesTransportError(
-                "This result's pilot updated the target's mix of the model's columns, and says "
-                f"nothing of how it divides by {listing(columns)}. Give the pilot its covariates."
+                "Outcomes in the target updated its mix of the model's columns, and say nothing "
+                f"of how it divides by {listing(columns)}. Give a pilot its covariates, or ask by "
+                "the model's own columns."
             )
         with quietly():
             split = Split(

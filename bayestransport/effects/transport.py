@@ -72,6 +72,7 @@ def transport(
         )
     if unsupported is None and target.name == OWN:
         unsupported = "extrapolate"  # each comparison was made in only some of a network's people
+    fit = fit.for_target(target)
     request = Request.checked(
         fit.description,
         unmeasured=unmeasured,

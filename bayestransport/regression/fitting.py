@@ -13,8 +13,10 @@ import numpy as np
 
 from bayestransport.core.errors import BayesTransportError, quietly, require_choice, warn
 from bayestransport.core.files import PathLike
+from bayestransport.core.notes import code_of
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.evidence.reference import Reference
+from bayestransport.populations.target import Target
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.direct import sampler as direct
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 # Draws times coefficients: 8 GB.
 MAX_NUMBERS = 1_000_000_000
+# The engine of a joint model that the user sampled, and the code of its note on the target.
+JOINT_ENGINE, SAW_TARGET = "pymc", "saw_target"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,13 +64,22 @@ class Fit:
 
     @property
     def engine(self) -> str:
-        """The engine that ran: "direct" or "nuts"."""
+        """The engine that ran: "direct" or "nuts", or else "bambi", "pymc" or "external"."""
         return self.diagnostics.engine
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Every warning raised on the way here."""
         return (*self.description.warnings, *self.diagnostics.problems, *self.cautions)
+
+    @property
+    def saw_target(self) -> bool:
+        """Whether it was sampled jointly with evidence on one target's delta or mix."""
+        return any(code_of(caution) == SAW_TARGET for caution in self.cautions)
+
+    def for_target(self, target: Target) -> "Fit":
+        """The fit to transport. An adapter may read its model by the columns that a target has."""
+        return self
 
     @cached_property
     def idata(self) -> "xr.DataTree":
@@ -107,6 +120,11 @@ class Fit:
     def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
         """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""
         require_regression(self.description, purpose)
+        if self.engine == JOINT_ENGINE:
+            raise BayesTransportError(
+                f"{purpose} would use the trial's model without what you added to it in PyMC. "
+                "Use fit(model) for the trial alone, or change the joint model and sample again."
+            )
         if evidence is None and self.model is None:
             raise BayesTransportError(
                 f"{purpose} needs the trial's rows, which a stored file does not hold. "

@@ -68,6 +68,10 @@ class OutcomeModel(ABC):
         """A few draws at points that are met once, as in a pass over a large target."""
         return self.at(frames, study).predict(given)
 
+    def centre(self, draws: Floats) -> Floats:
+        """The row that stands for the mean of these draws."""
+        return np.asarray(draws.mean(axis=0))
+
     def between_studies(self, kind: str) -> dict[str, Floats]:
         """By part, how a new study's "study_intercept" or "study_effect" varies: arms by scores."""
         return {}

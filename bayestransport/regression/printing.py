@@ -5,6 +5,7 @@ import html
 import pandas as pd
 
 from bayestransport.core.notes import Note
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.network import assumed_study_sd
 from bayestransport.regression.structure.derived import RISK, Curve, Product, RiskScore
@@ -100,21 +101,31 @@ def prior_table(description: Description) -> pd.DataFrame:
     return table.assign(source=table["source"].map({True: "default", False: "stated"}))
 
 
-def overview(description: Description) -> list[str]:
-    """The lines above the table of priors."""
-    predictor, sizes = description.predictor, description.reference.people.sum(axis=0)
+def _headline(description: Description) -> str:
+    sizes = description.reference.people.sum(axis=0)
     people = f"{sizes.sum():,.0f} people"
     is_counted = description.only_scale is None or "n" in description.roles
     people = people if is_counted else "published effects"
-    if len(predictor.studies) > 1:
-        people += f" in {len(predictor.studies):,} studies"
+    if len(description.studies) > 1:
+        people += f" in {len(description.studies):,} studies"
     if description.treatment is not None and is_counted:
-        arms = [f"{arm}: {size:,.0f}" for arm, size in zip(predictor.arms, sizes, strict=True)]
+        arms = [f"{arm}: {size:,.0f}" for arm, size in zip(description.arms, sizes, strict=True)]
         people += f" (control {'; '.join(arms)})"
     if description.reference.sampled is not None:
         people += (
             f", with sampling weights (effective size {description.reference.counts.sum():,.0f})"
         )
+    return (
+        f"{description.family_name.replace('_', ' ').capitalize()} model of {description.outcome}: "
+        f"{people}"
+    )
+
+
+def overview(description: Description) -> list[str]:
+    """The lines above the table of priors."""
+    if regression_of(description) is None:
+        return [_headline(description), description.outcome_model.origin, *assumptions(description)]
+    predictor = description.predictor
     modifiers = [b.source for b in predictor.of_kind("modifier", "cell_effect") if not b.part]
     others = [b.source for b in predictor.of_kind("prognostic", "cell") if not b.part]
     others = [source for source in others if source not in modifiers]
@@ -126,8 +137,7 @@ def overview(description: Description) -> list[str]:
     }
     units = description.link.units.replace("outcome units", f"the units of {description.outcome}")
     return [
-        f"{description.family_name.replace('_', ' ').capitalize()} model of {description.outcome}: "
-        f"{people}",
+        _headline(description),
         equation(description),
         *(f"{title}: {', '.join(names)}" for title, names in listed.items() if names),
         *_allowed(description),
@@ -176,6 +186,8 @@ def _study_means(description: Description) -> list[Note]:
 
 def assumptions(description: Description) -> list[Note]:
     """What the model takes for granted about the effect, and no figure would show."""
+    if regression_of(description) is None:
+        return list(description.outcome_model.assumptions)
     if len(description.arms) == 1:
         return []
     predictor, units, found = description.predictor, description.link.units, []
@@ -220,4 +232,6 @@ def describe(description: Description) -> str:
 
 
 def describe_html(description: Description) -> str:
+    if regression_of(description) is None:
+        return paragraphs(overview(description))
     return paragraphs(overview(description)) + str(prior_table(description).to_html())

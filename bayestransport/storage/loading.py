@@ -12,6 +12,7 @@ from bayestransport.effects.result import Result
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
 from bayestransport.regression.sources.combining import Evidence
+from bayestransport.storage.external import as_loaded, with_fit
 from bayestransport.storage.netcdf import read
 from bayestransport.storage.plain import FormatError
 from bayestransport.storage.records import Subject, from_records
@@ -38,6 +39,7 @@ def load(path: PathLike, *, evidence: Evidence | None = None, target: Target | N
         return subject
     if isinstance(subject, Result):
         _require_listed_functions(subject.fit.description)
+        subject = with_fit(subject, as_loaded(subject.fit))
         return replace(subject, estimand=restored(subject.estimand, evidence, target))
     _require_listed_functions(subject.description)
     if target is not None:

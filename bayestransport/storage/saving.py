@@ -4,12 +4,14 @@ import json
 
 import xarray as xr
 
-from bayestransport.core.errors import quietly, require_choice
+from bayestransport.core.errors import BayesTransportError, quietly, require_choice
 from bayestransport.core.files import PathLike
 from bayestransport.effects.datatree import result_tree
 from bayestransport.effects.result import Result
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.posterior.datatree import fit_tree
+from bayestransport.storage.external import as_stored, with_fit
 from bayestransport.storage.netcdf import write
 from bayestransport.storage.privacy.subjects import without_records
 from bayestransport.storage.records import Subject, to_records
@@ -20,12 +22,19 @@ _RECORDS = "People's records: their own covariates, and any clusters' labels and
 
 def save(subject: Subject, path: PathLike, *, records: bool) -> None:
     require_choice("records", records, (True, False))
+    if isinstance(subject, Fit) and regression_of(subject.description) is None:
+        raise BayesTransportError(
+            "This model was fitted elsewhere, so it is code, which a stored file never holds. "
+            "Save it with its own library, or save a Result made from it."
+        )
     if not records:
         with quietly():
             subject = without_records(subject)
     tree = _for_arviz(subject)
     tree.attrs["holds"] = _RECORDS if records else _NO_RECORDS
     tree.attrs["warnings"] = json.dumps(subject.warnings)
+    if isinstance(subject, Result):
+        subject = with_fit(subject, as_stored(subject.fit))
     write(to_records(subject), tree, path)
 
 

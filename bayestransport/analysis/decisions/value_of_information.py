@@ -20,7 +20,6 @@ from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.result import Result, estimand_of
-from bayestransport.regression.ability import require_regression
 from bayestransport.regression.fitting import require_whole
 from bayestransport.tables.labels import Label
 
@@ -62,7 +61,6 @@ def value_of_information(
         best first.
     """
     estimand = estimand_of(result)
-    require_regression(estimand.description, "value_of_information")
     utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)
     if cost is not None and value is None and threshold is None:
         raise BayesTransportError(

@@ -16,11 +16,12 @@ from bayestransport.core.arrays import CHUNK, NUMPY, Floats, slices
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.outcomes.base import Parameters
 from bayestransport.outcomes.likelihoods.pointwise import Pointwise
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.likelihoods.points import Points, published_points
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.draws import Draws
-from bayestransport.regression.posterior.variables import name_coefficients
+from bayestransport.regression.posterior.variables import arm_coords, name_coefficients
 from bayestransport.regression.structure.predictor import plain_name
 
 type ByPerson = Callable[[Floats, Parameters, np.random.Generator], Floats]
@@ -59,6 +60,8 @@ def sample_coords(draws: Draws) -> dict[str, Any]:
 
 
 def posterior_dataset(description: Description, draws: Draws) -> xr.Dataset:
+    if regression_of(description) is None:
+        return xr.Dataset(coords=sample_coords(draws) | arm_coords(description.arms))
     named = name_coefficients(NUMPY, description.predictor, draws.coefficients)
     variables = {
         n: ((*SAMPLE_DIMS, *named.dims[n]), draws.by_chain(v)) for n, v in named.values.items()

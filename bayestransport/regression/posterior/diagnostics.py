@@ -64,6 +64,10 @@ class Diagnostics:
     def __repr__(self) -> str:
         if self.engine == "prior":
             return f"{self.draws:,} draws from the prior."
+        if self.engine == "external":
+            return (
+                f"{self.draws:,} draws from a model fitted elsewhere. Check its convergence there."
+            )
         if self.engine == "direct":
             figures = (
                 f"weight ESS {self.weight_ess:,.0f}, Pareto k {max(self.pareto_k or 0, 0):.2f}"

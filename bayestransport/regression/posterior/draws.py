@@ -8,6 +8,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.regression.description import Description
+from bayestransport.regression.outcome_model import OutcomeModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,15 @@ class Draws:
             parameters={name: values[rows] for name, values in self.parameters.items()},
             statistics={name: values[rows] for name, values in self.statistics.items()},
         )
+
+    def held(self, model: OutcomeModel) -> "Draws":
+        """As many draws, each at the posterior mean."""
+        coefficients = np.broadcast_to(model.centre(self.coefficients), self.coefficients.shape)
+        parameters = {
+            name: np.broadcast_to(values.mean(axis=0), values.shape)
+            for name, values in self.parameters.items()
+        }
+        return Draws(self.chains, coefficients, parameters)
 
     def by_chain(self, values: Floats) -> Floats:
         """Split an array's first axis into chain and draw."""

@@ -37,10 +37,14 @@ def coordinate(labels: Any) -> list[Any]:
     return labels if len(kinds) == 1 or kinds <= {int, float} else [str(label) for label in labels]
 
 
+def arm_coords(labels: Any) -> dict[str, list[Any]]:
+    arms = coordinate(labels)
+    return {"arm": arms} | ({"contrast": arms[1:]} if len(arms) > 1 else {})
+
+
 def name_coefficients(ops: Ops, predictor: Predictor, coefficients: Tensor) -> Named:
     """Variables in the user's units. Effects are each arm's against control, along `contrast`."""
-    arms = coordinate(predictor.arms)
-    named = Named({}, {}, {"arm": arms} | ({"contrast": arms[1:]} if len(arms) > 1 else {}))
+    named = Named({}, {}, arm_coords(predictor.arms))
     for name in dict.fromkeys(block.variable for block in predictor.blocks):
         blocks = [block for block in predictor.blocks if block.variable == name]
         kind, by_arm = blocks[0].kind, _is_by_arm(blocks[0])

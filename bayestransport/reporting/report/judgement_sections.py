@@ -15,6 +15,7 @@ from bayestransport.analysis.sensitivity.tipping_point import TippingPoint, tipp
 from bayestransport.core.errors import quietly
 from bayestransport.core.formatting import Numerals, decimals, exact, percent, percent_chance
 from bayestransport.regression.ability import regression_of
+from bayestransport.regression.fitting import JOINT_ENGINE
 from bayestransport.reporting.plots.effects import plot_uncertainty
 from bayestransport.reporting.plots.sensitivity import delta_units, plot_sensitivity, plot_tipping
 from bayestransport.reporting.report.content import (
@@ -83,7 +84,7 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
     if isinstance(given, pd.DataFrame):
         table = given
     else:
-        if regression_of(q.estimand.description) is None:
+        if regression_of(q.estimand.description) is None or result.fit.engine == JOINT_ENGINE:
             left_out = "the model was fitted elsewhere."
         elif not q.has_rows:
             left_out = "they need the trial's rows, which a stored result lacks. Pass evidence=."

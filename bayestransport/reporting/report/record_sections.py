@@ -81,9 +81,10 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
         if count
     ]
     engine = f"{diagnostics.engine}, {diagnostics.draws:,} draws. {diagnostics.choice}"
+    verdict = f"{'Passed' if diagnostics.ok else 'Failed'}: {', '.join(figures)}."
     yield Facts(
         {
-            "Convergence": f"{'Passed' if diagnostics.ok else 'Failed'}: {', '.join(figures)}.",
+            "Convergence": verdict if figures else "Not checked: the model was fitted elsewhere.",
             "Engine": engine.strip(),
             "Dropped for blanks": "; ".join(dropped) or "Nobody",
         }
@@ -135,11 +136,10 @@ def record(q: Question) -> Iterator[Block]:
     }
     if result.fit.is_synthetic:
         facts["Stored file"] = "Synthetic people stand in for the real ones in what was recomputed"
-    if regression_of(description) is None:
-        yield Facts({"Model": "Fitted elsewhere, with its own priors"} | facts | software())
-        return
-    model, equation, *_, priors_in = overview(description)
+    model, equation, *rest = overview(description)
     yield Facts({"Model": model, "Equation": equation} | facts | software())
+    if regression_of(description) is None:
+        return
     priors = prior_table(description).rename_axis("term")
     columns = {capital(name): priors[name] for name in priors}
-    yield Table(priors_in.rstrip(":"), labels(priors) | columns, priors)
+    yield Table(rest[-1].rstrip(":"), labels(priors) | columns, priors)

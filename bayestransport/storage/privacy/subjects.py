@@ -1,10 +1,12 @@
 """A fit, a result or a prediction's performance, as it may be published."""
 
 from dataclasses import replace
+from typing import Any
 
 from bayestransport.analysis.prediction.performance import PredictionRisk
 from bayestransport.effects.result import Result
 from bayestransport.regression.fitting import Fit
+from bayestransport.storage.external import as_stored, with_model
 from bayestransport.storage.privacy.coefficients import Redaction
 from bayestransport.storage.privacy.messages import Censor, without_small_cells
 from bayestransport.storage.privacy.target import without_members
@@ -26,9 +28,14 @@ def without_records(subject: Subject) -> Subject:
 def _fit(fit: Fit) -> tuple[Fit, Redaction | None]:
     if fit.is_synthetic:
         return fit, None
-    redaction = Redaction.of(fit.description)
+    stored = as_stored(fit)
+    redaction = Redaction.of(stored.description)
     labels = (*redaction.studies, *(label for own in redaction.rare.values() for label in own))
-    return without_participants(fit, redaction, Censor(labels)), redaction
+    public = without_participants(stored, redaction, Censor(labels))
+    if stored is not fit:  # the model itself is still needed, to place the synthetic people
+        model: Any = fit.description.outcome_model
+        public = with_model(public, replace(model, studies=public.description.studies))
+    return public, redaction
 
 
 def without_small_figures[T: (Result, PredictionRisk)](subject: T) -> T:

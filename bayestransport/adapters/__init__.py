@@ -1,0 +1,1 @@
+"""Models that were fitted elsewhere, as fits and results of this package."""

@@ -1,0 +1,126 @@
+"""`from_pymc`: a joint model that the user extended and sampled, as a result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import ancestors, vectorize_graph
+
+from bayestransport.adapters.sampled import checked_chains, posterior_of
+from bayestransport.core.arrays import Floats, Tensor
+from bayestransport.core.errors import BayesTransportError, warn
+from bayestransport.core.notes import Note
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.joint import JOINT_MODELS, Joint
+from bayestransport.effects.result import Result
+from bayestransport.effects.standardize import Drawn, Scenario
+from bayestransport.regression.fitting import JOINT_ENGINE, SAW_TARGET, Fit
+from bayestransport.regression.posterior.draws import Draws
+
+_SAW_TARGET = Note(
+    SAW_TARGET,
+    "The joint model has evidence on the target itself. The total interval is its posterior. The "
+    "statistical one is the same draws with delta taken out, and not the posterior of a model "
+    "without delta: for that, extend and sample to_pymc(..., unmeasured=None).",
+)
+
+
+@one_blas_thread()
+def from_pymc(model: Any, idata: Any) -> Result:
+    """The result of a `to_pymc` model that was sampled, with whatever was added to it.
+
+    Parameters
+    ----------
+    model
+        What `to_pymc` returned for a target, with any variables and likelihoods of your own.
+    idata
+        What `pymc.sample` returned for it.
+
+    Returns
+    -------
+    Result
+        Its total interval holds the draws of `target_mean`. Whatever would sample again without
+        your additions is refused.
+
+    Examples
+    --------
+    >>> with bt.to_pymc(model, target) as joint:  # doctest: +SKIP
+    ...     pm.Normal("audit", mu=joint["target_effect"][0], sigma=1, observed=6)
+    ...     result = bt.from_pymc(joint, pm.sample())
+    """
+    joint = next((own for known, own in JOINT_MODELS.items() if known is model), None)
+    if joint is None:
+        raise BayesTransportError(
+            "model must be the very model that to_pymc(model, target) returned, and not a copy or "
+            "one without a target. Build and extend it again the same way: the draws still hold. "
+            "For a PyMC model of your own, use external_fit."
+        )
+    posterior = posterior_of(idata)
+    tensors = [joint.coefficients, joint.parameters, joint.scores, joint.new_levels, joint.shares]
+    coefficients, parameters, scores, new_levels, shares = _at_draws(tensors, model, posterior)
+    draws = Draws(posterior.sizes["chain"], coefficients, parameters)
+    diagnostics = checked_chains(idata, JOINT_ENGINE, [rv.name for rv in model.free_RVs])
+    cautions = (_SAW_TARGET,) if _sees_the_target(model, joint) else ()
+    fit = Fit(joint.description, draws, diagnostics, joint.request.seed, cautions=cautions)
+    placement, request = joint.placement, joint.request
+    total = replace(
+        Scenario(fit.description, draws, placement.population, request.quantity, request.seed),
+        delta=tuple(Drawn(c, scores[c.name]) for c in joint.components),
+        regions=placement.regions,
+        study=placement.study,
+        weights=shares,
+        learnt=new_levels,
+    )
+    statistical = replace(total, delta=tuple(d for d in total.delta if d.component.statistical))
+    scenarios = {"total": total, "statistical": statistical}
+    estimand = Estimand.of(fit, joint.target, request, placement, scenarios)
+    _require_same(estimand.draws(), posterior)
+    for message in (*diagnostics.problems, *cautions):
+        warn(message)
+    return Result(estimand)
+
+
+def _at_draws(tensors: Sequence[Any], model: Any, posterior: Any) -> list[Any]:
+    """Each tensor, or dict of them, with draws on a new first axis."""
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    flat = [t for own in tensors for t in (own.values() if isinstance(own, dict) else [own])]
+    drawn = {}
+    for rv in model.free_RVs:
+        shape = posterior[rv.name].shape[2:] if rv.name in posterior else None
+        if shape is None or not rv.type.is_valid_value(np.zeros(shape, dtype=rv.dtype)):
+            raise BayesTransportError(
+                f"idata does not hold this model's draws of {rv.name!r}. Pass what pm.sample "
+                "returned for the model as it now is, with all of its variables."
+            )
+        drawn[rv] = pt.constant(posterior[rv.name].to_numpy().reshape(count, *shape))
+    outputs = vectorize_graph(flat, drawn)
+    values = pytensor.function([], outputs, mode=pytensor.compile.Mode("py", None))()
+    found = (
+        np.array(np.broadcast_to(value, (count, *value.shape[value.ndim - tensor.ndim :])))
+        for tensor, value in zip(flat, values, strict=True)
+    )
+    return [
+        {k: next(found) for k in own} if isinstance(own, dict) else next(found) for own in tensors
+    ]
+
+
+def _sees_the_target(model: Any, joint: Joint) -> bool:
+    """Whether any likelihood depends on delta, the shares or a level that the trial lacks."""
+    own: list[Tensor] = [joint.shares, *joint.scores.values(), *joint.new_levels.values()]
+    unknowns = set(ancestors(own)) & set(model.free_RVs)
+    return bool(unknowns & set(ancestors([*model.observed_RVs, *model.potentials])))
+
+
+def _require_same(means: Floats, posterior: Any) -> None:
+    if "target_mean" not in posterior:
+        return
+    sampled = posterior["target_mean"].to_numpy().reshape(len(means), -1)
+    if sampled.shape != means.shape or (np.abs(sampled - means) > 0.05 * means.std() + 1e-9).any():
+        raise BayesTransportError(
+            "idata's target_mean is not what this model gives for the same draws, so it was "
+            "sampled from another model, target or delta. Pass the model that was sampled."
+        )
