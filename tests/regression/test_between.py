@@ -59,6 +59,14 @@ def test_unequal_allocation_gives_the_within_block_effect(count, roles, model):
     assert_matches(result.effect(uncertainty="statistical"), *within(rows, "block", ["arm"]))
 
 
+def test_unequal_blocks_are_not_shrunk_among_many_terms():
+    rows = blocks(16, 20)
+    rows["y"] -= 0.5 * rows.groupby("block").y.transform("mean")
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(len(rows), 8))).add_prefix("z")
+    fit = fitted(rows.join(noise), prognostic=["block", *noise])
+    assert_matches(fit.idata.posterior["treatment_effect"], *within(rows, "block", ["arm"]))
+
+
 def test_a_slope_is_the_one_within_studies_and_the_rest_goes_to_the_total_interval():
     rows = site_means()
     fit = fitted(rows, {"study": "site"}, modifiers="x", flexible=False)

@@ -60,8 +60,9 @@ def modifier_shrinkage(terms: int, heredity: float, evenness: float) -> Shrinkag
     return _among(terms, 0.1 / np.sqrt(terms) * heredity, floor)
 
 
-def baseline_shrinkage(terms: int) -> Shrinkage | None:
-    return _among(terms, 0.1 / np.sqrt(terms), 0.025)
+def baseline_shrinkage(terms: int, imbalance: float) -> Shrinkage | None:
+    """A term that explains some of the arms' variance stays free, or it would bias the effect."""
+    return _among(terms, 0.1 / np.sqrt(terms), min(0.025 + 3 * imbalance, 1.0))
 
 
 def _among(terms: int, typical: float, floor: float) -> Shrinkage | None:

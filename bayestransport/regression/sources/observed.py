@@ -16,7 +16,7 @@ def observed_arms(people: Participants, response: Outcome) -> pd.DataFrame:
         return pd.DataFrame(columns=["study", "arm", "n", "mean", "se"]).set_index(["study", "arm"])
     total, base = (people.count * each for each in response.totals(people))
     arm, first = distinct(people.study, people.arm)
-    size, base_of_arm = np.bincount(arm, people.count), np.bincount(arm, base)
+    size, base_of_arm = np.bincount(arm, people.sampled), np.bincount(arm, base)
     mean = np.bincount(arm, total) / base_of_arm
     residual = total - mean[arm] * base
     units: np.ndarray
@@ -27,7 +27,7 @@ def observed_arms(people: Participants, response: Outcome) -> pd.DataFrame:
             np.bincount(arm[one]),
         )
     else:
-        squares, units = np.bincount(arm, residual**2 / people.count), size
+        squares, units = np.bincount(arm, residual**2 / people.sampled), size
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = np.where(units > 1, squares * units / (units - 1), np.nan) / base_of_arm**2
         stated = np.bincount(arm, people.count * people.se**2) / size
