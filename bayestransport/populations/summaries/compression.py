@@ -1,8 +1,6 @@
 """Stand in for a summarised target's cloud with a few of its points."""
 
-import hashlib
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -15,9 +13,6 @@ from bayestransport.populations.summaries.constraints import Constraints, as_col
 _PROBES = 384
 _MOST_CONTROLS = 160
 _MOST_GREEDY = 256
-# Published arms often differ only in mean and SD, and so share one choice of points.
-_MOST_REMEMBERED = 256
-_choices: dict[bytes, tuple[Integers, Floats]] = {}
 
 
 def coordinates(cloud: Cloud, factors: Sequence[bool]) -> Floats:
@@ -67,16 +62,13 @@ class Thinner:
         self._cloud, self._factors = cloud, factors
         self._required = required
         self._places = coordinates(cloud, factors)
-
-    @cached_property
-    def _probes(self) -> Floats:
-        cloud, rng = self._cloud, np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         directions = rng.standard_normal((self._places.shape[1], _PROBES))
         directions *= rng.exponential(size=directions.shape) ** 0.5  # some lean on one column
         scores = self._places @ directions
         scores *= rng.uniform(0.25, 0.9, scores.shape[1]) / np.sqrt(cloud.weights @ scores**2)
         probes = np.tanh(scores + rng.uniform(-1, 1, scores.shape[1]))
-        return np.asarray(probes - cloud.weights @ probes)
+        self._probes = probes - cloud.weights @ probes
 
     def sample(self, size: int, offset: float) -> tuple[Integers, Floats]:
         """Rows and weights. The size is doubled where it is too small to meet the summaries."""
@@ -91,23 +83,11 @@ class Thinner:
         return np.arange(len(self._places)), self._cloud.weights
 
     def _greedy(self, size: int, offset: float) -> tuple[Integers, Floats] | None:
-        exact = as_columns([*self._required.zero, *self._required.at_least_zero], len(self._places))
-        exact = exact - self._cloud.weights @ exact
-        shape = np.column_stack([self._places, exact, np.log(self._cloud.weights)]).round(6) + 0.0
-        key = hashlib.sha256(shape.tobytes() + repr((size, offset)).encode()).digest()
-        if (found := _choices.get(key)) is None:
-            if len(_choices) >= _MOST_REMEMBERED:
-                _choices.clear()
-            found = _choices[key] = self._choose(exact, size, offset)
-        try:
-            return found[0], self._required.take(found[0]).solve(found[1])
-        except InfeasibleBalanceError:
-            return None
-
-    def _choose(self, exact: Floats, size: int, offset: float) -> tuple[Integers, Floats]:
         """Add the points that most reduce the curves' errors, as in Lawson and Hanson's NNLS."""
         pool, _ = spread_sample(self._cloud, self._factors, 1024, offset)
-        features = np.hstack([self._probes[pool], 10 * exact[pool]])
+        exact = as_columns([*self._required.zero, *self._required.at_least_zero], len(self._places))
+        exact = exact[pool] - self._cloud.weights @ exact
+        features = np.hstack([self._probes[pool], 10 * exact])
         gram = features @ features.T + 1e-4 * np.eye(len(pool))
         chosen, weights = np.array([np.argmin(np.diag(gram))]), np.ones(1)
         for _ in range(4 * size):
@@ -125,7 +105,10 @@ class Thinner:
                 kept = np.arange(len(chosen)) != np.argmin(steps)
                 chosen, weights = chosen[kept], (weights + steps.min() * (best - weights))[kept]
             weights = best
-        return pool[chosen], weights
+        try:
+            return pool[chosen], self._required.take(pool[chosen]).solve(weights)
+        except InfeasibleBalanceError:
+            return None
 
     def _calibrate(self, rows: Integers, base: Floats) -> Floats | None:
         required = self._required.take(rows)

@@ -29,7 +29,7 @@ _TAIL_EXCESS = 1.5
 # The SD of a row's log odds or log mean, past which its likelihood is a wall beside a plain.
 _WALL = 2.0
 # Nanoseconds of factorization, above which several draws share one setting of the scales.
-_BUDGET, _SHRUNK_BUDGET = 3e9, 5e7
+_BUDGET, _SHRUNK_BUDGET = 2e8, 5e7
 # The local scales' chains, their sweeps of warm-up, and the settings that share one draw of them.
 _CHAINS, _WARM_UP, _SHARING = 100, 15, 2
 _MOST_NUMBERS = 50_000_000

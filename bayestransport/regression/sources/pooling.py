@@ -203,10 +203,14 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
         values = {c: records.covariates[name].iloc[position] for c, name in own.items()}
         fixed = {column: value for column, value in values.items() if pd.notna(value)}
         wanted = [column for column in columns if column not in fixed]
-        if (key := repr((summaries[record], wanted))) not in made:
+        normal = {} if trial else _normal_columns(summaries[record], wanted)
+        stated = summaries[record] | dict.fromkeys(normal, {"mean": 10.0, "sd": 1.0})
+        if (key := repr((stated, wanted))) not in made:
             where = f"In {place_of(records, position)}, summaries"
-            made[key] = _integration_points(summaries[record], wanted, trial, size, where)
-        frames.append(made[key][0].assign(**fixed)[list(columns)])
+            made[key] = _integration_points(stated, wanted, trial, size, where)
+        points = made[key][0]
+        fixed |= {c: n["mean"] + n["sd"] * (points[c] - 10) for c, n in normal.items()}
+        frames.append(points.assign(**fixed)[list(columns)])
         weights.append(made[key][1])
     rows = records.take(np.repeat(np.arange(len(records)), [len(frame) for frame in frames]))
     return replace(
@@ -214,6 +218,23 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
         covariates=pd.concat(frames, ignore_index=True),
         count=rows.count * np.concatenate(weights),
     )
+
+
+def _normal_columns(summary: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+    """Those known by a mean and SD alone, whose points one arm can lend to all the others."""
+    from bayestransport.populations.summaries.terms import is_term
+
+    if any(map(is_term, summary)):
+        return {}
+    return {
+        column: stated
+        for column in wanted
+        if isinstance(stated := summary.get(column), Mapping)
+        and set(stated) == {"mean", "sd"}
+        and all(isinstance(figure, int | float) for figure in stated.values())
+        and 0 < stated["sd"] < np.inf
+        and 1 < abs(stated["mean"]) < np.inf
+    }
 
 
 def _with_study_level(source: Published, trial: Reference | None) -> list[dict[str, Any]]:
