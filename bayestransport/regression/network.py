@@ -7,6 +7,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.structure.blocks import exchangeable_coding
 from bayestransport.regression.structure.predictor import Block, Predictor
 
 if TYPE_CHECKING:
@@ -43,12 +44,40 @@ def in_own_axes(block: Block, sizes: Floats) -> Block:
     return replace(block, by_label=codings)
 
 
+def is_chain(description: "Description") -> bool:
+    """Whether there are several studies, and none of them informs the spread of the effect."""
+    sizes = description.study_arms
+    return sizes is not None and min(sizes.shape) > 1 and not is_replicated(sizes)
+
+
+def chain_loading(present: np.ndarray, study: int | None, target: float) -> Floats:
+    """Arms by scores, where each study's effects depart from the truth with an SD of 1.
+
+    A chain adds up the departures of its studies, so an indirect effect gets more. The target,
+    which is `study` or else new, departs by `target`: 0 if its own effects are that truth.
+    """
+    arms = present.shape[1]
+    # Each study's arms less its first: as many contrasts as there are effects.
+    unit, first = np.eye(arms), present.argmax(axis=1)
+    home, arm = np.nonzero(present & (np.arange(arms) != first[:, None]))
+    contrasts = unit[arm] - unit[first[home]]
+    chain = np.linalg.pinv(contrasts)
+    departures = [-chain @ (contrasts * (home == k)[:, None]) for k in np.unique(home)]
+    if study in home:
+        own = np.unique(home).tolist().index(study)
+        departures[own] = departures[own] + unit if target else 0 * unit
+    elif target:
+        departures.append(target * unit)
+    loading = np.hstack([part @ exchangeable_coding(arms) for part in departures])
+    loading -= loading[0 if study is None else first[study]]
+    directions, sizes, _ = np.linalg.svd(loading, full_matrices=False)
+    return np.asarray((directions * sizes)[:, sizes > 1e-9].round(12))
+
+
 def assumed_study_sd(description: "Description") -> Prior | float | None:
-    """The SD of the effect over studies, if there are several and none of them informs it."""
-    sizes, priors = description.study_arms, description.arguments["priors"]
-    if sizes is None or min(sizes.shape) < 2 or is_replicated(sizes):
+    """The SD of the effect over studies that the user has stated for such a chain."""
+    if not is_chain(description):
         return None
+    priors = description.arguments["priors"]
     stated: Prior | float | None = priors.terms.get("study_sd", priors.study_sd)
-    if stated is None:
-        return Prior("HalfNormal", sigma=description.yardstick.width("study_sd"))
     return stated or None

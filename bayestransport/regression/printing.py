@@ -7,9 +7,9 @@ import pandas as pd
 from bayestransport.core.notes import Note
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
-from bayestransport.regression.network import assumed_study_sd
+from bayestransport.regression.network import assumed_study_sd, is_chain
 from bayestransport.regression.structure.derived import RISK, Curve, Product, RiskScore
-from bayestransport.regression.structure.predictor import FLEXIBLE_KINDS, Block
+from bayestransport.regression.structure.predictor import FLEXIBLE_KINDS, PRODUCT, Block
 
 _BASELINE = {
     "intercept": "intercept",
@@ -22,6 +22,7 @@ _BASELINE = {
 _EFFECT = {
     "treatment_effect": "effect",
     "study_effect": "study effect",
+    "baseline_slope": "slope * study",
     "modifier": "modifiers(x)",
     "flexible_modifier": "flexible(x)",
     "cell_effect": "cell effect(x)",
@@ -35,6 +36,7 @@ _MEANINGS = {
     "between_modifier": "how groups' effects follow their means, beyond people's own slope",
     "study_intercept": "each study's own baseline",
     "study_effect": "each study's own effect",
+    "baseline_slope": "change in effect per unit of a study's true baseline",
     "cluster_effect": "each cluster's own baseline",
     "cell": "each cell's own baseline",
     "cell_effect": "each cell's own effect",
@@ -87,6 +89,8 @@ def prior_table(description: Description) -> pd.DataFrame:
     """A row per block and parameter: its prior, whether that is the default, and what it means."""
     rows = {}
     for block in description.predictor.blocks:
+        if block.kind == PRODUCT:  # worked out from other coefficients
+            continue
         prior = block.prior or f"pooled: Normal(mu=0, sigma={block.scale})"
         name = block.name
         if block.kind in FLEXIBLE_KINDS:  # one row for all curves, and one for all products
@@ -204,10 +208,16 @@ def assumptions(description: Description) -> list[Note]:
         if description.link.name != "identity" and any(predictor.of_kind("prognostic", "cell")):
             text += f" in {units}. They move the answer only through the baseline"
         found.append(Note("no_modifiers", f"{text}.", {}))
-    if (sd := assumed_study_sd(description)) is not None:
+    if is_chain(description):
+        sd = assumed_study_sd(description)
+        assumed = (
+            "lets each study differ as a lone trial does"
+            if sd is None
+            else f"assumes study_sd={sd}"
+        )
         text = (
             "No comparison is replicated and no loop is closed, so the SD of the effect over "
-            f"studies cannot be estimated. By default delta assumes study_sd={sd}."
+            f"studies cannot be estimated. By default delta {assumed}."
         )
         found.append(Note("assumed_study_sd", text, {}))
     return found

@@ -46,7 +46,8 @@ def _laid_out(drawn: Drawn, scenario: Scenario, known_arm: int | None) -> Drawn:
     component, yardstick = drawn.component, scenario.description.yardstick
     loading = component.loading
     if component.scale == "factor":
-        loading = 1.0 * (np.arange(len(loading)) != known_arm)[:, None]
+        if np.count_nonzero(component.changes == 0) == 1:  # else it spares a study's own arms
+            loading = 1.0 * (np.arange(len(loading)) != known_arm)[:, None]
     elif component.on == "effect":
         loading = loading - loading[_held_arms(scenario, known_arm)].mean(axis=0)
     component = replace(component, loading=loading)

@@ -1,41 +1,34 @@
 """Delta for a network in which no comparison is replicated and no loop is closed."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from bayestransport.effects.updates.delta import ASSUMED, Component
+from bayestransport.effects.updates.delta import ASSUMED, Component, assumed_effect
 from bayestransport.regression.description import Description
-from bayestransport.regression.network import assumed_study_sd
+from bayestransport.regression.network import assumed_study_sd, chain_loading, is_chain
 from bayestransport.regression.priors.stated import Prior
-from bayestransport.regression.structure.blocks import exchangeable_coding
 
 
 def between_studies(description: Description, study: int | None, sites: int) -> list[Component]:
     """How the target's effects differ from those that the studies' chain of comparisons gives.
 
-    Each study departs from the average by the assumed SD, and so does the target, which is `study`
-    or else new. A chain adds up the departures of its studies, so an indirect effect gets more.
+    Under a stated SD, each study departs from the average by it, and so does the target. Otherwise
+    a new target has the default delta already, and `study` gets it for the other studies' arms.
     """
-    if (sd := assumed_study_sd(description)) is None:
+    if not is_chain(description):
         return []
     present = description.study_arms > 0
-    arms = present.shape[1]
     if study is not None and present[study].all():
         return []
-    # Each study's arms less its first: as many contrasts as there are effects.
-    unit, first = np.eye(arms), present.argmax(axis=1)
-    home, arm = np.nonzero(present & (np.arange(arms) != first[:, None]))
-    contrasts = unit[arm] - unit[first[home]]
-    chain = np.linalg.pinv(contrasts)
-    departures = [-chain @ (contrasts * (home == k)[:, None]) for k in np.unique(home)]
-    if study in home:
-        departures[np.unique(home).tolist().index(study)] += unit
-    else:
-        departures.append(unit / np.sqrt(sites))
-    loading = np.hstack([part @ exchangeable_coding(arms) for part in departures])
-    loading -= loading[0 if study is None else first[study]]
-    directions, sizes, _ = np.linalg.svd(loading, full_matrices=False)
-    loading = (directions * sizes)[:, sizes > 1e-9].round(12)
-    score = Prior("Normal", sigma=1)
+    if (sd := assumed_study_sd(description)) is not None:
+        loading = chain_loading(present, study, 1 / np.sqrt(sites))
+        name, score = "effect between studies", Prior("Normal", sigma=1)
+        return [Component(name, ASSUMED, "effect", "link", score, loading, times=sd)]
+    if study is None:
+        return []
+    loadings = chain_loading(present, study, 0), 1.0 - present[study, :, None]
     return [
-        Component("effect between studies", ASSUMED, "effect", "link", score, loading, times=sd)
+        replace(part, name=f"{part.name}, from other studies", loading=loading)
+        for part, loading in zip(assumed_effect(description), loadings, strict=True)
     ]

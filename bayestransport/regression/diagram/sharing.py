@@ -6,7 +6,7 @@ import pandas as pd
 
 from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import diagram_of_used
-from bayestransport.regression.network import assumed_study_sd
+from bayestransport.regression.network import is_chain
 from bayestransport.regression.structure.predictor import STUDY_KINDS
 
 SHARED, SPECIFIC = "shared", "specific"
@@ -75,7 +75,7 @@ def sharing_rows(description: Description) -> dict[str, Row]:
         )
         rows[f"outcomes of {domain.study}"] = status
     several = any(map(description.outcome_model.between_studies, STUDY_KINDS))
-    several = several and assumed_study_sd(description) is None
+    several = several and not is_chain(description)
     source = "the spread between studies" if several else "nothing: it is assumed"
     return rows | {"delta": Row(SPECIFIC, source, "whatever the diagram leaves out")}
 

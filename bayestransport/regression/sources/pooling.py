@@ -61,6 +61,12 @@ class Pooled:
         """The rows and points that have outcomes of their own."""
         return self.people.take(~self.is_effect) if self.is_effect.any() else self.people
 
+    @property
+    def as_stated(self) -> Participants:
+        """`measured`, with a standard error only where a table of means gave one."""
+        gives_one = np.array([source.family is None for source in self.sources])[self.source]
+        return replace(self.measured, se=self.measured.se * gives_one[~self.is_effect])
+
     @cached_property
     def participants(self) -> Participants:
         """The trials' own rows."""
@@ -204,7 +210,7 @@ def _points(source: Published, columns: Sequence[str], trial: Reference | None) 
         fixed = {column: value for column, value in values.items() if pd.notna(value)}
         wanted = [column for column in columns if column not in fixed]
         normal = {} if trial else _normal_columns(summaries[record], wanted)
-        stated = summaries[record] | dict.fromkeys(normal, {"mean": 10.0, "sd": 1.0})
+        stated = summaries[record] | {column: {"mean": 10.0, "sd": 1.0} for column in normal}
         if (key := repr((stated, wanted))) not in made:
             where = f"In {place_of(records, position)}, summaries"
             made[key] = _integration_points(stated, wanted, trial, size, where)

@@ -87,7 +87,7 @@ def _refuse_own_outcome(table: PublishedArms, key: str) -> None:
                 f"summaries[{key!r}] repeats the outcome observed in the same people, as in "
                 f"{place_of(rows, row)}. A control arm that did badly by chance then seems to gain "
                 "most, so regression to the mean passes for effect modification. Leave it out of "
-                "the model, or use a baseline risk that was measured in other people."
+                "the terms, and give Model(baseline_risk=True) to use each study's true baseline."
             )
 
 

@@ -20,7 +20,9 @@ from bayestransport.regression.structure.group_means import GroupMeans
 from bayestransport.regression.structure.terms import Grouping, Term
 from bayestransport.tables.labels import Label, encode, label_key
 
-STUDY_KINDS = ("study_intercept", "study_effect")
+# The slope of the effect on a study's baseline, and each study's product of the two.
+SLOPE, PRODUCT = "baseline_slope", "baseline_risk_effect"
+STUDY_KINDS = ("study_intercept", "study_effect", PRODUCT)
 FLEXIBLE_KINDS = ("flexible_prognostic", "flexible_modifier")
 
 
@@ -59,6 +61,8 @@ class Block:
         If given, `sd` is the block's full width, which a local scale of its own multiplies.
     group_means
         If given, what it multiplies: the means of each row's study, cluster or cell.
+    is_unpooled
+        Whether these are studies' baselines under a prior too vague to describe a new study's.
     by_label
         If given, `coding` in each label's own axes, which leaves the prior as it is.
     """
@@ -77,6 +81,7 @@ class Block:
     shrinkage: Shrinkage | None = None
     group_means: GroupMeans | None = None
     by_label: Floats | None = None
+    is_unpooled = False
 
     @property
     def variable(self) -> str:
@@ -227,6 +232,17 @@ class Predictor(OutcomeModel):
     def new_sd(self, pooled: Block, given: Given) -> Tensor:
         """The SD of a new member of a block, with the part that went with groups' means."""
         sd = pooled.sd if pooled.scale is None else pooled.sd * given.parameters[pooled.scale]
+        if pooled.is_unpooled:
+            # The prior says nothing of a new study, so the studies' own spread stands in.
+            own = given.coefficients[..., self.spans[pooled.name]]
+            for block in self.of_kind("allocation"):
+                assert block.group_means is not None
+                columns = block.group_means.columns(
+                    np.arange(pooled.size), np.ones((pooled.size, 1))
+                )
+                if block.part == pooled.part:
+                    own = own + given.coefficients[..., self.spans[block.name]] @ columns.T
+            return own.std(axis=-1, keepdims=True)
         parts = [
             given.coefficients[..., self.spans[block.name]] @ np.kron(means.root, block.coding).T
             for block in self.blocks
@@ -238,6 +254,24 @@ class Predictor(OutcomeModel):
             return sd
         squares = sum(parts[1:], parts[0]) ** 2
         return (sd**2 + squares.sum(axis=-1, keepdims=True) / (pooled.coding**2).sum()) ** 0.5
+
+    @cached_property
+    def products(self) -> "Products | None":
+        """How the studies' baselines modify their effects, if the model says that they do."""
+        if SLOPE not in self.spans:
+            return None
+        studies, count = np.arange(len(self.studies)), len(self.studies)
+        levels, places = np.zeros((2, count, self.size))
+        for block in self.blocks:
+            means, span = block.group_means, self.spans[block.name]
+            if block.kind == "study_intercept":
+                levels[:, span] = np.eye(count) - block.is_unpooled / count
+            elif means is not None and means.kind in STUDY_KINDS and not means.term:
+                columns = means.columns(studies, np.ones((count, 1)))
+                levels[:, span] = np.kron(columns, block.coding[0])
+        places[:, self.spans[PRODUCT]] = np.eye(count)
+        slope = (np.arange(self.size) == self.spans[SLOPE].start).astype(float)
+        return Products(levels, slope, places, 1 - places.sum(axis=0))
 
     def count(self, name: str) -> int:
         """The number of labels in a block, or 0 if the model lacks it."""
@@ -276,6 +310,24 @@ class Predictor(OutcomeModel):
 
 
 @dataclass(frozen=True, eq=False)
+class Products:
+    """Each study's baseline, `levels @ coefficients`, times the slope.
+
+    `slope` and `places` pick out that coefficient and the products, and `kept` all but those.
+    """
+
+    levels: Floats
+    slope: Floats
+    places: Floats
+    kept: Floats
+
+    def settled(self, coefficients: Tensor) -> Tensor:
+        """The coefficients with the products worked out."""
+        products = (coefficients @ self.levels.T) * (coefficients @ self.slope[:, None])
+        return coefficients * self.kept + products @ self.places
+
+
+@dataclass(frozen=True, eq=False)
 class Newcomers:
     """The members that some points add to a block.
 
@@ -300,6 +352,7 @@ class Linear(Predictions):
 
     def __init__(self, predictor: Predictor, frames: Sequence[pd.DataFrame], study: Study) -> None:
         self.predictor = predictor
+        self.is_new = np.asarray(-1 if study is None else study) < 0
         features = predictor.features(frames[0])
         by_arm = [features if own is frames[0] else predictor.features(own) for own in frames]
         self.designs = [
@@ -329,7 +382,15 @@ class Linear(Predictions):
         return self._at(given.ops, given.coefficients.mean(axis=0))
 
     def _at(self, ops: Ops, coefficients: Tensor) -> list[Tensor]:
-        parts = ([design.predict(coefficients) for design in own] for own in self.designs)
+        predictor = self.predictor
+        if predictor.products is not None and not self.is_new.all():
+            coefficients = predictor.products.settled(coefficients)
+        parts = [[design.predict(coefficients) for design in own] for own in self.designs]
+        for block in predictor.blocks:
+            if block.is_unpooled:  # then the intercept alone is not the average study's level
+                level = coefficients[..., predictor.spans[block.name]].mean(axis=-1, keepdims=True)
+                for own in parts:
+                    own[predictor.parts.index(block.part)] += level * self.is_new
         return [own[0] if len(own) == 1 else ops.stack(own) for own in parts]
 
 
