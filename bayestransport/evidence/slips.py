@@ -93,6 +93,7 @@ def check_covariates(trials: Sequence["Trial"], patterns: pd.DataFrame) -> tuple
             )
         found += _copied_rows([trial]) or _repeated_people(trial, frame)
     for pair in combinations([trial for trial in trials if "count" not in trial.roles], 2):
+        _refuse_imputations(*pair)
         if copied := _copied_rows(pair):
             found += copied
             break
@@ -127,6 +128,28 @@ def _copied_rows(trials: Sequence["Trial"]) -> list[str]:
         f"every column, starting with row {parts[0].row[first[0]]}. People counted twice make "
         "every interval too narrow. Keep one row for each person."
     ]
+
+
+def _refuse_imputations(first: "Trial", second: "Trial") -> None:
+    """Two trials that agree in most values, row by row, and not in all are one trial imputed."""
+    one, two = first.participants, second.participants
+    if len(one) != len(two) or len(one) < 2 * _MANY or not np.array_equal(one.arm, two.arm):
+        return
+    pairs = [(one.outcome, two.outcome)]
+    pairs += [(first.data[c], second.data[c]) for c in first.columns if c in second.columns]
+    cells = [np.split(pd.factorize(np.r_[a, b], use_na_sentinel=False)[0], 2) for a, b in pairs]
+    same = np.array([np.mean(a == b) for a, b in cells])
+    # Trials of one design can share a sorted column, so what counts is the order of the outcomes.
+    a, b = cells[0]
+    by_chance = np.mean(a == np.roll(b, 1)) + np.mean(a == np.roll(b, -1))
+    excess = (same[0] - by_chance / 2) / max(1 - by_chance / 2, 1e-9)
+    if excess > max(0.2, 6 / len(a) ** 0.5) and np.mean(a[1:] != a[:-1]) > 0.05 and same.min() < 1:
+        raise BayesTransportError(
+            f"{first.name!r} and {second.name!r} have the same arms and {same[0]:.0%} of the same "
+            "outcomes, row by row, so they hold the same people, who would be counted twice. If "
+            "they are imputations of one trial, stack them in one table and name the column that "
+            "numbers them as imputation=."
+        )
 
 
 def _twins(frame: pd.DataFrame) -> tuple[Integers, Integers]:

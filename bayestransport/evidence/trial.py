@@ -1,8 +1,8 @@
 """A trial's own rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,11 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
+from bayestransport.evidence.stacked import numbered, unstacked
 from bayestransport.outcomes import all_outcomes, find_outcome
 from bayestransport.outcomes.outcome import Outcome
 from bayestransport.tables.codes import MissingCodes, with_blanks
-from bayestransport.tables.columns import numbers
+from bayestransport.tables.columns import find_column, numbers
 from bayestransport.tables.labels import BLANK, Label, encode, label_codes, levels_of, match_label
 from bayestransport.tables.table import TableLike, open_table
 
@@ -53,10 +54,16 @@ class Trial(Source):
     better
         "higher" or "lower". It is never guessed.
     missing
-        "drop" leaves out rows with blanks, with a warning; "raise" refuses them.
+        "impute" keeps people with a blank covariate or outcome, taking blanks to be missing at
+        random, and the posterior carries the doubt. "drop" leaves them out; "raise" refuses them.
     missing_codes
         By column, the values that mean a blank, as in ``{"age": [999]}``. An empty list confirms
         that a column's odd values are real.
+    auxiliary
+        Columns that help to impute blanks and are no part of the effect's model. They may have
+        been measured after randomization, as an earlier reading of the outcome is.
+    imputation
+        The column that numbers imputations which were made elsewhere and stacked in `data`.
     observational
         True if treatment was not randomized, so that the terms must close the back doors too.
     """
@@ -75,45 +82,105 @@ class Trial(Source):
         event: str | None = None,
         count: str | None = None,
         better: str | None = None,
-        missing: str = "drop",
+        missing: str = "impute",
         missing_codes: MissingCodes | None = None,
+        auxiliary: str | Sequence[str] = (),
+        imputation: str | None = None,
         name: str | None = None,
         observational: bool = False,
     ) -> None:
         require_choice("better", better, ("higher", "lower", None))
-        require_choice("missing", missing, ("drop", "raise"))
+        require_choice("missing", missing, ("impute", "drop", "raise"))
         table = with_blanks(open_table(data, argument="data"), missing_codes)
         typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
-        typed |= {"exposure": exposure, "event": event, "count": count}
+        typed |= {"exposure": exposure, "event": event, "count": count, "imputation": imputation}
         self.roles = find_roles(table.columns, typed, ["outcome"])
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
         self.better, self.missing, self.observational = better, missing, observational
         self.name, self.is_named = name or table.name or "trial", name is not None
-        self.columns = tuple(c for c in table.columns if c not in self.roles.values())
+        self.auxiliary = _auxiliary_columns(table.columns, auxiliary, self.roles, missing)
+        self.columns = tuple(
+            c for c in table.columns if c not in (*self.roles.values(), *self.auxiliary)
+        )
 
         frame = table.read(table.columns)
         given: dict[str, Any] = dict(self.roles)
         declared = _declared_outcome(family, given)
-        rows, blanks = read_rows(frame, self.roles, control, self.name, declared)
-        slips = check_roles(frame, rows, self.roles, self.name)
-        self.participants, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
-        self.warnings = (*slips, *lost)
-        self.participants = without_empty_rows(self.participants, self.roles)
+        read = {role: column for role, column in self.roles.items() if role != "imputation"}
+        rows, blanks = read_rows(frame, read, control, self.name, declared)
+        self.warnings = check_roles(frame, rows, self.roles, self.name)
+        if missing == "impute":
+            rows, blanks = _keeping_blank_outcomes(rows, blanks, self.roles)
+        if imputation is not None:
+            rows, few = numbered(rows, self.roles["imputation"])
+            blanks = {column: blank[rows.row - 1] for column, blank in blanks.items()}
+            self.warnings += few
+        rows, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
+        self.warnings += lost
+        self._keep(without_empty_rows(rows, self.roles))
         if treatment is not None:
             _require_arms(self.participants, self.roles["treatment"])
-        self.response = _checked_outcome(declared, self.participants, given)
+        recorded = self._everyone.take(~np.isnan(self._everyone.outcome))
+        self.response = _checked_outcome(declared, recorded, given)
         self.family = self.response.name
+
+    def _keep(self, everyone: Participants) -> None:
+        first = unstacked(everyone)[0]
+        is_recorded = ~np.isnan(first.outcome)
+        self._everyone = everyone
+        self.participants = first if is_recorded.all() else first.take(is_recorded)
+
+    @property
+    def everyone(self) -> Participants:
+        """`participants`, with those who have no outcome (NaN) and any further imputations."""
+        return replace(self._everyone, arms=self.arms, studies=self.studies)
 
     @property
     def data(self) -> pd.DataFrame:
-        """The rows that were kept."""
+        """The rows that have an outcome."""
         return self.participants.covariates
+
+    def without_study(self, study: Label) -> Self | None:
+        rest = Source.without_study(self.with_rows(self.everyone), study)
+        if rest is not None:
+            rest._keep(rest.participants)
+        return rest
 
     def __repr__(self) -> str:
         rows = self.participants
         sizes = np.bincount(rows.arm, rows.count)
         arms = ", ".join(f"{arm}: {size:,.0f}" for arm, size in zip(self.arms, sizes, strict=True))
         return f"Trial({self.name!r}, {self.family} outcome {self.outcome!r}, {arms})"
+
+
+def _auxiliary_columns(
+    columns: Sequence[str], auxiliary: str | Sequence[str], roles: Mapping[str, str], missing: str
+) -> tuple[str, ...]:
+    names = auxiliary if isinstance(auxiliary, list | tuple) else (auxiliary,)
+    found = tuple(dict.fromkeys(find_column(columns, n, argument="auxiliary") for n in names))
+    if role := next((role for role, column in roles.items() if column in found), None):
+        raise BayesTransportError(
+            f"auxiliary= names {roles[role]!r}, which is already {role}=. Leave it out there."
+        )
+    if found and missing != "impute":
+        raise BayesTransportError(
+            f"auxiliary= only helps to impute, and missing={missing!r}. Leave out one of them."
+        )
+    return found
+
+
+def _keeping_blank_outcomes(
+    rows: Participants, blanks: Mapping[str, NDArray[np.bool_]], roles: Mapping[str, str]
+) -> tuple[Participants, dict[str, NDArray[np.bool_]]]:
+    """The rows with NaN for an outcome that is blank in any part, and the blanks left to drop."""
+    lacks = np.isnan(rows.outcome) | np.isnan(rows.event)
+    # A study with no outcomes at all has no place in the model.
+    is_silent = ~np.isin(rows.study, rows.study[~lacks])
+    own = [roles[role] for role in ("outcome", "event") if role in roles]
+    left = {
+        column: blank & is_silent if column in own else blank for column, blank in blanks.items()
+    }
+    return replace(rows, outcome=np.where(lacks, np.nan, rows.outcome)), left
 
 
 def read_rows(
@@ -205,12 +272,12 @@ def drop_blanks(
     if not columns:
         return rows, {}, ()
     blank = np.any([blanks[column] for column in columns], axis=0)
-    people = np.nan_to_num(rows.count, nan=1.0)
+    people = np.nan_to_num(rows.count, nan=1.0) / len(unstacked(rows))
     arm = np.where(rows.arm == BLANK, len(rows.arms), rows.arm)
     lost = np.bincount(arm, people * blank, minlength=len(rows.arms) + 1)
     names = (*map(str, rows.arms), "no arm recorded")
     dropped = {
-        label: int(n) for label, n in zip(names, lost, strict=True) if n or label != names[-1]
+        label: round(n) for label, n in zip(names, lost, strict=True) if n or label != names[-1]
     }
     by_arm = ", ".join(f"{label}: {n:,}" for label, n in dropped.items())
     found = (
@@ -218,7 +285,9 @@ def drop_blanks(
         f"{listing(columns)} ({by_arm})"
     )
     if missing == "raise" or blank.all():
-        advice = "give missing='drop'" if missing == "raise" else "leave those columns out"
+        advice = (
+            "give missing='impute' or 'drop'" if missing == "raise" else "leave those columns out"
+        )
         raise BayesTransportError(f"{found}. Fill the blanks, or {advice}.")
     message = warn(
         f"{found}, and were dropped. This is biased if the blanks depend on the outcome."

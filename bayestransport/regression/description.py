@@ -14,12 +14,17 @@ from bayestransport.outcomes.outcome import Outcome
 from bayestransport.populations.support.informants import Informants
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
+from bayestransport.regression.missing import MissingData
 from bayestransport.regression.outcome_model import OutcomeModel
 from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.structure.predictor import Parameter, Predictor
 from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import pandas as pd
+
     from bayestransport.graph.diagram import SelectionDiagram
 
 
@@ -47,6 +52,8 @@ class Description:
         The covariates that every source has.
     dropped
         People left out for blanks, by arm.
+    missing
+        The trials' flow of people, and who has no outcome. None without a trial's own rows.
     roles
         The leading source's column for each of its arguments.
     family_name, outcome_settings
@@ -84,6 +91,7 @@ class Description:
     observational: bool
     study_arms: Any = None
     study_has_rows: Any = None
+    missing: MissingData | None = None
 
     @cached_property
     def response(self) -> Outcome:
@@ -126,7 +134,7 @@ class Description:
     def informants(self) -> Informants:
         """Who informs each contrast, and so must cover a target."""
         is_network = self.study_counts is not None and self.study_arms is not None
-        return Informants(
+        everyone = Informants(
             self.reference,
             self.arguments["same_modifiers"] or (),
             self.study_counts,
@@ -134,6 +142,13 @@ class Description:
             self.study_has_rows,
             called="source" if self.treatment is None else "trial",
         )
+        return self.missing.observed(everyone) if self.missing else everyone
+
+    @cached_property
+    def chance_of_no_outcome(self) -> "Callable[[pd.DataFrame], Floats]":
+        """From points to how likely such a person is to lack an outcome, as arms by points."""
+        assert self.missing is not None
+        return self.missing.chance(self.reference)
 
     @property
     def has_diagram(self) -> bool:

@@ -25,6 +25,7 @@ from bayestransport.regression.direct.proposal import Unsuitable
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.posterior.imputed import across_imputations
 from bayestransport.regression.printing import describe_html, overview, paragraphs
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.tables.labels import Label, find_label
@@ -134,7 +135,7 @@ class Fit:
         if model is None or model.description.digest != self.description.digest:
             raise BayesTransportError(
                 "evidence= is not the data that this fit was made from. "
-                "Pass the same rows, or fit again."
+                "Pass the same rows with the same missing=, or fit again."
             )
         return model
 
@@ -223,9 +224,9 @@ def _sample(
         if engine != "nuts":
             direct.require_suitable(model)
             approximation = Approximation(model)
-            posterior, diagnostics = direct.sample(
-                approximation, draws, chains, np.random.default_rng(seed)
-            )
+            rng = np.random.default_rng(seed)
+            posterior, diagnostics = direct.sample(approximation, draws, chains, rng)
+            posterior = across_imputations(model, approximation, posterior, rng)
             return posterior, diagnostics.with_draw_count_checked()
     except Unsuitable as reason:
         if engine == "direct":
@@ -239,6 +240,7 @@ def _sample(
         from bayestransport.regression.nuts import sampler as nuts
 
         posterior, diagnostics = nuts.sample(model, approximation, draws, chains, rng, progress)
+    posterior = across_imputations(model, approximation, posterior, rng)
     return posterior, replace(diagnostics, choice=choice)
 
 

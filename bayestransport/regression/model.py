@@ -1,6 +1,6 @@
 """The model: evidence, terms and priors, put together and checked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ from bayestransport.regression.sources.combining import (
     require_connected,
 )
 from bayestransport.regression.sources.observed import observed_arms
+from bayestransport.regression.sources.pooling import summarize
 from bayestransport.regression.structure.assembly import build_predictor
 from bayestransport.regression.structure.blocks import BlockBuilder
 from bayestransport.regression.structure.flexible import make_flexible
@@ -94,7 +95,9 @@ class Model:
     Attributes
     ----------
     participants
-        The trials' complete rows, with their covariates conformed.
+        The trials' rows that are analysed, conformed, and with any blanks as first imputed.
+    imputations
+        The values of those blanks in every imputation, or None.
     """
 
     @one_blas_thread()
@@ -135,6 +138,7 @@ class Model:
         response, link_name = choose_outcome(sources, link)
         formula, pooled = pool_for(sources, formula, chosen, mediators)
         baseline, mediation = set_apart(pooled, mediators, question)
+        pooled = pooled.with_outcomes()
         donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
         _require_coherent(pooled.people, response, link_name, proportional)
 
@@ -158,6 +162,7 @@ class Model:
         nuisances = response.nuisances(yardstick.within_sd)
 
         self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
+        self.imputations = pooled.imputations
         if flexible and response.has_residual_sd and len(pooled.participants):
             self.participants, noisy = with_spread(
                 pooled.participants, pooled.own_pattern, predictor
@@ -193,6 +198,7 @@ class Model:
             domains=verdicts,
             measured=question.measured,
             dropped=pooled.dropped,
+            missing=baseline.missing_data(),
             warnings=(*left_out, *pooled.warnings, *_warn_of_idle(builder.idle_priors())),
             digest=parts.digest_rows(pooled),
             roles=leading(sources).roles,
@@ -226,9 +232,32 @@ class Model:
         sd = d.yardstick.within_sd
         return d.response.likelihoods(self.participants, pattern, d.predictor, d.link, sd)
 
+    def imputed_likelihoods(self) -> Iterator[tuple[Likelihood, ...]]:
+        """`own_likelihoods` in each imputation."""
+        yield self.own_likelihoods
+        d, imputations = self.description, self.imputations
+        for index in range(1, imputations.count) if imputations else ():
+            assert imputations is not None
+            people = imputations.complete(self._pooled.participants, index)
+            pattern = summarize(people)[1]
+            if self.participants.spread is not None:
+                people = with_spread(people, pattern, d.predictor)[0]
+            sd = d.yardstick.within_sd
+            yield d.response.likelihoods(people, pattern, d.predictor, d.link, sd)
+
+    def require_unimputed(self, purpose: str) -> None:
+        """Refuse what would take the first imputation for the truth."""
+        if self.imputations is not None:
+            raise BayesTransportError(
+                f"{purpose} reads the trial's rows, and cannot carry the doubt about those that "
+                "are imputed. To use it on the complete rows, give the Trial missing='drop'."
+            )
+
     def pointwise(self, most: int) -> Pointwise | None:
-        """The rows person by person, unless there are no people or more than `most`."""
+        """The rows with nothing imputed, person by person, unless none or more than `most`."""
         d, people = self.description, self.participants
+        if self.imputations is not None:
+            people = people.take(~np.logical_or(*self.imputations.touched(len(people))))
         if not 0 < people.count.sum() <= most:
             return None
         if (people.count != 1).any():
@@ -244,7 +273,7 @@ class Model:
 
     def observed_arms(self) -> pd.DataFrame:
         """Each study's arms as observed: `n`, `mean` and `se`. Published effects have none."""
-        return observed_arms(self._pooled.measured, self.description.response)
+        return observed_arms(self._pooled.recorded, self.description.response)
 
     @property
     def diagram(self) -> "SelectionDiagram":

@@ -92,6 +92,7 @@ _ADDED: dict[str, dict[str, Any]] = {
         "arms_by_study": None,
         "has_rows_by_study": None,
     },
+    "trial": {"missing_data": None},
     "support": {"evidence": "", "influence": 0.0, "is_decided_by_unsupported": False},
     "strata": {"unsampled_fraction": 1.0, "lonely_shares": 0.0},
     "sample": {"sampled": None},

@@ -34,6 +34,7 @@ from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import Domain
 from bayestransport.regression.diagram.mediation import Mediation
 from bayestransport.regression.fitting import Fit
+from bayestransport.regression.missing import MissingData
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.priors.defaults import Yardstick
@@ -82,6 +83,7 @@ _MODEL = (
         donors_by_study="donor_counts",
         mediators="mediation",
         dropped="dropped",
+        missing_data="missing",
         fingerprint="digest",
     ),
     Layout("term", Term, "factors centre", sd="spread", lower_terms="lower", projection="overlap"),
@@ -120,6 +122,7 @@ _TRIAL_FIELDS = (
     "donors_by_study",
     "mediators",
     "dropped",
+    "missing_data",
     "fingerprint",
 )
 _TRIAL = (
@@ -130,6 +133,7 @@ _TRIAL = (
         people="counts",
         subgroups="cells",
     ),
+    Layout("missing_data", MissingData, "flow imputations", without_outcome="unobserved"),
     Layout("covariate", Covariate, "name levels"),
     Layout("mediators", Mediation, "given reason", names="columns", sample="trial"),
 )

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
@@ -48,9 +49,10 @@ class Coding:
             columns[name] = pd.Categorical.from_codes(codes, self._all_levels(name, like))
         return columns
 
-    def labels(self, column: int, values: Floats) -> list[Any]:
+    def labels(self, column: int, values: Floats) -> NDArray[Any]:
+        """One column's values as the frame has them."""
         levels = self.levels.get(self.names[column])
-        return list((values if levels is None else levels[values.astype(np.int64)]).tolist())
+        return values if levels is None else levels.to_numpy(dtype=object)[values.astype(np.int64)]
 
     def _all_levels(self, name: str, frame: pd.DataFrame) -> pd.Index:
         """The known levels, then any others that the frame has."""

@@ -144,6 +144,11 @@ class Filler:
         rows, part = rows[kept], part[kept]
         return rows, values[kept], part / np.bincount(rows, part)[rows]
 
+    def means(self, frame: pd.DataFrame) -> Floats:
+        """In each row, the expected value of the one column to fill, which has few values."""
+        values = np.nan_to_num(self.coding.encode(frame))
+        return self._chances(0, values) @ self.chain.models[0].margin.values
+
     def _drawn(self, column: int, values: Floats, uniforms: Floats) -> Floats:
         return self.chain.models[column].margin.quantile(self._chances(column, values), uniforms)
 
@@ -152,7 +157,7 @@ class Filler:
         parts = [model.chances(self._design(values[s])) for s in slices(len(values), _CHUNK_ROWS)]
         chances = np.concatenate([np.zeros((0, len(model.scores))), *parts])
         labels = self.coding.labels(column, model.margin.values[model.margin.ends])
-        chances *= self.selections[column].odds_of(labels)
+        chances *= self.selections[column].odds_of(labels.tolist())
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
     def _design(self, values: Floats) -> Floats:

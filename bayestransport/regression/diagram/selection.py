@@ -89,7 +89,8 @@ def pool_for(
     Of `chosen` columns, the categorical ones become subgroups.
     """
     factors = [*formula.subgroups, *formula.factor_columns, *mediators]
-    pooled = pool(sources, formula.columns, [*factors, *_indicators(sources, chosen)])
+    factors += _indicators(sources, chosen)
+    pooled = pool(sources, formula.columns, factors, products=formula.products)
     trials = [source for source in sources if isinstance(source, Trial)]
     slips = check_covariates(trials, pooled.reference.patterns)
     pooled = replace(pooled, warnings=(*pooled.warnings, *slips))

@@ -5,7 +5,7 @@ A published record becomes a few weighted points, made by the same code as a sum
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,22 +19,27 @@ from bayestransport.evidence.published import Published
 from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.reference import Reference
 from bayestransport.evidence.source import Source, place_of
-from bayestransport.evidence.trial import Trial, drop_blanks
+from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes import find_outcome
+from bayestransport.regression.missing import MissingData
+from bayestransport.regression.sources.blanks import complete_cases, completed, flow_of
 from bayestransport.regression.sources.combining import stacked
+from bayestransport.regression.sources.imputing import Imputations
 from bayestransport.regression.sources.slips import check_published_arms
 from bayestransport.tables.columns import (
     Covariate,
     conform,
     describe_covariate,
-    find_column,
     match_column,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """Complete rows and published points, with each one's source and covariate pattern."""
+    """Rows and published points, with each one's source and covariate pattern.
+
+    The rows of `imputations` are those of `participants`.
+    """
 
     sources: Sequence[Source]
     people: Participants
@@ -43,6 +48,43 @@ class Pooled:
     pattern: Integers
     dropped: dict[str, int]
     warnings: tuple[str, ...]
+    imputations: Imputations | None
+    flow: dict[str, Floats]
+
+    def with_outcomes(self) -> "Pooled":
+        """Without the people whose outcome is still blank. They stay in `reference`."""
+        is_own = self.people.record < 0
+        kept = ~(is_own & np.isnan(self.people.outcome))
+        if kept.all():
+            return self
+        return replace(
+            self,
+            people=self.people.take(kept),
+            source=self.source[kept],
+            pattern=self.pattern[kept],
+            imputations=self.imputations and self.imputations.among(kept[is_own]),
+        )
+
+    @cached_property
+    def _is_unobserved(self) -> NDArray[np.bool_]:
+        is_own = self.people.record < 0
+        found = is_own & np.isnan(self.people.outcome)
+        if self.imputations is not None and not self.imputations.is_stacked:
+            found[is_own] |= self.imputations.touched(len(self.participants))[1]
+        return np.asarray(found)
+
+    @property
+    def recorded(self) -> Participants:
+        """Those of `measured` whose outcome was not imputed."""
+        return self.people.take(~self.is_effect & ~self._is_unobserved)
+
+    def missing_data(self) -> MissingData | None:
+        if not self.flow:
+            return None
+        rows, unobserved = self._is_unobserved, np.zeros_like(self.reference.counts)
+        np.add.at(unobserved, (self.pattern[rows], self.people.arm[rows]), self.people.count[rows])
+        count = self.imputations.count if self.imputations else 0
+        return MissingData(self.flow, unobserved if rows.any() else None, count)
 
     def published[T: Published](self, kind: type[T]) -> Iterator[tuple[T, Participants]]:
         """Each published source of one kind, with its points."""
@@ -99,27 +141,21 @@ def pool(
     categorical: Collection[str],
     *,
     quiet: bool = False,
+    products: Sequence[Sequence[str]] = (),
 ) -> Pooled:
-    """Join the sources on `columns`.
+    """Join the sources on `columns`, of which the sets in `products` interact.
 
-    Rows with blanks are dropped: if `quiet`, without a warning.
+    If `quiet`, rows with blanks are dropped without a warning, whatever their trial asks.
     """
     trials = [source for source in sources if isinstance(source, Trial)]
-    parts, dropped = dict[Source, Participants](), dict[str, int]()
     warnings = [warning for source in sources for warning in source.warnings]
-    if not quiet:
+    alike = partial(_conformed, covariates=None, categorical=categorical)
+    if quiet:
+        done = complete_cases(trials, columns, alike)
+    else:
         warnings += check_published_arms(sources, columns)
-    frames = [_columns_of(trial, columns) for trial in trials]
-    for trial, frame in zip(trials, _conformed(frames, None, categorical), strict=True):
-        rows = replace(trial.participants, covariates=frame)
-        if quiet:
-            parts[trial] = rows.take(frame.notna().all(axis=1).to_numpy())
-            continue
-        blanks = {column: frame[column].isna().to_numpy() for column in columns}
-        parts[trial], lost, raised = drop_blanks(rows, blanks, trial.missing, trial.name)
-        for arm, number in (*trial.dropped.items(), *lost.items()):
-            dropped[arm] = dropped.get(arm, 0) + number
-        warnings += raised
+        done = completed(trials, columns, alike, products)
+    parts: dict[Source, Participants] = dict(zip(trials, done.parts, strict=True))
     if published := [source for source in sources if isinstance(source, Published)]:
         known = (
             summarize(stacked(trials, [parts[trial] for trial in trials]))[0] if trials else None
@@ -143,14 +179,11 @@ def pool(
     }
     people = replace(people, covariates=people.covariates.assign(**used))
     position = np.repeat(np.arange(len(sources)), [len(parts[source]) for source in sources])
-    return Pooled(sources, people, position, *summarize(people), dropped, tuple(warnings))
-
-
-def _columns_of(trial: Trial, columns: Sequence[str]) -> pd.DataFrame:
-    found = [
-        find_column(trial.columns, c, argument=f"In {trial.name!r}, the term") for c in columns
-    ]
-    return trial.data[found].set_axis(list(columns), axis=1)
+    flow = flow_of(trials, done, people.arms) if trials else {}
+    raised = (*warnings, *done.warnings)
+    return Pooled(
+        sources, people, position, *summarize(people), done.dropped, raised, done.imputations, flow
+    )
 
 
 def _conformed(

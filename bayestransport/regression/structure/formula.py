@@ -24,6 +24,13 @@ class Formula:
     modifier_columns: tuple[str, ...]
 
     @property
+    def products(self) -> list[tuple[str, ...]]:
+        """The sets of columns that interact."""
+        read = ({c for factor in t for c in columns_in(factor, self.columns)} for t in self.terms)
+        sets = {tuple(sorted(columns)) for columns in read} | {self.subgroups}
+        return sorted(columns for columns in sets if len(columns) > 1)
+
+    @property
     def factor_columns(self) -> list[str]:
         """The columns written as C(x) and never bare, whose numbers are therefore labels."""
         factors = {factor for term in self.terms for factor in term}
@@ -49,6 +56,7 @@ def parse_formula(
     """Read the terms against the sources' columns. A product brings its margins with it."""
     trials = [source for source in sources if isinstance(source, Trial)]
     roles = {column: role for source in trials for role, column in source.roles.items()}
+    roles |= {column: "auxiliary column" for source in trials for column in source.auxiliary}
     known = list(
         dict.fromkeys([*(c for source in trials or sources for c in source.columns), *roles])
     )

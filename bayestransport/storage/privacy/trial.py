@@ -34,16 +34,20 @@ def without_participants(fit: Fit, redaction: Redaction, censor: Censor) -> Fit:
     real = fit.description
     if protected_people(real.reference).sum() < FEWEST_PEOPLE:
         raise DisclosureError(f"The evidence has fewer than {FEWEST_PEOPLE} people")
-    reference, study_counts, exposure = _sample(real.reference, real.study_counts, real.exposure)
+    unobserved = real.missing.unobserved if real.missing else None
+    reference, study_counts, exposure, unobserved = _sample(
+        real.reference, real.study_counts, real.exposure, unobserved
+    )
     donors, donor_counts = None, None
     if real.donors is not None:
-        donors, donor_counts, _ = _sample(real.donors, real.donor_counts, None, redaction.rare)
+        donors, donor_counts, *_ = _sample(real.donors, real.donor_counts, rare=redaction.rare)
     description = replace(
         real,
         outcome_model=redaction.predictor,
         reference=reference,
         study_counts=study_counts,
         exposure=exposure,
+        missing=real.missing and replace(real.missing, unobserved=unobserved),
         donors=donors,
         donor_counts=donor_counts,
         warnings=(*censor(real.warnings), *redaction.warnings),
@@ -88,11 +92,15 @@ def _mediation(real: Mediation) -> Mediation:
 
 
 def _sample(
-    real: Reference, by_study: Any, exposure: Floats | None, rare: Renamed | None = None
-) -> tuple[Reference, Any, Floats | None]:
-    """Synthetic patterns with their people by arm, their people by study, and their exposure."""
+    real: Reference,
+    by_study: Any,
+    exposure: Floats | None = None,
+    unobserved: Floats | None = None,
+    rare: Renamed | None = None,
+) -> tuple[Reference, Any, Floats | None, Floats | None]:
+    """Synthetic patterns, with their people by study, their exposure, and who has no outcome."""
     if real.published is not None and real.published.all():
-        return real, by_study, exposure
+        return real, by_study, exposure, unobserved
     rare = {**rare_levels(real), **(rare or {})}
     sizes = real.counts.sum(axis=1)
     patterns = relabelled(in_common_levels(real.patterns, real.people.sum(axis=1), rare), rare)
@@ -125,7 +133,12 @@ def _sample(
     if by_study is not None:
         shape = by_study.shape[0], len(first)
         by_study = type(by_study)((count, (study, pattern_of)), shape=shape)
-    return reference, by_study, exposure
+    if unobserved is not None:
+        own = pattern, keys[_ARM].cat.codes.to_numpy() % len(real.arms)
+        lacking = made.spread(people * unobserved[own] / real.counts[own])
+        unobserved = np.zeros_like(counts)
+        np.add.at(unobserved, (pattern_of, arm), np.minimum(lacking, count))
+    return reference, by_study, exposure, unobserved
 
 
 def _by_arm_and_study(real: Reference, by_study: Any) -> tuple[Any, pd.DataFrame, Floats]:

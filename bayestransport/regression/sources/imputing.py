@@ -1,0 +1,190 @@
+"""Multiple imputation of the trials' own rows, by the mechanism that fills a target's.
+
+The model is built on the first imputation. `posterior/imputed.py` spreads its draws over them all.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.participants import Participants
+from bayestransport.evidence.stacked import unstacked
+from bayestransport.populations.imputation.basis import MOST_LEVELS, Basis
+from bayestransport.populations.imputation.chain import Chain
+from bayestransport.populations.imputation.coding import Coding, repeated
+
+IMPUTATIONS = 24
+MOST_INCOMPLETE = 1_000_000
+_AMOUNTS = ("outcome", "event", "exposure")
+_ARM, _STUDY, _CLUSTER, _OUTCOME = "<arm>", "<study>", "<cluster>", "<outcome>"
+
+
+@dataclass(frozen=True, eq=False)
+class Imputations:
+    """The cells that differ between imputations: their rows, and their values by imputation.
+
+    `columns` holds those of covariates, and `amounts` those of the outcome, event and exposure.
+    """
+
+    count: int
+    columns: dict[str, tuple[Integers, NDArray[Any]]]
+    amounts: dict[str, tuple[Integers, NDArray[Any]]]
+    is_stacked: bool = False
+
+    def complete(self, people: Participants, index: int) -> Participants:
+        """The people in one imputation."""
+        frame, changed = people.covariates.copy(), dict[str, Any]()
+        for name, (rows, values) in self.columns.items():
+            column = frame[name].array.copy()
+            column[rows] = values[index]
+            frame[name] = column
+        for role, (rows, values) in self.amounts.items():
+            changed[role] = getattr(people, role).copy()
+            changed[role][rows] = values[index]
+        return replace(people, covariates=frame, **changed)
+
+    def among(self, kept: NDArray[np.bool_]) -> "Imputations | None":
+        """For the rows that are `kept` alone, if any of them is imputed."""
+        if not np.logical_or(*self.touched(len(kept)))[kept].any():
+            return None
+        position = np.cumsum(kept) - 1
+        columns, amounts = (
+            {n: (position[rows[kept[rows]]], v[:, kept[rows]]) for n, (rows, v) in cells.items()}
+            for cells in (self.columns, self.amounts)
+        )
+        return replace(self, columns=columns, amounts=amounts)
+
+    def touched(self, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which of `size` rows have an imputed covariate, and which an imputed outcome."""
+        masks = np.zeros((2, size), dtype=bool)
+        for mask, cells in zip(masks, (self.columns, self.amounts), strict=True):
+            for rows, _ in cells.values():
+                mask[rows] = True
+        return masks[0], masks[1]
+
+
+def one_by_one(rows: Participants, has_auxiliary: bool) -> Participants:
+    """The rows with a row for each person whose values will be drawn."""
+    is_drawn = rows.covariates.isna().any(axis=1).to_numpy()
+    is_drawn = is_drawn | (np.isnan(rows.outcome) & has_auxiliary)
+    if (people := rows.count[is_drawn].sum()) > MOST_INCOMPLETE:
+        raise BayesTransportError(
+            f"{people:,.0f} people have blanks, past the limit of {MOST_INCOMPLETE:,} that can be "
+            "imputed. Give missing='drop', or fit a sample."
+        )
+    if (rows.count[is_drawn] == 1).all():
+        return rows
+    parent, _, part = repeated(np.where(is_drawn, rows.count, 1).astype(np.int64))
+    return replace(rows.take(parent), count=(rows.count[parent] * part).round(9))
+
+
+def differences(stacks: Sequence[Participants]) -> Imputations | None:
+    """Of the trials' imputations that were made elsewhere. Their rows follow each other."""
+    copies = [unstacked(rows) for rows in stacks]
+    if len(counts := {len(own) for own in copies} - {1}) > 1:
+        raise BayesTransportError(
+            f"The trials have {listing(sorted(counts))} imputations. Give each as many."
+        )
+    count = max(counts, default=1)
+    each = [[own[index % len(own)] for own in copies] for index in range(count)]
+
+    def varying(cells: Iterator[tuple[str, list[list[Any]]]]) -> dict[str, Any]:
+        found = {}
+        for name, parts in cells:
+            values = np.array([np.concatenate(own) for own in parts])
+            is_blank = pd.isna(values)
+            if (is_blank != is_blank[0]).any():
+                raise BayesTransportError(
+                    f"{name!r} has blanks in some imputations and not in others. Complete each, "
+                    "and keep the people in one order."
+                )
+            if len(rows := np.flatnonzero((values != values[0]).any(axis=0) & ~is_blank[0])):
+                found[name] = rows, values[:, rows]
+        return found
+
+    names = stacks[0].covariates.columns
+    columns = varying((n, [[p.covariates[n].to_numpy() for p in e] for e in each]) for n in names)
+    amounts = varying((n, [[getattr(p, n) for p in e] for e in each]) for n in _AMOUNTS)
+    return Imputations(count, columns, amounts, is_stacked=True) if columns or amounts else None
+
+
+def impute(
+    people: Participants,
+    auxiliary: Sequence[str],
+    products: Sequence[Sequence[str]],
+    *,
+    is_timed: bool,
+) -> Imputations | None:
+    """Draw the blank covariates, and the blank outcomes too if there are `auxiliary` columns.
+
+    Without those, a drawn outcome would add only noise: the likelihood of the others is exact.
+    `products` are the sets of columns that interact in the model.
+    """
+    frame = people.covariates
+    columns = [name for name in frame if name not in auxiliary and frame[name].isna().any()]
+    draws_outcomes = bool(auxiliary) and bool(np.isnan(people.outcome).any())
+    if not columns and not draws_outcomes:
+        return None
+    if draws_outcomes and (is_timed or len(people.clusters) > MOST_LEVELS):
+        raise BayesTransportError(
+            "auxiliary= cannot impute blank times to an event, or outcomes in more than "
+            f"{MOST_LEVELS} clusters. Leave it out, or pool your own imputations with imputation=."
+        )
+    outcomes = _outcome_columns(people, is_timed)
+    design = {_ARM: people.arm, _STUDY: people.study, _CLUSTER: people.cluster}
+    design = {name: pd.Categorical(codes) for name, codes in design.items() if np.ptp(codes)}
+    table = pd.concat([pd.DataFrame(outcomes | design), frame], axis=1)
+    coding = Coding.of(table, list(table))
+    # In the order of their values, so that the order of the rows changes nothing.
+    order = np.lexsort(coding.encode(table).T[::-1])
+    values, count = coding.encode(table)[order], people.count[order]
+    wanted = np.flatnonzero(np.isnan(values).any(axis=0)).tolist()
+    coding.require_fillable(values, [coding.names[column] for column in wanted])
+    leading, named = _products(coding.names, list(outcomes), products)
+    basis = Basis.learn(values, count, coding.is_factor, leading=leading, named=named)
+    chain = Chain(values, count, coding.is_factor, basis, wanted, np.random.default_rng(0))
+    cells = {
+        coding.names[column]: (order[chain.blank[column]], coding.labels(column, drawn))
+        for column, drawn in chain.imputations(IMPUTATIONS).items()
+    }
+    amounts = {"outcome": cells[_OUTCOME]} if draws_outcomes else {}
+    return Imputations(IMPUTATIONS, {name: cells[name] for name in columns}, amounts)
+
+
+def _outcome_columns(people: Participants, is_timed: bool) -> dict[str, Floats]:
+    """What multiplies a function of the covariates in the outcome's log likelihood."""
+    columns = {_OUTCOME: people.outcome, "<exposure>": people.exposure}
+    if is_timed:
+        known = ~np.isnan(people.outcome)
+        times, position = np.unique(people.outcome[known], return_inverse=True)
+        at_risk = np.cumsum(np.bincount(position, people.count[known])[::-1])[::-1]
+        hazard = np.cumsum(np.bincount(position, (people.count * people.event)[known]) / at_risk)
+        columns = {_OUTCOME: np.interp(people.outcome, times, hazard), "<event>": people.event}
+    columns |= {f"<{role}>": values for role, values in people.extra.items()}
+    return {name: own for name, own in columns.items() if np.nanmin(own) < np.nanmax(own)}
+
+
+def _products(
+    names: Sequence[str], outcomes: Sequence[str], products: Sequence[Sequence[str]]
+) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
+    """The terms that keep each arm's link between outcome and covariates, and the interactions."""
+    by_arm: list[tuple[str, ...]] = [(), (_ARM,)] if _ARM in names else [()]
+    leading = [(*arm, *y) for arm in by_arm for y in [(), *zip(outcomes, strict=True)]]
+    others = [name for name in names if name not in (_ARM, _CLUSTER, *outcomes)]
+    named = [(*term, name) for term in [*by_arm, *zip(outcomes, strict=True)] for name in others]
+    named = [term for term in named if _STUDY not in term or _ARM in term]
+    for columns in products:
+        named += [(*arm, *columns) for arm in by_arm]
+        for column in columns:
+            rest = [other for other in columns if other != column]
+            named += [(*term, *rest) for term in leading]
+    return (
+        [tuple(map(names.index, term)) for term in leading if term],
+        [tuple(map(names.index, term)) for term in named],
+    )

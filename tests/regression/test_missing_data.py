@@ -1,0 +1,153 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import bayestransport as bt
+from bayestransport import BayesTransportError, BayesTransportWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
+
+TARGET = pd.DataFrame({"x": [1.0], "z": [0.5], "share": [1.0]})
+
+
+def world(n, seed):
+    """The effect is 1 + x, and so 2 in the target."""
+    rng = np.random.default_rng(seed)
+    z, arm = rng.normal(size=n), rng.integers(0, 2, n)
+    x = 0.5 * z + rng.normal(0, 0.87, n)
+    later = rng.normal(size=n)
+    y = x + z + arm * (1 + x) + 0.8 * later + rng.normal(0, 0.6, n)
+    return pd.DataFrame({"x": x, "z": z, "arm": arm, "later": later, "y": y}), rng
+
+
+def trial(rows, **options):
+    return bt.Trial(rows, outcome="y", treatment="arm", **options)
+
+
+def fitted(evidence, **options):
+    options = {"modifiers": "x", "prognostic": "z", "flexible": False} | options
+    return bt.fit(bt.Model(evidence, **options), seed=1, draws=500)
+
+
+def carried(fit, **options):
+    return bt.transport(fit, bt.Target.from_shares(TARGET, share="share"), **options)
+
+
+def effect(fit):
+    return np.diff(carried(fit).estimand.draws("statistical"))[:, 0]
+
+
+@pytest.fixture(scope="module")
+def holed():
+    """Treated people with high outcomes lack x, and people high in `later` lack y."""
+    rows, rng = world(3000, 1)
+    lacks_x = rng.random(len(rows)) < expit(rows.y - 2) * rows.arm
+    lacks_y = rng.random(len(rows)) < expit(2 * rows.later - 1)
+    return rows, rows.assign(x=rows.x.mask(lacks_x)), rows.assign(y=rows.y.mask(lacks_y))
+
+
+def test_covariates_that_go_blank_with_the_outcome_are_imputed_without_bias(holed):
+    whole, rows, _ = holed
+    with pytest.warns(BayesTransportWarning, match="blanks in 'x'. They are kept"):
+        imputed = effect(fitted(trial(rows)))
+    complete, dropped = effect(fitted(trial(whole))), effect(fitted(trial(rows, missing="drop")))
+    added = np.sqrt(imputed.var() - complete.var())
+    assert imputed.mean() == pytest.approx(complete.mean(), abs=3 * added)
+    assert abs(dropped.mean() - complete.mean()) > 6 * added
+
+
+def test_without_auxiliary_columns_the_likelihood_is_that_of_the_recorded_outcomes(holed):
+    rows = holed[2]
+    kept, dropped = fitted(trial(rows)), fitted(trial(rows, missing="drop"))
+    assert kept.model.imputations is None
+    assert effect(kept).mean() == pytest.approx(effect(dropped).mean(), abs=0.006)
+    assert kept.description.reference.counts.sum() == len(rows)
+    assert kept.description.informants.reference.counts.sum() == rows.y.count()
+
+
+def test_an_auxiliary_column_mends_the_arm_means(holed):
+    whole, _, rows = holed
+    complete, helped, alone = (
+        carried(fitted(source)).estimand.draws("statistical")
+        for source in (trial(whole), trial(rows, auxiliary="later"), trial(rows))
+    )
+    assert (np.abs(helped.mean(axis=0) - complete.mean(axis=0)) < 2 * helped.std(axis=0)).all()
+    assert (complete.mean(axis=0) - alone.mean(axis=0) > 4 * alone.std(axis=0)).all()
+
+
+def test_the_order_of_rows_and_the_units_change_nothing(holed):
+    rows = holed[1].head(400)
+    other = rows.sample(frac=1, random_state=1).assign(y=lambda rows: 3 + 10 * rows.y)
+    assert effect(fitted(trial(other))) == pytest.approx(10 * effect(fitted(trial(rows))), rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def copies():
+    rows, rng = world(300, 2)
+    noisy = rng.random(len(rows)) < 0.4
+    return [rows.assign(y=rows.y + noisy * rng.normal(0, 1.5, len(rows))) for _ in range(10)]
+
+
+def test_stacked_imputations_are_pooled_by_rubins_rules(copies):
+    each = [effect(fitted(trial(rows))) for rows in copies]
+    within, between = np.mean([e.var() for e in each]), np.var([e.mean() for e in each], ddof=1)
+    original = copies[0].assign(y=copies[0].y.where(copies[0].y == copies[1].y))
+    stack = pd.concat(dict(enumerate([original, *copies])), names=["m"]).reset_index(level="m")
+    fit = fitted(trial(stack.sample(frac=1, random_state=0), imputation="m"))
+    assert effect(fit).mean() == pytest.approx(np.mean(each), abs=0.025)
+    assert effect(fit).std() == pytest.approx(np.sqrt(within + 1.1 * between), rel=0.06)
+    assert fit.description.reference.counts.sum() == 300
+
+
+def test_imputations_given_as_several_trials_are_refused(copies):
+    with pytest.raises(BayesTransportError, match="imputation="):
+        bt.Model([trial(rows) for rows in copies[:3]], modifiers="x")
+    bt.Model([trial(world(300, seed)[0].assign(arm=[0, 1] * 150)) for seed in (1, 2)])
+
+
+def test_bad_input_is_refused_by_name(holed, copies):
+    rows = holed[2].head(200)
+    uneven = pd.concat([copies[0].assign(m=1), copies[1].assign(m=2).head(250)])
+    for build, message in [
+        (lambda: bt.Model(trial(rows.assign(x=np.nan)), modifiers="x"), "'x'.* blank"),
+        (lambda: bt.Model(trial(rows, auxiliary="later"), modifiers="later"), "auxiliary column"),
+        (lambda: bt.Model(trial(rows.assign(a=np.nan), auxiliary="a")), "'a'.* blank"),
+        (lambda: trial(rows.assign(y=np.nan)), "blanks in 'y'"),
+        (lambda: trial(rows, auxiliary="y"), "already outcome="),
+        (lambda: trial(rows, auxiliary="later", missing="drop"), "only helps to impute"),
+        (lambda: trial(uneven, imputation="m"), "same people"),
+    ]:
+        with pytest.raises(BayesTransportError, match=message):
+            build()
+
+
+def test_counted_rows_are_imputed_person_by_person():
+    cells = {"x": [0, 1, np.nan] * 4, "arm": [0] * 6 + [1] * 6, "y": ([0] * 3 + [1] * 3) * 2}
+    table = pd.DataFrame(cells).assign(n=[80, 40, 30, 20, 60, 20, 60, 20, 20, 40, 80, 30])
+    people = table.loc[table.index.repeat(table.n)].drop(columns="n")
+    one, two = (
+        fitted(source, prognostic=()).draws.coefficients
+        for source in (trial(table, count="n"), trial(people))
+    )
+    assert (np.abs(one.mean(axis=0) - two.mean(axis=0)) < 0.25 * two.std(axis=0)).all()
+    assert one.std(axis=0) == pytest.approx(two.std(axis=0), rel=0.15)
+
+
+def test_a_stored_fit_keeps_its_flow_and_takes_its_rows_back(holed, tmp_path):
+    rows = holed[2].head(600).assign(z=lambda rows: rows.z.mask(rows.index < 50))
+    fit = fitted(trial(rows, auxiliary="later"))
+    fit.save(tmp_path / "fit.nc")
+    loaded = bt.load(tmp_path / "fit.nc")
+    flow = {step: people.sum() for step, people in loaded.description.missing.flow.items()}
+    assert flow == {
+        "randomized": 600,
+        "with outcome": rows.y.count(),
+        "covariates imputed": 50,
+        "outcome imputed": rows.y.isna().sum(),
+        "dropped": 0,
+        "analysed": 600,
+    }
+    assert effect(loaded) == pytest.approx(effect(fit))
+    assert loaded.restored(trial(rows, auxiliary="later")).model.imputations.count > 1
+    assert fit.idata.log_likelihood["y"].shape[-1] == len(rows.dropna())
