@@ -91,7 +91,7 @@ def leave_one_study_out(
         try:
             with quietly():
                 estimand = _predict(fit, model, position, quantity)
-            rows += _rows(estimand, model, position, Scale.named(scale), probability)
+            rows += _rows(estimand, model, position, whole.scale(scale), probability)
             notes += [
                 warn(f"Without {labels[position]!r}: {p}")
                 for p in estimand.fit.diagnostics.problems

@@ -145,7 +145,9 @@ def _knots(estimand: Estimand, end: float) -> Floats:
 def _cumulative_hazards(estimand: Estimand, knots: Floats, population: str) -> dict[str, Floats]:
     """For each interval, minus the log of standardized survival, as knots by draws by arms."""
 
-    def survival(posterior: Posterior, etas: list[Floats], shares: Floats) -> Floats:
+    def survival(
+        posterior: Posterior, _: pd.DataFrame, etas: list[Floats], shares: Floats
+    ) -> Floats:
         curves = []
         for arm, eta in enumerate(etas):
             weights = shares

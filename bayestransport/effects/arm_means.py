@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
@@ -36,11 +37,12 @@ _OTHER_NAMES = {
 
 @dataclass(frozen=True)
 class Scale:
-    """A way to contrast two arms' means."""
+    """A way to contrast two arms' means. `of_risks` says that a hazard ratio is of risks."""
 
     name: str
     link: Link
     is_ratio: bool
+    of_risks: bool = False
 
     @classmethod
     def named(cls, name: str, argument: str = "scale") -> "Scale":
@@ -58,7 +60,7 @@ class Scale:
     @property
     def of_hazards(self) -> bool:
         """Whether it contrasts chances of staying free of an event, and so falls as they rise."""
-        return self.link.name == "cloglog"
+        return self.link.name == "cloglog" and not self.of_risks
 
     def estimate(self, draws: Floats, axis: int = 0) -> Floats:
         """The mean, but a ratio's median, so that the reverse comparison is its reciprocal."""
@@ -76,6 +78,8 @@ class Scale:
             return treated - control
         if self.of_hazards:
             treated, control = ops.log(treated), ops.log(control)
+        elif self.of_risks:
+            treated, control = ops.log1p(-treated), ops.log1p(-control)
         ratio = treated / control
         if self.link.name == "logit":
             ratio = ratio * (1 - control) / (1 - treated)
@@ -109,6 +113,11 @@ class Estimate:
             raise BayesTransportError(
                 f"scale={self.scale.name!r} needs means above 0, and some draws of the "
                 f"{self.label} are not. Use 'difference'."
+            )
+        if self.scale.of_risks and any((own >= 1).any() for own in pair):
+            raise BayesTransportError(
+                f"scale={self.scale.name!r} needs risks below 1, and some draws of the "
+                f"{self.label} are not. Use 'difference', or narrow the baseline's priors."
             )
         return np.asarray(self.scale.contrast(NUMPY, *pair))
 
@@ -194,10 +203,15 @@ def _effect(
 
 
 def point_means(
-    posterior: Posterior, quantity: Quantity, eta: Tensor, arm: int, shifts: Sequence[Shift]
+    posterior: Posterior,
+    quantity: Quantity,
+    points: pd.DataFrame,
+    etas: Sequence[Tensor],
+    arm: int,
+    shifts: Sequence[Shift],
 ) -> Tensor:
-    """One arm's quantity at each point, from its `shifted` linear predictor."""
-    return in_outcome_units(quantity.values(posterior, eta, arm), arm, shifts)
+    """One arm's quantity at each point, from the arms' `shifted` linear predictors."""
+    return in_outcome_units(quantity.of_arm(posterior, points, etas, arm), arm, shifts)
 
 
 def in_outcome_units(means: Tensor, arm: int, shifts: Sequence[Shift]) -> Tensor:

@@ -120,7 +120,10 @@ class Estimand:
     @property
     def better(self) -> str | None:
         """Whether "higher" or "lower" is better. A function of the outcome may run either way."""
-        return self.description.better if self.quantity.observable is self.quantity else None
+        better = self.description.better if self.quantity.observable is self.quantity else None
+        if better and self.quantity.opposes_outcome:
+            return "lower" if better == "higher" else "higher"
+        return better
 
     @property
     def only_scale(self) -> str | None:
@@ -302,13 +305,15 @@ class Estimand:
         """The trial's own model in a population: no delta, baseline or pilot."""
         return Scenario(self.description, self.fit.draws, population, self.quantity, self.seed)
 
-    def averaged(self, work: Callable[..., Floats], population: str) -> dict[str, Floats]:
+    def averaged(
+        self, work: Callable[..., Floats], population: str, names: Sequence[str] = INTERVALS
+    ) -> dict[str, Floats]:
         """For each interval, `Scenario.averaged` over the "target", "trial" or "supported" part."""
         self.draws(population=population)
         if population == "trial":
             return {"statistical": self.as_fitted(self.placement.trial).averaged(work)}
         inside = self.placement.supported if population == "supported" else self.included
-        return {name: self.scenarios[name].averaged(work, inside) for name in INTERVALS}
+        return {name: self.scenarios[name].averaged(work, inside) for name in names}
 
     def mix_alone(self) -> tuple[Floats, Floats]:
         """Arm means at drawn and at mean shares, with everything else at its posterior mean."""
@@ -371,8 +376,10 @@ class Estimand:
             name = name or self.only_scale
             self.require_in_trial(name)
         scale = Scale.named(self.natural_scale if name is None else name)
-        if not scale.of_hazards or self.description.response.is_timed:
+        if not scale.of_hazards:
             return scale
+        if self.description.response.is_timed or self.description.link is scale.link:
+            return replace(scale, of_risks=self.quantity.rises)
         if "exposure" not in self.description.response.takes:
             raise BayesTransportError(
                 f"scale={name!r} needs a time to an event or a rate. Use 'ratio'."

@@ -222,27 +222,32 @@ def _add_target(trial: Posterior, fit: Fit, target: Target, request: Request) ->
         _add_pilot(pilot, posterior, own, shifts, shares)
     if request.unsupported == "restrict":
         shares = shares * placement.supported / (shares * placement.supported).sum()
-    means = _arm_means(posterior, quantity, etas, shifts)
+    means = _arm_means(posterior, quantity, population.points, etas, shifts)
     _name("point_{}", means, posterior, request)
     _name("target_{}", means @ shares, posterior, request)
     shared = [shift for shift in shifts if shift.component.statistical]
     # With a pilot, leaving delta out of these draws is not the posterior that assumes none.
     if pilot is None or len(shared) == len(shifts):
-        plain = _arm_means(posterior, quantity, etas, shared) @ shares
+        plain = _arm_means(posterior, quantity, population.points, etas, shared) @ shares
         _name("target_{}_statistical", plain, posterior, request)
     trial = replace(trial, study=study_of(placement.trial.points, None))
-    own = _arm_means(trial, quantity, _add_etas(trial, placement.trial.points, new), [])
+    points = placement.trial.points
+    own = _arm_means(trial, quantity, points, _add_etas(trial, points, new), [])
     _name("trial_{}", own @ placement.trial.shares.mean, trial, request)
     tensors = trial.coefficients, dict(trial.parameters), scores, new, whole
     return Joint(fit.description, target, request, placement, components, *tensors)
 
 
 def _arm_means(
-    posterior: Posterior, quantity: Quantity, etas: list[Tensor], shifts: list[Shift]
+    posterior: Posterior,
+    quantity: Quantity,
+    points: pd.DataFrame,
+    etas: list[Tensor],
+    shifts: list[Shift],
 ) -> Tensor:
     """Arms by points."""
-    moved = enumerate(shifted(posterior, etas, shifts))
-    return pt.stack([point_means(posterior, quantity, eta, arm, shifts) for arm, eta in moved])
+    moved, arms = shifted(posterior, etas, shifts), range(len(etas))
+    return pt.stack([point_means(posterior, quantity, points, moved, a, shifts) for a in arms])
 
 
 def _name(pattern: str, means: Tensor, posterior: Posterior, request: Request) -> None:

@@ -282,10 +282,8 @@ def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:
         model, own = description.outcome_model, study_of(frame, study)
         posterior = Posterior.of(description, chosen.take(rows), own)
         etas = model.predict(in_each_arm(model, frame), own, posterior)
-        means = [
-            quantity.values(posterior, eta + moves[rows, arm, None], arm)
-            for arm, eta in enumerate(etas)
-        ]
+        etas = [eta + moves[rows, arm, None] for arm, eta in enumerate(etas)]
+        means = [quantity.of_arm(posterior, frame, etas, arm) for arm in range(len(etas))]
         return np.stack(means, axis=1).transpose(2, 0, 1)
 
     return probe

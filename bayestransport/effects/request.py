@@ -63,8 +63,8 @@ class Request:
             )
         if not isinstance(quantity, Quantity | None):
             raise BayesTransportError(
-                f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t) or "
-                "Expected(function), or leave it out for the mean."
+                f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t), "
+                "IncidenceAt(t) or Expected(function), or leave it out for the mean."
             )
         if adherence is not None and (
             description.mediation is None or not isinstance(adherence, Adherence)

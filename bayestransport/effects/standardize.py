@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import CHUNK, Floats, slices
@@ -153,7 +154,7 @@ class Scenario:
         return self.standardize(None, None if inside is None else inside[None]).means[0, :, 0]
 
     def averaged(self, work: Callable[..., Floats], inside: Any = True) -> Floats:
-        """`work(posterior, etas, shares)` for the points `inside`, joined over draws on axis 0.
+        """`work(posterior, points, etas, shares)` for those `inside`, joined over draws on axis 0.
 
         The linear predictors hold delta and any baseline, and each draw's shares sum to 1.
         """
@@ -166,7 +167,9 @@ class Scenario:
             etas = at.etas
             if amounts is not None:
                 etas = [at.moved(arm, amounts[chunk.rows]) for arm in range(len(etas))]
-            return work(chunk.posterior, etas, shares / shares.sum(axis=1, keepdims=True))
+            return work(
+                chunk.posterior, chunk.points, etas, shares / shares.sum(axis=1, keepdims=True)
+            )
 
         return np.concatenate(self.in_chunks(one))
 
@@ -218,6 +221,10 @@ class Chunk:
     correct: Corrector | None = None
     before_delta: Sequence[Floats] = ()
 
+    @property
+    def points(self) -> pd.DataFrame:
+        return self.scenario.population.points
+
     def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
         """The same draws with delta, before any baseline is matched."""
         shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
@@ -268,10 +275,12 @@ class Chunk:
         anchor = self.scenario.anchor
         if anchor is not None and anchor.carried is not None:
             return in_outcome_units(anchor.move(self._unmoved[arm], amount), arm, self.shifts)
-        eta = self.etas[arm] if anchor is None else self.moved(arm, amount)
-        return point_means(self.posterior, quantity, eta, arm, self.shifts)
+        etas = self.etas
+        if anchor is not None:  # a quantity reads its own arm, and at most the control too
+            etas = [self.moved(a, amount) if a in (0, arm) else e for a, e in enumerate(etas)]
+        return point_means(self.posterior, quantity, self.points, etas, arm, self.shifts)
 
     @cached_property
     def _unmoved(self) -> list[Floats]:
-        quantity = self.scenario.quantity
-        return [quantity.values(self.posterior, eta, arm) for arm, eta in enumerate(self.etas)]
+        quantity, arms = self.scenario.quantity, range(len(self.etas))
+        return [quantity.of_arm(self.posterior, self.points, self.etas, arm) for arm in arms]

@@ -27,6 +27,7 @@ _QUARTILES = ("q1", "median", "q3")
 # The arguments that make up an outcome, and the family that they imply.
 _FORMS = {
     frozenset({"events", "n"}): "binomial",
+    frozenset({"events", "n", "follow_up"}): "timed_risk",
     frozenset({"events", "n", "exposure"}): "poisson",
     frozenset({"mean", "sd", "n"}): None,
     frozenset({"mean", "se", "n"}): None,
@@ -56,6 +57,9 @@ class PublishedArms(Published):
     n, events, exposure, mean, sd, se, time, event
         Columns. Give `events` and `n` (and `exposure` for a count); `mean`, `n` and `sd` or `se`;
         or `time` and `event`. `exposure` is the arm's total person-time.
+    follow_up
+        With `events` and `n`: the column of times over which each arm's risk was observed. The
+        link is then cloglog, effects are hazard ratios, and a risk is within one unit of that time.
     median, q1, q3
         Columns, for arms whose `mean` is blank or not given. Their mean is estimated, with a
         standard error that allows for the unknown skew.
@@ -86,6 +90,7 @@ class PublishedArms(Published):
         name: str | None = None,
         se: str | None = None,
         exposure: str | None = None,
+        follow_up: str | None = None,
         outcome: str | None = None,
         better: str | None = None,
         median: str | None = None,
@@ -98,10 +103,12 @@ class PublishedArms(Published):
         table = open_table(data, argument="data")
         measures = {"n": n, "events": events, "mean": mean, "sd": sd, "se": se, "time": time}
         measures |= {"event": event, "exposure": exposure, "median": median, "q1": q1, "q3": q3}
+        measures["follow_up"] = follow_up
         if (form := frozenset(role for role, column in measures.items() if column)) not in _FORMS:
             raise BayesTransportError(
                 f"PublishedArms was given {', '.join(sorted(form)) or 'no outcome'}. Give events= "
-                "and n=; mean=, sd= and n=; median=, q1=, q3= and n=; or time= and event=."
+                "and n=, with follow_up= or exposure= if needed; "
+                "mean=, sd= and n=; median=, q1=, q3= and n=; or time= and event=."
             )
         typed = {"treatment": treatment, "study": study, **measures}
         self.roles = roles = find_roles(table.columns, typed, ["treatment"])
@@ -162,6 +169,9 @@ def _totals(rows: Participants, frame: pd.DataFrame, roles: Mapping[str, str]) -
         refuse_rows(
             events > n, rows, what, events, f"at most n={roles['n']!r}: check which column is which"
         )
+    if "follow_up" in roles:
+        time = figures(frame, roles, "follow_up", rows, positive=True)
+        rows = replace(rows, extra={"follow_up": time})
     return replace(rows, outcome=events / n)
 
 
@@ -241,7 +251,10 @@ def _check_person_time(rows: Participants, column: str) -> tuple[str, ...]:
             f"{place_of(rows, row)}"
         )
 
-    remedy = "It must be the arm's total person-time: multiply a length of follow-up by n."
+    remedy = (
+        "It must be the arm's total person-time: multiply a length of follow-up by n. If each "
+        "person counts at most once, give that length as follow_up= instead."
+    )
     sizes, totals = spread(rows.count), spread(total)
     is_same = totals < 1 + 1e-9
     # Arms of nearly one size can have the same total by chance, but not in study after study.
@@ -273,7 +286,7 @@ def _times(
         rows,
         f"event={roles['event']!r}",
         event,
-        "1 for an event or 0 for censoring",
+        "1 for an event or 0 for censoring. Competing events need a Trial with cause=",
     )
     record, first = distinct(
         rows.study, rows.arm, np.array([repr(summary) for summary in summaries])

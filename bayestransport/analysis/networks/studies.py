@@ -22,7 +22,7 @@ def usual_scale(estimand: Estimand) -> str:
     """The scale on which papers report this kind of outcome."""
     if estimand.description.response.is_timed:
         return "hazard_ratio"
-    names = {"logit": "odds_ratio", "identity": "difference"}
+    names = {"logit": "odds_ratio", "identity": "difference", "cloglog": "hazard_ratio"}
     return estimand.only_scale or names.get(estimand.description.link.name, "ratio")
 
 
@@ -31,7 +31,7 @@ def observed_effects(
 ) -> pd.DataFrame:
     """Each study's pairs of arms, by position, with the later against the earlier."""
     is_timed = estimand.description.response.is_timed
-    if scale.of_hazards != is_timed or not (is_timed or estimand.is_mean):
+    if (is_timed and scale.link.name != "cloglog") or not (is_timed or estimand.is_mean):
         raise BayesTransportError(
             f"The studies do not report the {estimand.label} on scale={scale.name!r}. Use a result "
             "for the mean, or for a time to an event SurvivalAt with scale='hazard_ratio'."

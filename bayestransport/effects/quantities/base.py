@@ -1,7 +1,7 @@
 """What is averaged over a population. The default is the outcome's mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -68,6 +68,8 @@ class Quantity(ABC):
 
     # Whether it rises with the first linear predictor. Survival counts those without an event.
     rises: ClassVar[bool] = True
+    # Whether less of it is better where more of the outcome is, as incidence is against time.
+    opposes_outcome: ClassVar[bool] = False
 
     @abstractmethod
     def label(self, description: Description) -> str:
@@ -76,6 +78,12 @@ class Quantity(ABC):
     @abstractmethod
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
         """The quantity at linear predictors whose last axis is points, averaged over clusters."""
+
+    def of_arm(
+        self, posterior: Posterior, points: pd.DataFrame, etas: Sequence[Tensor], arm: int
+    ) -> Tensor:
+        """The same, for a quantity that also reads the points or the control's linear predictor."""
+        return self.values(posterior, etas[arm], arm)
 
     @abstractmethod
     def bounds(self, description: Description) -> tuple[float, float]:

@@ -84,8 +84,11 @@ class Averaged(Likelihood):
     def average(self, at_points: Tensor) -> Tensor:
         return (by_record(at_points, self.shares) * self.shares).sum(axis=-1)
 
+    def eta(self, coefficients: Tensor) -> Tensor:
+        return self.design.predict(coefficients)
+
     def means(self, ops: Ops, coefficients: Tensor) -> Tensor:
-        return self.average(self.link.inverse(ops, self.design.predict(coefficients)))
+        return self.average(self.link.inverse(ops, self.eta(coefficients)))
 
     def score_and_information(self, coefficients: Floats, given: Parameters) -> tuple[Floats, Any]:
         """At one draw: the slope in the means, and the expected curvature as a sparse matrix."""
@@ -95,7 +98,7 @@ class Averaged(Likelihood):
         matrix = self.design.matrix(coefficients.shape[1])
         total = None
         for draw in coefficients:
-            eta = self.design.predict(draw)
+            eta = self.eta(draw)
             slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * self.shares.ravel()
             jacobian = _record_sums(slopes.reshape(self.shares.shape)) @ matrix
             score, information = self.score_and_information(draw, given)
@@ -129,7 +132,7 @@ class ArmTotals(Averaged):
         found = [self.gap_and_variance(draw, given) for draw in coefficients]
         gaps, variances = np.array(found).swapaxes(0, 1)
         precision = (self.weight / np.maximum(variances, _TINY**0.5))[..., None]
-        eta, size = self.design.predict(coefficients), coefficients.shape[1]
+        eta, size = self.eta(coefficients), coefficients.shape[1]
         slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * np.ones_like(eta)
         slopes = by_record(slopes, self.shares) * self.shares
         score = (gaps[..., None] * precision * slopes).mean(axis=0)
@@ -163,7 +166,7 @@ class ArmMeans(ArmTotals):
 class ArmRisks(ArmTotals):
     def _chances(self, ops: Ops, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """Of an event and of none, each on its own: one less the other would round to zero."""
-        eta = self.design.predict(coefficients)
+        eta = self.eta(coefficients)
         both = self.link.inverse(ops, eta), self.link.complement(ops, eta)
         return self.average(both[0]) + _TINY, self.average(both[1]) + _TINY
 

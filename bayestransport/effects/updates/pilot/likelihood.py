@@ -77,7 +77,9 @@ class Pilot:
         if self.point is not None and posterior.cluster_sd is None and not on_means:
             eta = ops.concatenate([etas[arm] for arm in self.arms], axis=-1)[..., rows]
             return eta if self.own is None else eta + self.own.predict(posterior.coefficients)
-        means = [point_means(posterior, self.quantity, etas[a], a, shifts) for a in self.arms]
+        means = [
+            point_means(posterior, self.quantity, self.points, etas, a, shifts) for a in self.arms
+        ]
         if self.point is None:
             means = [(mean * shares).sum(axis=-1, keepdims=True) for mean in means]
         lower, upper = self.quantity.bounds(posterior.description)
