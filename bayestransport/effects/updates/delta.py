@@ -11,11 +11,13 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
-from bayestransport.regression.network import assumed_study_sd
+from bayestransport.regression.network import assumed_study_sd, chain_loading, is_chain
 from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.blocks import exchangeable_coding
+from bayestransport.regression.structure.predictor import SLOPE
 from bayestransport.tables.labels import find_label
 
 ASSUMED = "assumed, not estimated"
@@ -104,11 +106,12 @@ class Component:
         A factor is given less 1, so that 0 changes nothing.
         """
         own = scores[..., : self.loading.shape[1]]
+        gain = baseline_gain(posterior) if (self.on, self.scale) == ("baseline", "link") else 1.0
         if self.between is not None:
             sd = _between_studies(posterior, self.between, self.part)
-            return (own * sd / np.sqrt(self.sites)) @ self.loading.T
+            return (own * sd / np.sqrt(self.sites)) @ self.loading.T * gain
         values = quantile(self.prior, own @ self.loading.T) * quantile(self.times, scores[..., -1:])
-        return (values - float(self.scale == "factor")) * self.changes
+        return (values - float(self.scale == "factor")) * self.changes * gain
 
     def draw_scores(self, draws: int, seed: int, description: Description) -> Floats:
         """Scores of its own, which stay the same when other components come and go.
@@ -134,6 +137,14 @@ class Component:
         return text + (
             f" where {self.where}" if self.where not in (None, UNSUPPORTED, NEW_STUDY) else ""
         )
+
+
+def baseline_gain(posterior: Posterior) -> Tensor:
+    """By arm, how far a unit of a study's baseline moves it: 1, plus any slope on that."""
+    regression, arms = regression_of(posterior.description), len(posterior.description.arms)
+    if regression is None or SLOPE not in regression.spans:
+        return np.ones(arms)
+    return 1 + posterior.coefficients[..., regression.spans[SLOPE]] * (np.arange(arms) > 0)
 
 
 def _between_studies(posterior: Posterior, kind: str, part: str) -> Tensor:
@@ -214,8 +225,11 @@ def assumed_effect(description: Description, times: float = 1.0) -> list[Compone
         return []
     added = Prior("Normal", sigma=times * description.yardstick.width("delta_effect"))
     factor, treated = Prior("Normal", mu=1, sigma=times * PROPORTIONAL_DELTA), 1 - np.eye(arms, 1)
+    loading = against_control(arms)
+    if is_chain(description):  # each study then differs from the target as a lone trial would
+        loading = chain_loading(description.study_arms > 0, None, 0)
     return [
-        Component("effect, added", ASSUMED, "effect", "link", added, against_control(arms)),
+        Component("effect, added", ASSUMED, "effect", "link", added, loading),
         Component("effect, in proportion", ASSUMED, "effect", "factor", factor, treated),
     ]
 
