@@ -27,11 +27,11 @@ def assert_matches(draws, estimate, se):
     assert float(draws.std()) == pytest.approx(se, rel=0.12)
 
 
-def blocks(count, size):
-    rng = np.random.default_rng(0)
+def blocks(count, size, sd=0.5, seed=0):
+    rng = np.random.default_rng(seed)
     need, block = rng.normal(size=count), np.repeat(np.arange(count), size)
     arm = np.tile(np.arange(size), count) < size * np.where(need > 0, 0.8, 0.2)[block]
-    y = 0.5 * need[block] + rng.normal(size=len(block))
+    y = sd * need[block] + rng.normal(size=len(block))
     return pd.DataFrame({"block": [f"b{b}" for b in block], "arm": 1 * arm, "y": y})
 
 
@@ -60,11 +60,14 @@ def test_unequal_allocation_gives_the_within_block_effect(count, roles, model):
 
 
 def test_unequal_blocks_are_not_shrunk_among_many_terms():
-    rows = blocks(16, 20)
-    rows["y"] -= 0.5 * rows.groupby("block").y.transform("mean")
-    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(len(rows), 8))).add_prefix("z")
-    fit = fitted(rows.join(noise), prognostic=["block", *noise])
-    assert_matches(fit.idata.posterior["treatment_effect"], *within(rows, "block", ["arm"]))
+    noise, gaps = pd.DataFrame(np.random.default_rng(99).normal(size=(320, 8))).add_prefix("z"), []
+    for seed in range(6):
+        rows = blocks(16, 20, 0.3, seed).join(noise)
+        effect = fitted(rows, prognostic=["block", *noise]).idata.posterior["treatment_effect"]
+        estimate, se = within(rows, "block", [*noise, "arm"])
+        gaps.append((float(effect.mean()) - estimate) / se)
+    # Shrinking the other terms moves each by about 0.3. Shrinking the blocks would add 0.85.
+    assert abs(np.mean(gaps)) < 3 * 0.3 / np.sqrt(6), gaps
 
 
 def test_a_slope_is_the_one_within_studies_and_the_rest_goes_to_the_total_interval():
