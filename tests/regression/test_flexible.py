@@ -211,6 +211,12 @@ def test_prior_draws_follow_the_shrinkage_and_its_width():
         assert_sd(own_draws, block.sd * np.sqrt(variance))
 
 
+def test_power_scaling_finds_no_conflict_where_the_data_decide():
+    target = bt.Target.from_rows(people(200, seed=1).eval("a = a + 0.5"))
+    table = bt.power_scaling(bt.transport(u_shaped(), target, unsupported="extrapolate"))
+    assert table["prior"].item() < table["likelihood"].item()
+
+
 def test_no_knot_is_anybodys_value():
     rows = people(25).assign(a=np.random.default_rng(0).lognormal(size=25))
     predictor = bt.Model(trial(rows, "noise"), modifiers="a").description.predictor

@@ -52,9 +52,9 @@ def power_scaling(
 ) -> pd.DataFrame:
     """How far the transported effect moves when the prior or the likelihood is raised to a power.
 
-    ArviZ's `psense` is applied to the statistical effect. A pooled block's prior is scaled through
-    that of its SD alone. By `contrast`, the columns are the sensitivity to the `prior` and to the
-    `likelihood`, a `diagnosis`, and the `strongest` single prior.
+    ArviZ's `psense` is applied to the statistical effect. A pooled or shrunk block's prior is
+    scaled through that of its SD alone. By `contrast`, the columns are the sensitivity to the
+    `prior` and to the `likelihood`, a `diagnosis`, and the `strongest` single prior.
     """
     estimand = restored(estimand_of(result), evidence, None)
     if not estimand.is_paired:

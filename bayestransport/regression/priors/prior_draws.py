@@ -54,7 +54,7 @@ class Unknown:
     def log_prior(self) -> Floats:
         """The log density by draw, up to a constant."""
         if self.shrinkage is not None:
-            return self.shrinkage.log_density(self.values / self.prior.parameters["sigma"])
+            return self.shrinkage.log_prior_of_scale(self.values / self.prior.parameters["sigma"])
         lower, upper = self.prior.support
         inside = (self.values >= lower) & (self.values <= upper)
         return np.asarray(np.where(inside, self.prior.log_kernel(self.values), -np.inf).sum(axis=1))

@@ -38,8 +38,14 @@ class Shrinkage:
         """Relative SDs from the prior, as a column."""
         return np.asarray(relative_sd(self.typical * rng.standard_cauchy((size, 1)), self.floor))
 
-    def log_density(self, standardized: Floats) -> Floats:
-        """Of each row of coefficients, in units of the full width, up to a constant."""
+    def log_prior_of_scale(self, standardized: Floats) -> Floats:
+        """Its expectation given each row of coefficients, in units of the full width.
+
+        Draws do not keep the local scale, and this stands in for it when the prior is raised to a
+        power near 1.
+        """
         squares = (standardized**2).sum(axis=1, keepdims=True)
         logs = -squares / (2 * self.sds**2) - standardized.shape[1] * np.log(self.sds)
-        return np.asarray(np.logaddexp.reduce(logs + self.log_probabilities, axis=1))
+        logs += self.log_probabilities
+        chances = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+        return np.asarray(chances @ -np.log1p((GRID / self.typical) ** 2))
