@@ -121,6 +121,10 @@ def to_pymc(
 
 def _labels(model: Model) -> dict[str, list[Any]]:
     predictor = require_regression(model.description, "to_pymc")
+    if predictor.products is not None:
+        raise BayesTransportError(
+            "to_pymc does not take baseline_risk=True. Use fit and transport."
+        )
     coords = name_coefficients(NUMPY, predictor, np.zeros(predictor.size)).coords
     if predictor.shrunk:
         coords[SHRUNK_DIM] = [block.name for block in predictor.shrunk]

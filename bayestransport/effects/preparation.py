@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -226,8 +227,8 @@ def place_trial(
     # Published effects give their studies no level of their own.
     if in_own_studies and len(studies) > 1 and not description.only_scale:
         labels[STUDY] = studies
-    if in_own_studies and segment is None and (network := designs(description)) is not None:
-        labels[DESIGN], segment = network[1], lambda rows: rows[DESIGN].to_numpy(dtype=np.int64)
+    if in_own_studies and (network := designs(description)) is not None:
+        labels[DESIGN], segment = network[1], partial(_by_design, segment, len(network[0]))
     if labels:
         counts = description.study_counts.tocoo()
         frame = frame.iloc[counts.col].reset_index(drop=True)
@@ -240,6 +241,14 @@ def place_trial(
     return mediate(
         resolve(own, reference, probe=probe, segment=segment, extra=[*labels], seed=request.seed)
     )
+
+
+def _by_design(
+    segment: Callable[[pd.DataFrame], Integers] | None, count: int, rows: pd.DataFrame
+) -> Integers:
+    """Segments that also keep apart the studies with different sets of arms."""
+    design = rows[DESIGN].to_numpy(dtype=np.int64)
+    return np.asarray(design if segment is None else segment(rows) * count + design)
 
 
 def _through_mediators(

@@ -12,6 +12,7 @@ from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import require_whole
 from bayestransport.regression.priors.stated import Prior, is_number
+from bayestransport.tables.labels import find_label
 
 type Delta = str | float | Prior | Unmeasured | Sequence[Unmeasured] | None
 
@@ -61,6 +62,8 @@ class Request:
             raise BayesTransportError(
                 "baseline= and pilot= both say what the target's baseline is. Give one of them."
             )
+        if description.arguments.get("baseline_risk"):
+            _require_controls_baseline(description, baseline, pilot)
         if not isinstance(quantity, Quantity | None):
             raise BayesTransportError(
                 f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t), "
@@ -123,6 +126,18 @@ def _require_policy(unsupported: Any, description: Description) -> None:
         raise BayesTransportError(
             f"unsupported={unsupported!r} states an effect, but a plain outcome has none. "
             "Give 'restrict' or 'extrapolate'."
+        )
+
+
+def _require_controls_baseline(
+    description: Description, baseline: Baseline | None, pilot: Any
+) -> None:
+    arm = None if baseline is None else baseline.arm
+    is_treated = arm is not None and find_label(arm, description.arms, argument="arm") > 0
+    if pilot is not None or is_treated or (baseline is not None and baseline.carry):
+        raise BayesTransportError(
+            "With baseline_risk=True the effect follows the control's baseline, so it takes no "
+            "pilot=, and no Baseline with carry= or a treated arm=. Give the control's Baseline."
         )
 
 

@@ -17,7 +17,7 @@ from bayestransport.effects.arm_means import Shift, in_outcome_units, point_mean
 from bayestransport.effects.linear_predictor import predictions, study_of
 from bayestransport.effects.quantities.base import Corrector, Posterior, Quantity
 from bayestransport.effects.updates.baseline import Anchor, solve
-from bayestransport.effects.updates.delta import Component
+from bayestransport.effects.updates.delta import Component, baseline_gain
 from bayestransport.populations.population import Population
 from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
@@ -233,12 +233,12 @@ class Chunk:
 
     def moved(self, arm: int, amount: Floats) -> Floats:
         """An arm's linear predictor once every arm has moved by `amount`."""
-        amount = amount * self.posterior.along()
+        amount, gain = amount * self.posterior.along(), baseline_gain(self.posterior)
         if any(s.component.centring and s.component.changes[arm] for s in self.shifts):
             # What a centred component does to a point depends on where the point lies.
-            etas = [eta + amount for eta in self.before_delta]
+            etas = [eta + amount * gain[..., k, None] for k, eta in enumerate(self.before_delta)]
             return np.asarray(shifted(self.posterior, etas, self.shifts)[arm])
-        return np.asarray(self.etas[arm] + amount)
+        return np.asarray(self.etas[arm] + amount * gain[..., arm, None])
 
     def values(self, amount: Floats) -> list[Floats]:
         """Each arm's quantity at the points, moved by the amount that matches a baseline."""

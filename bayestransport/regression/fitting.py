@@ -208,6 +208,8 @@ def fit(
         )
     seed = settle_seed(seed)
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
+    if (products := model.description.predictor.products) is not None:
+        posterior = replace(posterior, coefficients=products.settled(posterior.coefficients))
     for problem in diagnostics.problems:
         warn(problem)
     d, centre = model.description, posterior.coefficients.mean(axis=0)
