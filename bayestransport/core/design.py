@@ -33,6 +33,16 @@ class Design(NamedTuple):
             dense=self.dense[rows], index=self.index[:, rows], value=self.value[:, rows]
         )
 
+    def plus(self, other: "Design", times: Floats | float = 1.0) -> "Design":
+        """The design of this predictor plus `times` another, which may lack the dense columns."""
+        added = other.dense * np.reshape(times, (-1, 1)) if other.width else 0.0
+        return self._replace(
+            dense=self.dense + added,
+            index=np.vstack([self.index, other.index]),
+            value=np.vstack([self.value, other.value * times]),
+            lookups=self.lookups + other.lookups,
+        )
+
     def sparse(self, size: int) -> Any:
         """The look-ups as a matrix over the coefficients past the dense ones."""
         from scipy import sparse

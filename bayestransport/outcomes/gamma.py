@@ -13,7 +13,7 @@ from bayestransport.outcomes.links import Link
 class Gamma(Family):
     name = "gamma"
     links = ("log",)
-    requirement = "above 0 (with zeros, use family='gaussian', whose means stay right)"
+    requirement = "above 0 (with zeros, use family='two_part')"
     mean_range = (0.0, np.inf)
 
     def valid(self, y: Floats) -> NDArray[np.bool_]:

@@ -1,10 +1,11 @@
 """Links between an outcome's mean and the linear predictor."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.core.arrays import Elementwise, Floats, Ops, Tensor
 
 
 class Link(ABC):
@@ -32,7 +33,11 @@ class Link(ABC):
 
     def averaged(self, ops: Ops, eta: Tensor, sd: Tensor) -> Tensor:
         """The mean over a Normal(0, sd) effect added to `eta`."""
-        return sum(weight * self.inverse(ops, eta + node * sd) for node, weight in normal_nodes(sd))
+        return over_normal(partial(self.inverse, ops), eta, sd)
+
+    def mean(self, ops: Ops, eta: Tensor, sd: Tensor | None) -> Tensor:
+        """The same where there may be no such effect."""
+        return self.inverse(ops, eta) if sd is None else self.averaged(ops, eta, sd)
 
     def binomial_kernel(self, ops: Ops, eta: Tensor, share: Tensor) -> Tensor:
         """The log likelihood per person when `share` of them had the event."""
@@ -47,6 +52,13 @@ def normal_nodes(sd: Tensor) -> list[tuple[float, float]]:
         min(61, 3 + int(4 * widest + 2 * widest**2))
     )
     return list(zip(nodes.tolist(), (weights / weights.sum()).tolist(), strict=True))
+
+
+def over_normal(function: Elementwise, eta: Tensor, sd: Tensor | None) -> Tensor:
+    """A function's mean over any Normal(0, sd) effect added to `eta`."""
+    if sd is None:
+        return function(eta)
+    return sum(weight * function(eta + node * sd) for node, weight in normal_nodes(sd))
 
 
 class Identity(Link):

@@ -92,8 +92,11 @@ class Means(Outcome):
         return self.family.misfit(rows.y, mean, rows.weight, rows.arm)
 
     def mean(self, given: Given, eta: Tensor, arm: int) -> Tensor:
-        link, sd = given.link, given.sd_of("cluster_effect")
-        return link.inverse(given.ops, eta) if sd is None else link.averaged(given.ops, eta, sd)
+        return given.link.mean(given.ops, eta, given.sd_of("cluster_effect"))
+
+    def possible(self, y: Floats) -> Floats:
+        y = np.round(y) if self.family.discrete else y
+        return np.asarray(y[self.family.valid(y)])
 
     @property
     def mean_range(self) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from bayestransport.outcomes.base import Family, Nuisance
 from bayestransport.outcomes.likelihoods.pointwise import Pointwise
 from bayestransport.outcomes.likelihoods.rows import Likelihood
 from bayestransport.outcomes.links import Link
-from bayestransport.outcomes.protocols import Given, Layout
+from bayestransport.outcomes.protocols import Function, Given, Layout
 from bayestransport.tables.columns import numbers
 
 
@@ -133,6 +133,10 @@ class Outcome(ABC):
         )
 
     @property
+    def has_family(self) -> bool:
+        return type(self).family is not Outcome.family
+
+    @property
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -141,6 +145,10 @@ class Outcome(ABC):
         return replace(self, **{k: v for k, v in options.items() if k in self.settings})
 
     # Reading a trial.
+
+    def for_column(self, column: pd.Series) -> "Outcome":
+        """With its options checked, and any that were left out taken from the outcome's column."""
+        return self
 
     def read(self, role: str, column: pd.Series) -> Floats:
         """The outcome's column, or another that it takes, as numbers with NaN for blanks."""
@@ -221,6 +229,19 @@ class Outcome(ABC):
     @abstractmethod
     def mean(self, given: Given, eta: Tensor, arm: int) -> Tensor:
         """The mean at points, averaged over clusters. Several predictors lie on a first axis."""
+
+    def expectation(self, given: Given, eta: Floats, arm: int, function: Function) -> Floats:
+        """The same for a function of the outcome, in one unit of any exposure."""
+        sd = given.sd_of("cluster_effect")
+        return function.under(self.family, given.link, eta, given.nuisances(arm), sd)
+
+    def over(self, given: Given, eta: Floats, exposure: Floats) -> Floats:
+        """The predictors that give, in one unit of exposure, what `eta` gives in `exposure`."""
+        return eta + np.log(exposure)
+
+    def possible(self, y: Floats) -> Floats:
+        """Outcomes that can occur, near these numbers."""
+        return np.clip(y, *self.mean_range)
 
     @property
     @abstractmethod

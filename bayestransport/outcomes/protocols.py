@@ -6,6 +6,7 @@ from typing import Protocol
 from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
 from bayestransport.core.design import Design
 from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes.base import Family, Parameters
 from bayestransport.outcomes.links import Link
 from bayestransport.tables.labels import Label
 
@@ -31,6 +32,18 @@ class Layout(Protocol):
 
     def own_design(self, arm: Integers, terms: Mapping[str, tuple[Integers, Floats]]) -> Design:
         """A design on the outcome's own blocks."""
+
+
+class Function(Protocol):
+    """A user's function of one person's outcome."""
+
+    def at(self, outcomes: Floats) -> Floats:
+        """Its values."""
+
+    def under(
+        self, family: Family, link: Link, eta: Floats, given: Parameters, sd: Floats | None = None
+    ) -> Floats:
+        """Its expectation in a family, and over a Normal(0, sd) effect added to `eta`."""
 
 
 class Given(Protocol):

@@ -15,7 +15,7 @@ from bayestransport.core.arrays import NUMPY, Floats, Tensor
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Mean, Posterior, Quantity
 from bayestransport.effects.quantities.own_outcomes import Correction, OwnOutcomes
-from bayestransport.effects.quantities.predictive import CLUSTER_SD, PredictiveTable, apply
+from bayestransport.effects.quantities.predictive import Tabulated, apply
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
@@ -127,7 +127,7 @@ class Expected(Quantity):
             )
         if description.family_name != "binomial":
             require_regression(description, "Expected, which reads the spread of outcomes,")
-        if not description.family.discrete and not description.nuisances:
+        if not description.nuisances and not description.family.discrete:
             raise BayesTransportError(
                 "Expected needs the spread of outcomes, which published means do not give. "
                 "Add a Trial with people's own rows, or leave quantity= out."
@@ -137,16 +137,12 @@ class Expected(Quantity):
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
         description = posterior.description
         if description.family_name == "binomial":
-            without, with_event = self._of_outcomes(np.array([0.0, 1.0]))
+            without, with_event = self._tabulated.at(np.array([0.0, 1.0]))
             return without + (with_event - without) * Mean().values(posterior, eta, arm)
         if posterior.ops is not NUMPY:
             raise BayesTransportError("Expected cannot be part of a PyMC model. Use transport().")
-        given = posterior.nuisances(arm)
-        if (sd := posterior.cluster_sd) is not None:
-            given[CLUSTER_SD] = np.broadcast_to(sd, (len(eta), 1))
-        table = PredictiveTable(self._function, description.family, description.link)
-        table = self._tables.setdefault(description.family_name, table)
-        return np.clip(table.at(eta, given), *self.bounds(description))
+        values = description.response.expectation(posterior, eta, arm, self._tabulated)
+        return np.clip(values, *self.bounds(description))
 
     def fitted(self, fit: Fit, seed: int) -> "Expected":
         digest = zlib.crc32(np.ascontiguousarray(fit.draws.coefficients).data, seed % 2**32)
@@ -163,7 +159,7 @@ class Expected(Quantity):
         fit = fit.restored(self.evidence)
         people = fit.require_model(None, purpose).participants
         squared = Expected(lambda y: apply(self._function, y) ** 2, empirical=False)
-        own = OwnOutcomes(fit, people, self._of_outcomes(people.outcome), plain)
+        own = OwnOutcomes(fit, people, self._tabulated.at(people.outcome), plain)
         correction, warnings = own.correction(squared.fitted(fit, seed), self.empirical, seed)
         return self._with(_Learnt(digest, plain.bounds(description), correction, warnings))
 
@@ -179,14 +175,9 @@ class Expected(Quantity):
         other.__dict__.update(learnt=learnt, _tables=self._tables)
         return other
 
-    def _of_outcomes(self, outcomes: Floats) -> Floats:
-        values = apply(self._function, outcomes)
-        if not (finite := np.isfinite(values)).all():
-            raise BayesTransportError(
-                f"Expected's function is not finite at the outcome {outcomes[~finite][0]:g}. "
-                "Define it for every outcome in the source."
-            )
-        return values
+    @property
+    def _tabulated(self) -> Tabulated:
+        return Tabulated(self._function, self._tables)
 
     @property
     def _function(self) -> Callable[[Any], Any]:
@@ -198,15 +189,14 @@ class Expected(Quantity):
         return function
 
     @cached_property
-    def _tables(self) -> dict[str, PredictiveTable]:
+    def _tables(self) -> dict[Any, Any]:
         return {}
 
 
 def _conceivable(description: Description) -> Floats:
     """Outcomes from the typical to the absurd, on which to learn a function's range."""
-    family, yardstick = description.family, description.yardstick
+    yardstick = description.yardstick
     mean = description.link.inverse(NUMPY, yardstick.centre)
     y = mean + yardstick.total_sd * np.sinh(np.linspace(-12, 12, 4001))
     y = np.concatenate([y, np.geomspace(1e-12, 1e12, 1001), [0.0]])
-    y = np.round(y) if family.discrete else y
-    return np.asarray(y[family.valid(y)])
+    return description.response.possible(y)

@@ -75,7 +75,7 @@ class OwnOutcomes:
         gaps = np.bincount(people.arm, people.count * (self.values - mean))
         chance = np.sqrt(np.bincount(people.arm, people.count * variance))
         misfits = bool((np.abs(gaps) > _PLAIN_MISFIT * chance).any())
-        if (people.exposure != 1).any():
+        if (people.exposure != 1).any() and self.fit.description.response.has_family:
             if empirical or misfits:
                 raise BayesTransportError(
                     f"The {family} family misses the source's own average of the function. "
@@ -94,8 +94,12 @@ class OwnOutcomes:
         for arm, (rows, own) in enumerate(zip(arms, features, strict=True)):
             frame, count = people.covariates.iloc[rows], people.count[rows]
             surprise = max(np.ptp(self.values) / 2, np.sqrt(variance[rows].mean()))
-            missed = Regression(own, frame, count, np.ones(len(rows))).draw(
-                (self.values - mean)[rows, None], bootstrap.take(rows), surprise
+            # What is missed in the size of a claim recurs with the claims, and so with exposure.
+            exposure = people.exposure[rows]
+            missed = Regression(own, frame, count, exposure).draw(
+                ((self.values - mean)[rows] / exposure)[:, None],
+                bootstrap.take(rows),
+                surprise / exposure.mean(),
             )
             coefficients.append(missed[..., 0] - self._moves(own, arm, rows, mean, rng))
         return Correction(tuple(features), tuple(coefficients)), ()
@@ -136,7 +140,7 @@ class OwnOutcomes:
         frame, draws = self.people.covariates.iloc[rows], self.fit.draws
         columns = [frame[covariate.name] for covariate in self.fit.description.reference.covariates]
         pattern, first = distinct(self.people.study[rows], *columns)
-        count = np.bincount(pattern, self.people.count[rows])
+        count = np.bincount(pattern, (self.people.count * self.people.exposure)[rows])
         if len(first) > _PATTERNS:
             sample = rng.choice(len(first), 2 * _PATTERNS, p=count / count.sum())
             chosen, times = np.unique(sample, return_counts=True)
@@ -144,17 +148,23 @@ class OwnOutcomes:
         expect = self._expect(self.expected, arm, rows[first])
         moves = [expect(draws.take(part)) for part in slices(len(draws), CHUNK // len(first))]
         regression = Regression(features, frame.iloc[first], count, np.ones(len(first)))
-        return regression.solve((np.vstack(moves) - mean[rows[first]]).T).T
+        gaps = (np.vstack(moves) - mean[rows[first]]) / self.people.exposure[rows[first]]
+        return regression.solve(gaps.T).T
 
     def _expect(self, quantity: Quantity, arm: int, rows: Integers) -> Callable[[Draws], Floats]:
         description, people = self.fit.description, self.people
         predictor = require_regression(description, "Expected")
         features = predictor.features(people.covariates.iloc[rows].reset_index(drop=True))
-        design = predictor.design(features, arm, people.study[rows])
+        designs = [
+            predictor.design(features, arm, people.study[rows], part=part)
+            for part in predictor.parts
+        ]
 
         def expect(draws: Draws) -> Floats:
             posterior = Posterior.of(description, draws)
-            eta = design.predict(draws.coefficients) + np.log(people.exposure[rows])
+            etas = [design.predict(draws.coefficients) for design in designs]
+            eta = etas[0] if len(etas) == 1 else np.stack(etas)
+            eta = description.response.over(posterior, eta, people.exposure[rows])
             return np.asarray(quantity.values(posterior, eta, arm))
 
         return expect

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.outcomes.base import Family
+from bayestransport.outcomes.base import Family, Parameters
 from bayestransport.outcomes.links import Link
 
 CLUSTER_SD = "cluster_sd"
@@ -23,6 +23,9 @@ CLUSTER_SD = "cluster_sd"
 _BLOCK, _PER_SD, _MOST_NODES = 32, 16, 4096
 # The lattice's step in the log of each parameter.
 _STEPS = {"sigma": 0.08, "shape": 0.16, "tail": 0.3, "extra_sd": 0.2, CLUSTER_SD: 0.2}
+_STEPS["precision"] = _STEPS["shape"]
+# Equal steps between an outcome's bounds.
+_BINS = 1000
 # Residuals in units of the spread: dense in the middle, and far enough out for a Student t.
 _EVEN = np.linspace(-1, 1, 4097)
 _RESIDUALS = np.unique(np.floor(1024 * np.sinh(3 * _EVEN + 13 * _EVEN**9)) + 0.5) / 1024
@@ -93,6 +96,8 @@ class PredictiveTable:
         """Roughly the outcome's SD on the link scale."""
         if self.link.name == "identity":
             return given["sigma"]
+        if self.link.name == "logit":
+            return 0.5
         mean = np.exp(np.clip(eta, -30, 30))
         return min(float(np.sqrt(self.family.variance(mean, given)) / mean), 0.5)
 
@@ -112,7 +117,7 @@ class PredictiveTable:
             return np.convolve(within, kernel / kernel.sum(), "valid")
         eta: Floats = (block * _BLOCK + np.arange(_BLOCK, dtype=np.float64))[:, None] * step
         with np.errstate(all="ignore"):
-            y, chance = (self._counts if self.family.discrete else self._amounts)(eta, given)
+            y, chance = self._outcomes(eta, given)
             values = apply(self.function, y)
         undefined = ~np.isfinite(values)
         if undefined.any():
@@ -125,6 +130,21 @@ class PredictiveTable:
                 )
             values[undefined] = 0
         return np.asarray((values * chance).sum(axis=-1))
+
+    def _outcomes(self, eta: Floats, given: dict[str, float]) -> tuple[Floats, Floats]:
+        """Outcomes, and their chances at each `eta`."""
+        if self.family.discrete:
+            return self._counts(eta, given)
+        return (self._bounded if self.link.name == "logit" else self._amounts)(eta, given)
+
+    def _bounded(self, eta: Floats, given: dict[str, float]) -> tuple[Floats, Floats]:
+        """By the distribution function, because the density may have no limit at a bound."""
+        from scipy import stats
+
+        edges = np.linspace(*self.family.mean_range, _BINS + 1)
+        mean = self.link.inverse(NUMPY, np.clip(eta, -30, 30))
+        below = self.family.scipy(stats, mean, given).cdf(edges)
+        return (edges[1:] + edges[:-1]) / 2, np.diff(below)
 
     def _amounts(self, eta: Floats, given: dict[str, float]) -> tuple[Floats, Floats]:
         """On the link scale an outcome is the predictor plus a residual that does not vary."""
@@ -151,6 +171,31 @@ class PredictiveTable:
         return np.asarray(
             np.exp(family.kernel(NUMPY, self.link, eta, y, given) + family.constant(y))
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated:
+    """A function of the outcome, with a table for each family that it has met."""
+
+    function: Callable[[Any], Any]
+    tables: dict[tuple[str, tuple[float, float]], PredictiveTable] = field(default_factory=dict)
+
+    def at(self, outcomes: Floats) -> Floats:
+        values = apply(self.function, outcomes)
+        if not (finite := np.isfinite(values)).all():
+            raise BayesTransportError(
+                f"Expected's function is not finite at the outcome {outcomes[~finite][0]:g}. "
+                "Define it for every outcome in the source."
+            )
+        return values
+
+    def under(
+        self, family: Family, link: Link, eta: Floats, given: Parameters, sd: Floats | None = None
+    ) -> Floats:
+        table = PredictiveTable(self.function, family, link)
+        table = self.tables.setdefault((family.name, family.mean_range), table)
+        clusters = {} if sd is None else {CLUSTER_SD: np.broadcast_to(sd, (len(eta), 1))}
+        return table.at(eta, {**given, **clusters})
 
 
 def _power_of_two(value: float) -> float:
