@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayestransport.core.arrays import Integers
+from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.evidence.participants import Participants
 
@@ -21,15 +21,28 @@ def require_unclustered(roles: Mapping[str, str]) -> None:
             )
 
 
-def weighted(people: Participants, group: Integers | None = None) -> Participants:
-    """The rows with each `count` weighted, so that a group's add up to its effective size (Kish).
+def require_unweighted(people: Participants, purpose: str, remedy: str) -> None:
+    """Refuse what would take a weighted likelihood for the probability of the data."""
+    if "weights" in people.extra:
+        raise BayesTransportError(
+            f"{purpose} cannot be used with a Trial that has weights=, because it would read them "
+            f"as numbers of people. {remedy}"
+        )
 
-    `people` are as a trial read them, or as this returned them if there are groups.
-    """
+
+def weighted(people: Participants) -> Participants:
+    """A trial's rows with `count` weighted, so that it adds up to the effective size (Kish's)."""
+    return _scaled(people, people.count, np.zeros_like(people.study))
+
+
+def by_study(people: Participants) -> Participants:
+    """Pooled rows with each study at its own effective size, so that it is as noisy as it looks."""
+    return _scaled(people, people.sampled, people.study)
+
+
+def _scaled(people: Participants, sampled: Floats, group: Integers) -> Participants:
     if "weights" not in people.extra:
         return people
-    sampled = people.count if group is None else people.sampled
-    group = np.zeros_like(people.arm) if group is None else group
     weight = people.weight / people.weight.max()
     total, squares = (np.bincount(group, sampled * weight**power)[group] for power in (1, 2))
     weight = weight * total / squares

@@ -18,6 +18,7 @@ from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published import Published
 from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.evidence.reference import Reference
+from bayestransport.evidence.sampling_weights import weighted
 from bayestransport.evidence.source import Source, place_of
 from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes import find_outcome
@@ -155,7 +156,12 @@ def pool(
     else:
         warnings += check_published_arms(sources, columns)
         done = completed(trials, columns, alike, products)
-    parts: dict[Source, Participants] = dict(zip(trials, done.parts, strict=True))
+    parts: dict[Source, Participants] = dict(zip(trials, map(weighted, done.parts), strict=True))
+    if done.imputations is not None and any("weights" in trial.roles for trial in trials):
+        raise BayesTransportError(
+            "weights= cannot be used where blanks are imputed. Give missing='drop', with weights "
+            "that allow for who is complete, or leave out weights=."
+        )
     if published := [source for source in sources if isinstance(source, Published)]:
         known = (
             summarize(stacked(trials, [parts[trial] for trial in trials]))[0] if trials else None
@@ -212,13 +218,16 @@ def summarize(people: Participants) -> tuple[Reference, Integers]:
     levels = {c: tuple(frame[c].cat.categories.tolist()) for c in frame.select_dtypes("category")}
     keys = [(frame[c].cat.codes if c in levels else frame[c]).to_numpy() for c in frame]
     pattern, first = distinct(np.zeros(len(people), dtype=int), *keys)
-    counts = np.bincount(pattern * arms + people.arm, people.count, len(first) * arms).reshape(
-        -1, arms
+    counts, sampled = (
+        np.bincount(pattern * arms + people.arm, each, len(first) * arms).reshape(-1, arms)
+        for each in (people.count, people.sampled)
     )
     covariates = tuple(Covariate(column, levels.get(column)) for column in frame)
     published = np.bincount(pattern, people.record < 0) == 0
     patterns = frame.iloc[first].reset_index(drop=True)
     reference = Reference(covariates, patterns, counts, people.arms)
+    if "weights" in people.extra:
+        reference = replace(reference, sampled=sampled)
     if published.any():
         alike = frame.groupby([people.study, people.record]).nunique().max() == 1
         study_level = tuple(c for c in frame if alike[c] and c not in levels and published.all())
