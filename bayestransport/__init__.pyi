@@ -24,6 +24,7 @@ from .analysis.subgroups.effect_by import effect_by as effect_by
 from .analysis.subgroups.individual_effect import individual_effect as individual_effect
 from .analysis.survival_curves import median_survival as median_survival
 from .analysis.survival_curves import survival_curves as survival_curves
+from .analysis.survival_curves import survival_draws as survival_draws
 from .analysis.weighting.weighting_check import WeightingCheck as WeightingCheck
 from .analysis.weighting.weighting_check import weighting_check as weighting_check
 from .core.errors import BayesTransportError as BayesTransportError
@@ -31,6 +32,7 @@ from .core.errors import BayesTransportWarning as BayesTransportWarning
 from .effects.joint import to_pymc as to_pymc
 from .effects.quantities.expected import Expected as Expected
 from .effects.quantities.expected import Layer as Layer
+from .effects.quantities.survival import IncidenceAt as IncidenceAt
 from .effects.quantities.survival import RestrictedMean as RestrictedMean
 from .effects.quantities.survival import SurvivalAt as SurvivalAt
 from .effects.result import Result as Result
@@ -38,6 +40,7 @@ from .effects.transport import transport as transport
 from .effects.updates.adherence import Adherence as Adherence
 from .effects.updates.assumptions import Baseline as Baseline
 from .effects.updates.assumptions import Unmeasured as Unmeasured
+from .evidence.life_table import LifeTable as LifeTable
 from .evidence.published_arms import PublishedArms as PublishedArms
 from .evidence.published_effects import PublishedEffects as PublishedEffects
 from .evidence.reconstruction import reconstruct_times as reconstruct_times

@@ -1,11 +1,13 @@
 """Standardized survival curves, and the median time that they imply."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError, require_choice, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import (
     annotated,
@@ -13,16 +15,16 @@ from bayestransport.effects.annotated import (
     require_probability,
     summarize_draws,
 )
-from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.estimand import INTERVALS, Estimand
 from bayestransport.effects.quantities.base import Posterior
-from bayestransport.effects.quantities.survival import (
-    SurvivalAt,
-    UpToTime,
-    lattice_for,
-    survival_at,
-    timeline_of,
-)
+from bayestransport.effects.quantities.hazards import survival_of
+from bayestransport.effects.quantities.survival import IncidenceAt, SurvivalAt, UpToTime
 from bayestransport.effects.result import Result, estimand_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_MOST_TIMES = 20_000
 
 
 @one_blas_thread()
@@ -32,15 +34,22 @@ def survival_curves(
     times: ArrayLike | None = None,
     population: str = "target",
     probability: float = 0.95,
+    incidence: bool = False,
 ) -> pd.DataFrame:
-    """Each arm's chance of being free of the event over time, with both bands.
+    """Each arm's chance of being free of any event over time, with both bands.
 
     Parameters
     ----------
+    result
+        Of a time to an event. Its quantity's `extrapolate`, `waning` and `background` apply.
     times
-        By default 101 from 0 to the result's own time.
+        By default 101, up to the result's own time.
     population
         "target", "supported" or "trial".
+    probability
+        That of each band.
+    incidence
+        True gives the cumulative incidence of the event of interest instead.
 
     Returns
     -------
@@ -48,28 +57,66 @@ def survival_curves(
     """
     estimand = estimand_of(result)
     require_probability(probability)
-    quantity = _quantity(estimand)
-    grid = (
-        np.linspace(0, quantity.time, 101)
-        if times is None
-        else np.atleast_1d(np.asarray(times, dtype=float))
-    )
-    if grid.ndim != 1 or not len(grid) or not (grid >= 0).all() or not grid.any():
-        raise BayesTransportError(f"times={times!r} must be times of 0 or more, not all 0.")
-    SurvivalAt(float(grid.max()), extrapolate=quantity.extrapolate).check(estimand.description)
-    # A few times are evaluated as they are. Between the many, cumulative hazards are interpolated.
-    knots = _knots(estimand, float(grid.max()))
-    knots = knots if len(grid) > len(knots) else np.unique([0.0, *grid])
-    spread = np.array([np.interp(grid, knots, unit) for unit in np.eye(len(knots))])
-    rows = {}
-    for interval, hazards in _cumulative_hazards(estimand, knots, population).items():
+    if times is None:
+        end = _quantity(estimand).time
+        times = np.linspace(survival_of(estimand.description).timeline.origin, end, 101)
+    grid, rows = _grid(times), {}
+    for interval, curves in _curves(estimand, grid, population, INTERVALS, incidence).items():
         for position, arm in enumerate(estimand.arms):
-            for time, survival in zip(
-                grid, np.exp(-spread.T @ hazards[..., position]), strict=True
-            ):
-                rows[arm, interval, time] = summarize_draws(survival, probability)
+            for time, draws in zip(grid, curves[..., position], strict=True):
+                rows[arm, interval, time] = summarize_draws(draws, probability)
     table = pd.DataFrame.from_dict(rows, orient="index")
     return in_given_order(table.rename_axis(["arm", "uncertainty", "time"]))
+
+
+@one_blas_thread()
+def survival_draws(
+    result: Result,
+    times: ArrayLike,
+    *,
+    uncertainty: str = "total",
+    population: str = "target",
+    incidence: bool = False,
+) -> "xr.DataArray":
+    """Draws of each arm's whole curve, as a cost-effectiveness model needs them.
+
+    A draw is one possible world for every arm and time, and is paired with the result's own.
+
+    Parameters
+    ----------
+    result, population, incidence
+        As for `survival_curves`.
+    times
+        In the outcome's own units, such as the ends of a model's cycles.
+    uncertainty
+        "total" or "statistical".
+
+    Returns
+    -------
+    xarray.DataArray
+        The chance of being free of any event, over `chain`, `draw`, `arm` and `time`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1] * 50, "months": range(1, 101), "died": [1, 1, 1, 0] * 25}
+    >>> fit = bt.fit(bt.Model(bt.Trial(rows, outcome="months", event="died", treatment="arm")))
+    >>> result = bt.transport(fit, quantity=bt.SurvivalAt(60))
+    >>> bt.survival_draws(result, range(61)).dims
+    ('chain', 'draw', 'arm', 'time')
+    """
+    import xarray as xr
+
+    estimand, grid = estimand_of(result), _grid(times)
+    require_choice("uncertainty", uncertainty, INTERVALS)
+    means = result.mean_outcome(population=population)
+    (curves,) = _curves(estimand, grid, population, (uncertainty,), incidence).values()
+    return xr.DataArray(
+        np.moveaxis(curves, 0, -1).reshape(*means.shape, len(grid)),
+        {**means.coords, "time": grid},
+        (*means.dims, "time"),
+        name="incidence" if incidence else "survival",
+    )
 
 
 @one_blas_thread()
@@ -84,13 +131,10 @@ def median_survival(
     estimand = estimand_of(result)
     require_probability(probability)
     _quantity(estimand)
-    description = estimand.description
-    knots, arms = (
-        _knots(estimand, float(timeline_of(description).follow_up.min())),
-        description.arms,
-    )
-    rows = {}
-    for interval, hazards in _cumulative_hazards(estimand, knots, population).items():
+    description, arms = estimand.description, estimand.arms
+    curve = _curve(estimand, float(survival_of(description).timeline.follow_up.min()))
+    knots, rows = _knots(estimand, curve), {}
+    for interval, hazards in _cumulative_hazards(estimand, curve, knots, population).items():
         after = np.clip((hazards < np.log(2)).sum(axis=0), 1, len(knots) - 1)
         low, high = (np.take_along_axis(hazards, k[None], 0)[0] for k in (after - 1, after))
         within = knots[after - 1] + np.diff(knots)[after - 1] * (np.log(2) - low) / np.maximum(
@@ -136,30 +180,76 @@ def _quantity(estimand: Estimand) -> UpToTime:
     return quantity
 
 
-def _knots(estimand: Estimand, end: float) -> Floats:
+def _grid(times: ArrayLike) -> Floats:
+    grid = np.atleast_1d(np.asarray(times))
+    if grid.dtype.kind not in "iuf" or grid.ndim != 1 or not (grid >= 0).all() or not grid.any():
+        raise BayesTransportError(f"times={times!r} must be times of 0 or more, not all 0.")
+    if len(grid) > _MOST_TIMES:
+        raise BayesTransportError(f"times= has over {_MOST_TIMES:,} values. Take longer steps.")
+    return grid.astype(float)
+
+
+def _curve(estimand: Estimand, end: float, incidence: bool = False) -> UpToTime:
+    """Survival or incidence at `end`, on the assumptions of the result's own quantity."""
+    own = _quantity(estimand)
+    curve = (IncidenceAt if incidence else SurvivalAt)(
+        end,
+        extrapolate=own.extrapolate,
+        waning=own.waning,
+        background=own.background,
+        per_year=own.per_year,
+    )
+    cautions = curve.check(estimand.description)
+    if cautions and not own.check(estimand.description):
+        warn(cautions[0])
+    return curve
+
+
+def _curves(
+    estimand: Estimand, grid: Floats, population: str, intervals: tuple[str, ...], incidence: bool
+) -> dict[str, Floats]:
+    """For each interval, the standardized curves as times by draws by arms."""
+    curve = _curve(estimand, float(grid.max()), incidence)
+    knots = _knots(estimand, curve)
+    # A few times are evaluated as they are. Between the many, cumulative hazards are interpolated.
+    if len(grid) <= len(knots):
+        knots = np.union1d(curve.knots(estimand.description), grid[grid > knots[0]])
+    before = np.clip(np.searchsorted(knots, grid, "right") - 1, 0, len(knots) - 2)
+    share = ((grid - knots[before]) / np.diff(knots)[before]).clip(0, 1)[:, None, None]
+    curves = {}
+    for name, hazards in _cumulative_hazards(estimand, curve, knots, population, intervals).items():
+        low, high = hazards[before], hazards[before + 1]
+        logs = -np.minimum(low + share * (high - low), high)
+        curves[name] = -np.expm1(logs) if incidence else np.exp(logs)
+    return curves
+
+
+def _knots(estimand: Estimand, curve: UpToTime) -> Floats:
     """Where the hazard steps, and enough other times for straight lines between them."""
-    starts = timeline_of(estimand.description).starts
-    return np.unique([*starts[starts < end], *np.linspace(0, end, 9)])
+    steps = curve.knots(estimand.description)
+    own = min(_quantity(estimand).time, curve.time)
+    return np.unique([*steps, own, *np.linspace(steps[0], steps[-1], 17)])
 
 
-def _cumulative_hazards(estimand: Estimand, knots: Floats, population: str) -> dict[str, Floats]:
-    """For each interval, minus the log of standardized survival, as knots by draws by arms."""
+def _cumulative_hazards(
+    estimand: Estimand,
+    curve: UpToTime,
+    knots: Floats,
+    population: str,
+    intervals: tuple[str, ...] = INTERVALS,
+) -> dict[str, Floats]:
+    """For each interval, minus the log of the chance of no event, as knots by draws by arms."""
 
-    def survival(
-        posterior: Posterior, _: pd.DataFrame, etas: list[Floats], shares: Floats
+    def work(
+        posterior: Posterior, points: pd.DataFrame, etas: list[Floats], shares: Floats
     ) -> Floats:
-        curves = []
-        for arm, eta in enumerate(etas):
-            weights = shares
-            # Each draw's points are gathered onto a few linear predictors, which serve every time.
-            if (lattice := lattice_for(posterior, eta)) is not None:
-                eta, weights = lattice.nodes, lattice.gather(shares)
-            curves.append(
-                [np.vecdot(at, weights) for at in survival_at(posterior, eta, arm, knots)]
-            )
-        return np.array(curves).T
+        courses = (curve.course(posterior, points, arm, knots) for arm in range(len(etas)))
+        return np.array([curve.curve(course, etas, shares) for course in courses]).T
 
-    return {
-        interval: -np.log(curves.swapaxes(0, 1).clip(1e-300, 1))
-        for interval, curves in estimand.averaged(survival, population).items()
-    }
+    found = {}
+    for interval, values in estimand.averaged(work, population, intervals).items():
+        free = (1 - values if curve.rises else values).swapaxes(0, 1).clip(1e-300, 1)
+        # Interpolating between linear predictors could otherwise let a curve rise by a rounding.
+        hazards = np.maximum.accumulate(-np.log(free), axis=0)
+        found[interval] = np.pad(hazards, ((1, 0), (0, 0), (0, 0)))
+    return found

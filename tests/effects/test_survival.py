@@ -107,7 +107,7 @@ def test_times_past_follow_up_are_refused_unless_asked_for(crossing):
     ):
         bt.transport(crossing, ANYONE, quantity=bt.SurvivalAt(9))
     assert (
-        "held constant"
+        "trend is continued"
         in bt.transport(crossing, ANYONE, quantity=bt.SurvivalAt(9, extrapolate=True)).warnings[0]
     )
     with pytest.raises(bt.BayesTransportError, match="SurvivalAt"):

@@ -9,8 +9,9 @@ import pandas as pd
 from bayestransport.core.arrays import Floats
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.quantities.base import Mean, Quantity
-from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
+from bayestransport.effects.quantities.survival import IncidenceAt, RestrictedMean, UpToTime
 from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes.survival.events import entry_of
 from bayestransport.regression.sources.combining import arm_sizes
 
 
@@ -40,7 +41,7 @@ def on_link(scale: Scale, means: Floats) -> tuple[Floats, Floats]:
 
 
 def is_observable(quantity: Quantity) -> bool:
-    return isinstance(quantity, Mean | UpToTime)
+    return isinstance(quantity, Mean) or (isinstance(quantity, UpToTime) and not quantity.waning)
 
 
 def observed_values(people: Participants, quantity: Quantity) -> Floats:
@@ -54,21 +55,32 @@ def observed_values(people: Participants, quantity: Quantity) -> Floats:
 
 
 def _pseudo_values(people: Participants, quantity: UpToTime) -> Floats:
-    """The Kaplan-Meier estimate plus each person's influence on it. NaN past follow-up."""
+    """The Aalen-Johansen estimate plus each person's influence on it.
+
+    NaN past follow-up, and after late entry, which selects people by their outcomes.
+    """
     times, at = np.unique(np.minimum(people.outcome, quantity.time), return_inverse=True)
-    event = people.event * (people.outcome <= quantity.time)
     at_risk = np.cumsum(np.bincount(at, people.count)[::-1])[::-1]
-    events = np.bincount(at, people.count * event)
-    curve = np.cumprod(1 - events / at_risk)
-    if times[-1] < quantity.time and curve[-1] > 0:
+    kind = people.event * (people.outcome <= quantity.time)
+    ended, own = (np.bincount(at, people.count * each) for each in (kind > 0, kind == 1))
+    curve = np.cumprod(1 - ended / at_risk)
+    if (times[-1] < quantity.time and curve[-1] > 0) or entry_of(people).any():
         return np.full(len(people), np.nan)
-    if isinstance(quantity, SurvivalAt):
-        estimate, at_stake = curve[-1], np.full(len(times), curve[-1])
+    # `at_stake` is what the estimate owes to those still free of events after each time.
+    gain = np.zeros(len(times))
+    if isinstance(quantity, RestrictedMean):
+        first, *later = np.diff(quantity.discounted(np.array([0, *times, quantity.time])))
+        at_stake = np.cumsum((curve * later)[::-1])[::-1]
+        estimate = first + at_stake[0]
+    elif isinstance(quantity, IncidenceAt):
+        gain = np.append(1, curve[:-1]) / at_risk
+        estimate = gain @ own
+        at_stake = estimate - np.cumsum(gain * own)
     else:
-        at_stake = np.cumsum((curve * np.diff(times, append=quantity.time))[::-1])[::-1]
-        estimate = times[0] + at_stake[0]
-    loss = at_stake / np.maximum(at_risk - events, 1)
-    influence = np.cumsum(loss * events / at_risk)[at] - event * loss[at]
+        estimate, at_stake = curve[-1], np.full(len(times), curve[-1])
+    loss = at_stake / np.maximum(at_risk - ended, 1)
+    influence = np.cumsum((loss * ended - gain * own) / at_risk)[at]
+    influence += (kind == 1) * gain[at] - (kind > 0) * loss[at]
     return np.asarray(estimate + at_risk[0] * influence)
 
 

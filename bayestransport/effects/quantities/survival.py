@@ -1,69 +1,44 @@
 """Quantities of a time to an event."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayestransport.core.arrays import Floats, Integers, Ops, Tensor
-from bayestransport.core.design import Design
-from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
+from bayestransport.core.arrays import Floats, Ops, Tensor
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.notes import Note
 from bayestransport.effects.quantities.base import Posterior, Quantity
+from bayestransport.effects.quantities.hazards import Course, survival_of
 from bayestransport.effects.quantities.interpolation import Lattice
-from bayestransport.outcomes.links import normal_nodes
-from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.evidence.life_table import LifeTable
+from bayestransport.outcomes.survival.hazard import Parametric
 from bayestransport.outcomes.survival.outcome import Survival
-from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import is_number
+from bayestransport.tables.columns import match_column
 
+type Steps = Iterator[tuple[float, list[Tensor]]]
 
-def timeline_of(description: Description) -> Timeline:
-    """The intervals of a model that `UpToTime.check` has passed."""
-    assert isinstance(description.response, Survival)
-    return description.response.timeline
-
-
-@dataclass(frozen=True, eq=False)
-class Hazard:
-    """One arm's baseline: `rates` ends in studies by intervals, and `study` picks each point's."""
-
-    rates: Tensor
-    study: Integers
-
-    @classmethod
-    def of(cls, posterior: Posterior, arm: int) -> "Hazard":
-        description, study = posterior.description, posterior.study
-        if isinstance(study, np.ndarray):
-            # The average study comes last, where a position of -1 finds it.
-            studies, own = (*range(len(description.studies)), -1), study
-        else:
-            studies, own = () if study is None else (study,), np.zeros(1, dtype=np.int64)
-        logs = _design(description, arm, studies).predict(posterior.coefficients)
-        layout = max(len(studies), 1), len(timeline_of(description).starts)
-        return cls(posterior.ops.exp(logs)[..., np.arange(np.prod(layout)).reshape(layout)], own)
-
-
-@lru_cache(maxsize=16)  # it takes longer to build than to apply to a chunk of draws
-def _design(description: Description, arm: int, studies: tuple[int, ...]) -> Design:
-    arms = np.full(max(len(studies), 1), arm)
-    return timeline_of(description).design(
-        require_regression(description, "A survival curve"),
-        arms,
-        np.array(studies) if studies else None,
-    )
+_WANING_STEPS = 12
+_FARTHEST = 1000
+_TINY = 1e-300  # added to a chance, so that it has a log
 
 
 @dataclass(frozen=True)
 class UpToTime(Quantity):
-    """A quantity of the survival curve up to one time."""
+    """A quantity of the hazards up to one time. `SurvivalAt` describes the arguments."""
 
     time: float
     _: KW_ONLY
     extrapolate: bool = False
+    waning: float | tuple[float, float] | None = None
+    background: LifeTable | None = None
+    per_year: float | None = None
 
     rises = False
 
@@ -72,24 +47,92 @@ class UpToTime(Quantity):
             raise BayesTransportError(
                 f"time={self.time!r} must be a number above 0, in the outcome's own units."
             )
+        if self.waning is not None:
+            object.__setattr__(self, "waning", _checked_waning(self.waning))
+        if not isinstance(self.background, LifeTable | None):
+            raise BayesTransportError("background= takes a LifeTable. Wrap the table in one.")
+        if self.background is not None:
+            self._require_years("background")
+
+    def _require_years(self, argument: str) -> None:
+        if self.per_year is None or not is_number(self.per_year) or self.per_year <= 0:
+            raise BayesTransportError(
+                f"{argument}= is by the year, so it needs per_year=, the outcome's units in a "
+                "year: 1 for years, 12 for months or 365.25 for days."
+            )
+
+    # Its values.
 
     @abstractmethod
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
-        """The quantity, from each point's relative hazard and the baseline hazard."""
+    def accumulate(self, ops: Ops, steps: Steps) -> Iterator[Tensor]:
+        """The quantity at the end of each step."""
 
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        return self.from_hazard(posterior, eta, Hazard.of(posterior, arm))
+        if self.waning is not None or self.background is not None:
+            raise BayesTransportError("This cannot be done with waning= or background=.")
+        return self.of_arm(posterior, pd.DataFrame(), [eta] * (arm + 1), arm)
 
-    def from_hazard(self, posterior: Posterior, eta: Tensor, hazard: Hazard) -> Tensor:
-        """`values`, given the arm's baseline hazard."""
-        ops, timeline, sd = posterior.ops, timeline_of(posterior.description), posterior.cluster_sd
-        spent = timeline.spent(self.time)
-        if sd is None:
-            return self.given_hazard(ops, ops.exp(eta), hazard, spent)
+    def of_arm(
+        self, posterior: Posterior, points: pd.DataFrame, etas: Sequence[Tensor], arm: int
+    ) -> Tensor:
+        course = self.course(posterior, points, arm, self.knots(posterior.description))
+        if (lattice := _lattice(course, etas[arm])) is None:
+            return self._at_end(course, etas)
+        return lattice.interpolate(self._at_end(course, [lattice.nodes] * len(etas)))
+
+    def _at_end(self, course: Course, etas: Sequence[Tensor]) -> Tensor:
+        ops = course.posterior.ops
         return sum(
-            w * self.given_hazard(ops, ops.exp(eta + z * sd), hazard, spent)
-            for z, w in normal_nodes(sd)
+            share * deque(self.accumulate(ops, course.steps(relative)), maxlen=1)[0]
+            for share, relative in course.clusters(etas)
         )
+
+    def curve(self, course: Course, etas: Sequence[Floats], shares: Floats) -> Floats:
+        """Its average over points at each knot but the first, as knots by draws."""
+        # Each draw's points are gathered onto a few linear predictors, which serve every time.
+        if (lattice := _lattice(course, etas[course.arm])) is not None:
+            etas, shares = [lattice.nodes] * len(etas), lattice.gather(shares)
+        total = np.zeros((len(course.knots) - 1, len(shares)))
+        for share, relative in course.clusters(etas):
+            values = self.accumulate(course.posterior.ops, course.steps(relative))
+            total += share * np.array([np.vecdot(each, shares) for each in values])
+        return total
+
+    def knots(self, description: Description) -> Floats:
+        """The times up to its own at which a hazard may step."""
+        starts = survival_of(description).timeline.extended.starts
+        waning = np.linspace(*self._waning, _WANING_STEPS + 1) if self.waning else starts
+        knots = np.unique([*starts, *waning])
+        return np.append(knots[(knots >= starts[0]) & (knots < self.time)], self.time)
+
+    def course(self, posterior: Posterior, points: pd.DataFrame, arm: int, knots: Floats) -> Course:
+        """One arm's hazards between `knots`, which include its own."""
+        effect, background = np.ones(len(knots) - 1), None
+        if self.waning and arm:
+            effect = np.interp((knots[:-1] + knots[1:]) / 2, self._waning, (1, 0))
+        timeline = survival_of(posterior.description).timeline
+        later = knots[knots >= timeline.follow_up.max()]
+        if self.background is not None and self.per_year and len(later) > 1:
+            cumulative = self.background.cumulative(points, later / self.per_year)
+            background = np.diff(cumulative, axis=0) / np.diff(later)[:, None]
+        return Course(posterior, arm, knots, effect, background)
+
+    @property
+    def _waning(self) -> tuple[float, float]:
+        assert isinstance(self.waning, tuple)
+        return self.waning
+
+    # What is said of it.
+
+    def described(self, description: Description, what: str) -> str:
+        """`what`, with the conditions under which it is counted."""
+        if origin := survival_of(description).timeline.origin:
+            what += f", among those with no event by {origin:.3g}"
+        if self.waning:
+            start, end = self._waning
+            span = f"ends at {end:g}" if start == end else f"wanes from {start:g} to {end:g}"
+            what += f", if the effect {span}"
+        return what
 
     def check(self, description: Description) -> tuple[str, ...]:
         if not isinstance(description.response, Survival):
@@ -97,88 +140,214 @@ class UpToTime(Quantity):
                 f"quantity={type(self).__name__} needs a time to an event, and this outcome is "
                 f"{description.family_name}. Give the Trial event=, or leave quantity= out."
             )
-        arm = int(timeline_of(description).follow_up.argmin())
-        if self.time <= (end := timeline_of(description).follow_up[arm]):
+        timeline = description.response.timeline
+        if self.time <= timeline.origin:
+            raise BayesTransportError(
+                f"time={self.time:g} is before anybody was under observation, which is from "
+                f"{timeline.origin:g}. Choose a later time, on the same clock as entry=."
+            )
+        if self.time > _FARTHEST * timeline.follow_up.max():
+            raise BayesTransportError(
+                f"time={self.time:g} is over {_FARTHEST:,} times the follow-up. Check its units."
+            )
+        if self.waning and len(description.arms) == 1:
+            raise BayesTransportError("waning= needs a treatment, and this outcome has none.")
+        for name in self.background.columns if self.background else ():
+            if match_column(columns := description.reference.columns, name) is None:
+                raise BayesTransportError(
+                    f"The life table needs each person's {name!r}, and the model has "
+                    f"{listing(columns) or 'no covariates'}. Add it to prognostic=, or give one "
+                    "table for everybody and their age as start=."
+                )
+        return self._past_follow_up(description)
+
+    def _past_follow_up(self, description: Description) -> tuple[str, ...]:
+        timeline = survival_of(description).timeline
+        arm = int(timeline.follow_up.argmin())
+        if self.time <= (end := timeline.follow_up[arm]):
             return ()
-        found = (
-            f"time={self.time:g} is past the end of follow-up ({end:g}"
-            + f" in arm {description.arms[arm]!r}" * (len(description.arms) > 1)
-            + ")."
-        )
+        where = f" in arm {description.arms[arm]!r}" if len(description.arms) > 1 else ""
+        found = f"time={self.time:g} is past the end of follow-up{where}"
         if not self.extrapolate:
             raise BayesTransportError(
-                f"{found} Choose an earlier time, or give extrapolate=True to hold the last hazard "
-                "constant."
+                f"{found} ({end:g}). Choose an earlier time, or give the quantity extrapolate=True."
             )
-        return (
-            f"{found} The last hazard is held constant from there, and neither interval allows for "
-            "its changing.",
+        if isinstance(timeline, Parametric):
+            how = f"The hazard stays {timeline.form}, and neither interval allows for another form."
+        elif timeline.events is None:
+            how = (
+                "This fit holds its last hazard constant, and neither interval allows for its "
+                "changing. Fit the model again to continue the trend."
+            )
+        else:
+            how = "The hazard's trend is continued, and both intervals allow for it to bend."
+        if self.background is not None:
+            how += " What exceeds the life table's hazard then is added to that table's later ones."
+        return (Note("extrapolated", f"{found} ({end:g}). {how}", {"public": f"{found}. {how}"}),)
+
+
+def _checked_waning(waning: Any) -> tuple[float, float]:
+    times = list(waning) if isinstance(waning, list | tuple) else [waning, waning]
+    if len(times) != 2 or not all(map(is_number, times)) or not 0 < times[0] <= times[1]:
+        raise BayesTransportError(
+            f"waning={waning!r} must be the time at which the effect ends, or the times at which "
+            "it starts to wane and is gone, in the outcome's own units."
         )
+    return float(times[0]), float(times[1])
 
 
-@stored("survival_at")
+def _lattice(course: Course, eta: Tensor) -> Lattice | None:
+    is_served = isinstance(eta, np.ndarray) and course.follows_one_predictor
+    return Lattice.under(eta) if is_served else None
+
+
+def _time_at_risk(ops: Ops, steps: Steps, discount: float = 0) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each step, the time expected in it with no event, and the hazard of the first cause."""
+    free = 1.0
+    for length, hazards in steps:
+        rate = sum(hazards[1:], hazards[0] + discount if discount else hazards[0])
+        lost = free * ops.expm1(rate * -length)
+        free = free + lost
+        yield -lost / rate, hazards[0]
+
+
 @dataclass(frozen=True)
 class SurvivalAt(UpToTime):
-    """The chance of being free of the event at `time`.
+    """The chance of being free of the event at `time`, and of any that compete with it.
 
-    A time past follow-up is refused unless `extrapolate` is set, which holds the last hazard
-    constant.
+    Parameters
+    ----------
+    time
+        In the outcome's own units.
+    extrapolate
+        Allows a time past follow-up, where the hazard's trend and its uncertainty continue.
+    waning
+        Two times, between which each arm's log hazard ratio against control falls evenly to 0; or
+        one, at which the effect ends.
+    background
+        A `LifeTable`. Past follow-up, the hazard is that table's and whatever exceeds it.
+    per_year
+        The outcome's units in a year, such as 12 for months. A life table needs it.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> bt.SurvivalAt(120, extrapolate=True, waning=(36, 60)).waning
+    (36.0, 60.0)
     """
 
     def label(self, description: Description) -> str:
-        return f"survival at {description.outcome} = {self.time:g}"
+        what = "survival free of any event" if survival_of(description).competes else "survival"
+        return self.described(description, f"{what} at {description.outcome} = {self.time:g}")
 
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
-        cumulative = (hazard.rates * spent).sum(axis=-1)[..., hazard.study]
-        return ops.exp(-relative * cumulative) + 1e-300  # so that it has a log
+    def of_arm(
+        self, posterior: Posterior, points: pd.DataFrame, etas: Sequence[Tensor], arm: int
+    ) -> Tensor:
+        course = self.course(posterior, points, arm, self.knots(posterior.description))
+        return _TINY + sum(
+            share * posterior.ops.exp(-course.cumulative(relative))
+            for share, relative in course.clusters(etas)
+        )
+
+    def accumulate(self, ops: Ops, steps: Steps) -> Iterator[Tensor]:
+        cumulative = 0.0
+        for length, hazards in steps:
+            cumulative = cumulative - length * sum(hazards[1:], hazards[0])
+            yield ops.exp(cumulative)
 
     def bounds(self, description: Description) -> tuple[float, float]:
         return 0.0, 1.0
 
 
-@stored("restricted_mean")
 @dataclass(frozen=True)
-class RestrictedMean(UpToTime):
-    """The mean time free of the event, counted up to `time`.
+class IncidenceAt(UpToTime):
+    """The chance of having had the event of interest by `time`, which other events may forestall.
 
-    `extrapolate` is as for `SurvivalAt`.
+    This is the cumulative incidence. Where a longer time is `better`, a lower incidence is.
+
+    Parameters
+    ----------
+    time, extrapolate, waning, background, per_year
+        As for `SurvivalAt`. Where events compete, the life table is that of the others.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> bt.IncidenceAt(240).time
+    240
     """
 
+    rises = True
+    opposes_outcome = True
+
     def label(self, description: Description) -> str:
-        return f"restricted mean {description.outcome} up to {self.time:g}"
+        what = f"cumulative incidence at {description.outcome} = {self.time:g}"
+        return self.described(description, what)
 
-    def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:
-        lattice = lattice_for(posterior, eta)
-        if lattice is None:
-            return super().values(posterior, eta, arm)
-        return lattice.interpolate(super().values(posterior, lattice.nodes, arm))
+    def accumulate(self, ops: Ops, steps: Steps) -> Iterator[Tensor]:
+        total = _TINY
+        for time, hazard in _time_at_risk(ops, steps):
+            total = total + time * hazard
+            yield total
 
-    def given_hazard(self, ops: Ops, relative: Tensor, hazard: Hazard, spent: Floats) -> Tensor:
-        # An interval adds its drop in survival over its hazard. Summed by parts, that is one
-        # exponential for each interval's end.
-        reached = int(np.count_nonzero(spent))
-        rates, own = hazard.rates[..., :reached], hazard.study
-        cumulative = (rates * spent[:reached]) @ np.triu(np.ones((reached, reached)))
-        factors = (1 / rates) @ (np.eye(reached, k=-1) - np.eye(reached))
-        ends = (
-            factors[..., own, j] * ops.expm1(relative * -cumulative[..., own, j])
-            for j in range(reached)
-        )
-        return sum(ends) / relative
+    def bounds(self, description: Description) -> tuple[float, float]:
+        return 0.0, 1.0
+
+
+@dataclass(frozen=True)
+class RestrictedMean(UpToTime):
+    """The mean time free of the event and of any that compete with it, counted up to `time`.
+
+    Parameters
+    ----------
+    time, extrapolate, waning, background, per_year
+        As for `SurvivalAt`.
+    discount
+        A yearly rate, such as 0.035. Time that is y years away counts for 1 / (1 + discount)^y.
+        It needs `per_year`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> bt.RestrictedMean(480, extrapolate=True, discount=0.035, per_year=12).discount
+    0.035
+    """
+
+    _: KW_ONLY
+    discount: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_number(self.discount) or not 0 <= self.discount < 0.5:
+            raise BayesTransportError(
+                f"discount={self.discount!r} must be a yearly rate from 0 to under 0.5. "
+                "For 3.5%, give 0.035."
+            )
+        if self.discount:
+            self._require_years("discount")
+
+    @property
+    def _force(self) -> float:
+        """The continuous rate of discount, per unit of the outcome."""
+        return float(np.log1p(self.discount)) / (self.per_year or 1)
+
+    def discounted(self, times: Floats) -> Floats:
+        """What all the time up to each of `times` counts for."""
+        return -np.expm1(-self._force * times) / self._force if self.discount else times
+
+    def label(self, description: Description) -> str:
+        free = " free of any event" if survival_of(description).competes else ""
+        what = f"restricted mean {description.outcome}{free} up to {self.time:g}"
+        if self.discount:
+            what += f", discounted by {100 * self.discount:g}% a year"
+        return self.described(description, what)
+
+    def accumulate(self, ops: Ops, steps: Steps) -> Iterator[Tensor]:
+        total = 0.0
+        for time, _ in _time_at_risk(ops, steps, self._force):
+            total = total + time
+            yield total
 
     def bounds(self, description: Description) -> tuple[float, float]:
         # Bounds of exactly 0 and 1 mark a probability, which a mean time up to 1 is not.
         return 0.0, float(np.nextafter(self.time, np.inf))
-
-
-def survival_at(posterior: Posterior, eta: Floats, arm: int, times: Floats) -> Iterator[Floats]:
-    """`SurvivalAt` each of many times."""
-    hazard = Hazard.of(posterior, arm)
-    for time in times:
-        yield SurvivalAt(time).from_hazard(posterior, eta, hazard) if time else np.ones_like(eta)
-
-
-def lattice_for(posterior: Posterior, eta: Tensor) -> Lattice | None:
-    """A lattice serves points that are numbers and share one baseline hazard."""
-    is_served = isinstance(eta, np.ndarray) and not isinstance(posterior.study, np.ndarray)
-    return Lattice.under(eta) if is_served else None

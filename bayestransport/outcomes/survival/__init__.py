@@ -1,4 +1,4 @@
-"""A right-censored time to an event, with a hazard that is constant within intervals."""
+"""A censored time to an event, which others may compete with, under a piecewise hazard."""
 
 from bayestransport.outcomes.survival.outcome import Survival
 

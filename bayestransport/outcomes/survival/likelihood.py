@@ -1,25 +1,32 @@
 """Likelihoods of censored times. Neither spreads people over intervals for each draw."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
 from bayestransport.core.design import Design
+from bayestransport.core.threads import in_threads
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Parameters
 from bayestransport.outcomes.likelihoods.arms import by_record, padded_points
 from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic, RowByRow
 from bayestransport.outcomes.outcome import Arms
 from bayestransport.outcomes.protocols import Layout
+from bayestransport.outcomes.survival.events import CAUSES, entry_of
 from bayestransport.outcomes.survival.hazard import Timeline
 from bayestransport.outcomes.survival.ties import untied
+
+_TILE_DRAWS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Times:
     """Groups of `weight` people whose times end in one interval of one stratum (a study's arm).
+
+    Those who enter late are also in a group of negative weight, which takes off the time before.
 
     Attributes
     ----------
@@ -46,14 +53,13 @@ class Times:
         first: Integers,
         layout: Layout,
         timeline: Timeline,
+        part: str = "",
     ) -> "Times":
         stratum, one = distinct(people.study[first], people.arm[first])
-        shape = timeline.design(layout, people.arm[first][one], people.study[first][one])
+        shape = timeline.design(layout, people.arm[first][one], people.study[first][one], part)
         interval, weight = timeline.interval(people.outcome), np.bincount(group, people.count)
-        events, partial = (
-            np.bincount(group, people.count * v) / weight
-            for v in (people.event, people.outcome - timeline.starts[interval])
-        )
+        own = people.event == CAUSES[part], people.outcome - timeline.starts[interval]
+        events, partial = (np.bincount(group, people.count * each) / weight for each in own)
         position = stratum * len(timeline.starts) + interval[first]
         return cls(shape, timeline.spent(timeline.starts).T, position, weight, events, partial)
 
@@ -113,6 +119,40 @@ class SurvivalRows(RowByRow):
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         return (self.each(ops, coefficients) * self.times.weight).sum(axis=-1)
+
+    def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
+        # Only an exponential is needed for each row and draw. The rest is summed beforehand.
+        times, size = self.times, coefficients.shape[1]
+        events = times.weight * times.events
+        ended = np.bincount(times.position, events, len(times.shape.dense))
+        slope = self.design.transposed_times(events, size)
+        slope += times.shape.transposed_times(ended, size)
+
+        def expected(draws: slice) -> Floats:
+            own = coefficients[draws]
+            hazard = np.exp(times.shape.predict(own))
+            before = (hazard.reshape(-1, len(times.earlier)) @ times.earlier).reshape(hazard.shape)
+            both, total = np.hstack([before, hazard]), np.zeros(len(own))
+            for design, columns, exposure in self._tiles:
+                eta = design.predict(own)
+                total += np.vecdot(np.exp(eta, out=eta) @ exposure, both[:, columns])
+            return total
+
+        parts = in_threads(expected, list(slices(len(coefficients), _TILE_DRAWS)))
+        return np.asarray(coefficients @ slope - np.concatenate(parts))
+
+    @cached_property
+    def _tiles(self) -> list[tuple[Design, Integers, Floats]]:
+        """Rows that end in a few intervals: their design, and their weights on those intervals."""
+        order, tiles = np.argsort(self.times.position, kind="stable"), []
+        for rows in slices(len(order), CHUNK // 2 // _TILE_DRAWS):
+            times = self.times.take(order[rows])
+            columns = np.unique(times.position)
+            weights = (times.position[:, None] == columns) * times.weight[:, None]
+            exposure = np.hstack([weights, weights * times.partial[:, None]])
+            columns = np.append(columns, columns + len(times.shape.dense))
+            tiles.append((self.design.take(order[rows]), columns, exposure))
+        return tiles
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
         size = coefficients.shape[1]
@@ -211,15 +251,29 @@ class SurvivalMixture(Likelihood):
 
 
 def survival_rows(
-    people: Participants, pattern: Integers, layout: Layout, timeline: Timeline
+    people: Participants, pattern: Integers, layout: Layout, timeline: Timeline, part: str = ""
 ) -> SurvivalRows:
-    """A row for each `pattern` in each interval, arm, study and cluster."""
-    people = untied(people)
+    """One cause's rows: for each `pattern` in each interval, arm, study and cluster."""
+    ends = timeline.interval(people.outcome)
     group, first = distinct(
-        pattern, people.arm, people.study, people.cluster, timeline.interval(people.outcome)
+        people.count < 0, pattern, people.arm, people.study, people.cluster, ends
     )
-    design = layout.design_for(people.take(first))
-    return SurvivalRows(design, Times.of(people, group, first, layout, timeline))
+    design = layout.design_for(people.take(first), part)
+    return SurvivalRows(design, Times.of(people, group, first, layout, timeline, part))
+
+
+def with_entries(people: Participants, origin: float) -> tuple[Participants, Integers]:
+    """A row for each person, then a negative one for each late entry; and whose each row is."""
+    entry, size = entry_of(people), len(people)
+    person = np.append(np.arange(size), np.flatnonzero(entry > origin))
+    rows, is_entry = people.take(person), np.arange(len(person)) >= size
+    rows = replace(
+        rows,
+        outcome=np.where(is_entry, entry[person], rows.outcome),
+        event=np.where(is_entry, 0.0, rows.event),
+        count=np.where(is_entry, -rows.count, rows.count),
+    )
+    return rows, person
 
 
 def reconstructed(arms: Arms) -> Participants:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes.survival.events import at_risk, entry_of
 
 
 def untied(people: Participants) -> Participants:
@@ -17,16 +18,13 @@ def untied(people: Participants) -> Participants:
     """
     time = people.outcome.copy()
     for rows in pd.Series(people.study).groupby(people.study).indices.values():
-        time[rows] = _untied(
-            time[rows],
-            people.event[rows] * people.count[rows],
-            people.count[rows],
-            people.arm[rows],
-        )
-    return replace(people, outcome=time)
+        time[rows] = _untied(people.take(rows))
+    entry = entry_of(people)
+    return replace(people, outcome=np.where(time > entry, time, (entry + people.outcome) / 2))
 
 
-def _untied(time: Floats, events: Floats, count: Floats, arm: np.ndarray) -> Floats:
+def _untied(people: Participants) -> Floats:
+    time, arm, events = people.outcome, people.arm, people.count * (people.event > 0)
     visits = np.unique(time[(events > 0) & (time > 0)])
     if not len(visits):
         return time
@@ -38,14 +36,12 @@ def _untied(time: Floats, events: Floats, count: Floats, arm: np.ndarray) -> Flo
     moved = (events > 0) & is_tied[visit]
     if events[moved].sum() < events.sum() / 2:
         return time
-    slot, shape = (arm * len(visits) + visit)[visit >= 0], (arm.max() + 1, len(visits))
-    last_seen, failed = (
-        np.bincount(slot, v[visit >= 0], np.prod(shape)).reshape(shape) for v in (count, events)
-    )
-    at_risk = np.cumsum(last_seen[:, ::-1], axis=1)[:, ::-1]
-    risk = np.clip(failed / np.maximum(at_risk, 1), 1e-6, 1 - 1e-6)
-    survived = (
-        -1 / np.log1p(-risk) - (1 - risk) / risk
-    )  # the share of the step, given an event in it
+    shape = int(arm.max()) + 1, len(visits)
+    slot = (arm * len(visits) + visit)[events > 0]
+    failed = np.bincount(slot, events[events > 0], shape[0] * shape[1]).reshape(shape)
+    counted = replace(people, outcome=np.where(events > 0, visits[visit], time))
+    observed = [at_risk(counted.take(arm == each), visits) for each in range(shape[0])]
+    risk = np.clip(failed / np.maximum(observed, 1), 1e-6, 1 - 1e-6)
+    survived = -1 / np.log1p(-risk) - (1 - risk) / risk  # the share of the step, given an event
     expected = visits - np.diff(visits, prepend=0) * (1 - survived)
     return np.where(moved, expected[arm, visit], time)

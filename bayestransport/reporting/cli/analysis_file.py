@@ -22,7 +22,7 @@ from bayestransport.reporting.cli.schema import (
     require_keys,
     table_of,
 )
-from bayestransport.reporting.cli.tables import mean_outcome
+from bayestransport.reporting.cli.tables import even_times, mean_outcome
 
 MOST_BYTES = 10_000_000
 EVIDENCE = ("trial", "published_arms", "published_effects")
@@ -92,10 +92,26 @@ def _alternative_deltas(value: Any, origin: Origin) -> Any:
     return each(_delta, dict if is_named else list)(value, origin)
 
 
+def _times(value: Any, origin: Origin) -> Any:
+    return (
+        Section(even_times).now(value, origin)
+        if isinstance(value, dict)
+        else plain(list)(value, origin)
+    )
+
+
 _LAYER = Section("Layer")
+_LIFE_TABLE = Section("LifeTable", data=read_data)
+_OF_TIMES = {
+    "survival_at": "SurvivalAt",
+    "restricted_mean": "RestrictedMean",
+    "incidence_at": "IncidenceAt",
+}
 _QUANTITIES = {
-    "survival_at": Section("SurvivalAt", keys={"time": "survival_at"}),
-    "restricted_mean": Section("RestrictedMean", keys={"time": "restricted_mean"}),
+    **{
+        key: Section(name, keys={"time": key}, background=_LIFE_TABLE)
+        for key, name in _OF_TIMES.items()
+    },
     "layer": Section("Expected", ["evidence"], {"function": "layer"}, function=_LAYER.now),
     "empirical": Section("Expected", ["evidence", "function"]),
 }
@@ -158,7 +174,8 @@ TABLES = {
     "individual_effect": Section(
         "individual_effect", _GIVEN, covariates=plain(dict), e_value=_E_VALUE
     ),
-    "survival_curves": Section("survival_curves", _GIVEN, times=plain(list)),
+    "survival_curves": Section("survival_curves", _GIVEN, times=_times),
+    "survival_draws": Section("survival_draws", _GIVEN, times=_times),
     "median_survival": Section("median_survival", _GIVEN),
     "leave_one_study_out": Section("leave_one_study_out", _GIVEN, quantity=_quantity),
     "league_table": Section("league_table", _GIVEN),

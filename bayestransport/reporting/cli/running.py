@@ -211,7 +211,7 @@ class Job:
             for name, table in _numbered(kind, calls):
                 with about(f"[tables.{kind}] for {result.name!r}"):
                     answer = self.answer(kind, table, result, call)
-                    is_shown = kind not in ("uncertainty", "survival_curves")
+                    is_shown = kind not in ("uncertainty", "survival_curves", "survival_draws")
                     self.add(folder / name, answer, is_shown=is_shown)
                     if inner := table.extras.get("e_value"):
                         self.add(folder / f"{name}_e_value", self.answer(kind, inner, answer, call))

@@ -3,8 +3,11 @@
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.files import PathLike, replacing
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.result import Result
@@ -33,12 +36,21 @@ def mean_outcome(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
     return annotated(table, f"{heading}, {100 * probability:g}% intervals")
 
 
+def even_times(*, to: float, step: float) -> Floats:
+    """From 0 up to and including `to`."""
+    if not 0 < step <= to < 1e6 * step:
+        raise BayesTransportError(f"times cannot reach to={to} by step={step}. Check both.")
+    return step * np.arange(int(to / step + 1e-9) + 1.0)
+
+
 def as_tables(answer: Any) -> dict[str, pd.DataFrame]:
     """What an analysis returned, as tables by the ending of their names."""
     if isinstance(answer, pd.DataFrame):
         return {"": answer}
     if isinstance(answer, pd.Series):
         return {"": answer.to_frame().T}
+    if hasattr(answer, "dims"):  # draws: a row for each, and a column for each time
+        return {"": answer.to_series().unstack(sort=False).rename(columns="{:.10g}".format)}
     if isinstance(answer, Result):
         return {"": answer.summary()} | (
             {} if answer.chances is None else {"_chances": answer.chances}
@@ -58,7 +70,8 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
     """
     unlabelled = table.index.names == [None] and pd.api.types.is_integer_dtype(table.index)
     flat = pd.DataFrame(table if unlabelled else table.reset_index(allow_duplicates=True))
-    safe = flat.astype(object).map(_as_text).rename(columns=_as_text)
+    safe = flat.apply(lambda c: c if c.dtype.kind == "f" else c.astype(object).map(_as_text))
+    safe = safe.rename(columns=_as_text)
     with replacing(path) as scratch:
         # With CRLF as the terminator, a cell that holds either character is quoted.
         safe.to_csv(scratch, index=False, encoding="utf-8-sig", lineterminator="\r\n")

@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from bayestransport.analysis.decisions.thresholds import require_threshold
+from bayestransport.analysis.kaplan_meier import kaplan_meier
 from bayestransport.analysis.subgroups.effect_by import effect_by
 from bayestransport.analysis.survival_curves import survival_curves
 from bayestransport.core.arrays import Floats
@@ -250,15 +251,32 @@ def plot_survival(
     uncertainty: str = "total",
     times: ArrayLike | None = None,
     probability: float = 0.95,
+    observed: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Each arm's survival curve and its statistical band, inside thin lines at the total limits.
 
-    `uncertainty="statistical"` leaves delta out. `times` are as for `survival_curves`.
+    A result of `IncidenceAt` shows the cumulative incidence.
+
+    Parameters
+    ----------
+    result, population, times, probability
+        As for `survival_curves`.
+    uncertainty
+        "statistical" leaves delta out.
+    observed
+        With `population="trial"`, adds the Kaplan-Meier or Aalen-Johansen estimates as dots. Each
+        dot adds at least ten events, and has ten people still at risk.
+    ax
+        Where to draw.
     """
-    estimand_of(result)
+    incidence = estimand_of(result).quantity.rises
     require_choice("uncertainty", uncertainty, NESTED)
-    table = survival_curves(result, times=times, population=population, probability=probability)
+    if observed and population != "trial":
+        raise BayesTransportError("observed=True shows the trial. Give population='trial' too.")
+    table = survival_curves(
+        result, times=times, population=population, probability=probability, incidence=incidence
+    )
     arms = result.estimand.arms
     uncertainty = "statistical" if population == "trial" else uncertainty
     ax = canvas.axes(ax, 3.6 + 0.1 * len(arms))
@@ -280,14 +298,27 @@ def plot_survival(
     key.append((Patch(color=canvas.GREY, alpha=0.2, linewidth=0), f"{mass} statistical band"))
     if uncertainty == "total":
         key.append((Line2D([], [], color=canvas.GREY, linewidth=0.6), f"{mass} total limits"))
+    if observed:
+        key.append(_add_observed(ax, result, table.index.get_level_values("time").max()))
     ax.margins(x=0)
-    ax.set_ylim(max(ax.get_ylim()[0], 0), 1.005)
+    ax.set_ylim(max(ax.get_ylim()[0], 0), min(ax.get_ylim()[1], 1.005) if incidence else 1.005)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     whom = result.estimand.description.name if population == "trial" else result.name
     whom += " (supported part only)" * (population == "supported" and not result.is_restricted)
-    return canvas.finish(
-        ax, result.estimand.description.outcome, f"Free of the event in {whom}", key
-    )
+    what = "Cumulative incidence" if incidence else "Free of the event"
+    return canvas.finish(ax, result.estimand.description.outcome, f"{what} in {whom}", key)
+
+
+def _add_observed(ax: Axes, result: Result, end: float) -> tuple[Artist, str]:
+    """Draw the trial's own estimates, and return their entry in the key."""
+    incidence = result.estimand.quantity.rises
+    seen = kaplan_meier(result.estimand, end, incidence=incidence)
+    style: dict[str, Any] = {"marker": "o", "markersize": 3.5, "linestyle": "none"}
+    for position, arm in enumerate(result.estimand.arms):
+        own, colour = seen[seen["arm"] == arm], canvas.SERIES[position % len(canvas.SERIES)]
+        ax.plot(own["time"], own["estimate"], color=colour, clip_on=False, **style)
+    name = "Aalen-Johansen" if incidence else "Kaplan-Meier"
+    return Line2D([], [], color=canvas.GREY, **style), name
 
 
 def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:

@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayestransport.analysis.explain_shift import explain_shift
+from bayestransport.analysis.kaplan_meier import kaplan_meier
 from bayestransport.analysis.survival_curves import median_survival
+from bayestransport.core.disclosure import FEWEST_PEOPLE
+from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import Numerals, percent
 from bayestransport.effects.annotated import summarize_draws
+from bayestransport.effects.quantities.hazards import survival_of
 from bayestransport.effects.quantities.survival import UpToTime
 from bayestransport.reporting.plots import effects as effect_plots
 from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram
@@ -52,6 +57,8 @@ def comparison(q: Question) -> Iterator[Block]:
         yield _side_by_side(f"{capital(result.label)} in {result.name}, by arm", means)
     if isinstance(result.estimand.quantity, UpToTime):
         yield from unless_refused("The survival curve", _survival(q))
+        if not q.is_person:
+            yield from unless_refused("The Kaplan-Meier overlay", _overlay(q))
     if not q.is_person:
         yield from unless_refused("The picture of subgroups", _subgroups(q))
 
@@ -87,13 +94,32 @@ def _explanation(q: Question) -> Iterator[Block]:
 def _survival(q: Question) -> Iterator[Block]:
     named = {arm: q.named(arm) for arm in q.estimand.arms if not q.is_plain}
     medians = median_survival(q.result).rename(index=named, level="arm")
+    what = "Cumulative incidence" if q.estimand.quantity.rises else "Survival"
     yield Chart(
-        "Survival by arm. The arms share much of their uncertainty, so overlapping bands do not "
+        f"{what} by arm. The arms share much of their uncertainty, so overlapping bands do not "
         "rule out an effect.",
         partial(effect_plots.plot_survival, q.result),
     )
     yield _side_by_side(
         f"Median {q.estimand.description.outcome}, unknown if past follow-up", medians, "median"
+    )
+
+
+def _overlay(q: Question) -> Iterator[Block]:
+    quantity, timeline = q.estimand.quantity, survival_of(q.estimand.description).timeline
+    assert isinstance(quantity, UpToTime)
+    end = min(quantity.time, timeline.follow_up.min())
+    seen = kaplan_meier(q.estimand, end, incidence=quantity.rises)
+    if seen.empty:
+        raise BayesTransportError(f"No arm has {FEWEST_PEOPLE} events by then.")
+    times = np.linspace(timeline.origin, end, 101)
+    yield Chart(
+        f"The model's curves in {q.source}, beside what was observed there. Each dot adds at least "
+        f"{FEWEST_PEOPLE} events. Dots that run outside a band show where the model misfits, or "
+        "where the arms differ in their covariates.",
+        partial(
+            effect_plots.plot_survival, q.result, population="trial", times=times, observed=True
+        ),
     )
 
 

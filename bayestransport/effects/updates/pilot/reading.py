@@ -11,6 +11,7 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.quantities.hazards import survival_of
 from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.adherence import arm_column
@@ -109,6 +110,11 @@ def _from_estimate(source: PublishedEffects, scenario: Scenario) -> Pilot:
     quantity: Quantity = Mean()
     if isinstance(scenario.quantity, UpToTime):
         require_choice("pilot's scale", scale, ("hazard_ratio", "difference"))
+        if scale == "hazard_ratio" and survival_of(description).competes:
+            raise BayesTransportError(
+                "pilot= is a hazard ratio, which does not say how competing events were counted. "
+                "Give its difference in the quantity."
+            )
         quantity = (
             scenario.quantity if scale == "difference" else SurvivalAt(scenario.quantity.time)
         )
