@@ -49,6 +49,11 @@ class Trial(Source):
         The time or size over which a count was made.
     event
         1 where `outcome` is the time of the event and 0 where it is the time of censoring.
+    cause, censored
+        Where `event` has other values: the one of interest, and the one for censoring unless that
+        is 0. Any other is a competing event.
+    entry
+        The time at which each came under observation, on the same clock as `outcome`.
     count
         How many people a row stands for.
     better
@@ -80,6 +85,9 @@ class Trial(Source):
         cluster: str | None = None,
         exposure: str | None = None,
         event: str | None = None,
+        cause: Label | None = None,
+        censored: Label | None = None,
+        entry: str | None = None,
         count: str | None = None,
         better: str | None = None,
         missing: str = "impute",
@@ -93,7 +101,13 @@ class Trial(Source):
         require_choice("missing", missing, ("impute", "drop", "raise"))
         table = with_blanks(open_table(data, argument="data"), missing_codes)
         typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
-        typed |= {"exposure": exposure, "event": event, "count": count, "imputation": imputation}
+        typed |= {
+            "exposure": exposure,
+            "event": event,
+            "entry": entry,
+            "count": count,
+            "imputation": imputation,
+        }
         self.roles = find_roles(table.columns, typed, ["outcome"])
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
         self.better, self.missing, self.observational = better, missing, observational
@@ -105,6 +119,7 @@ class Trial(Source):
 
         frame = table.read(table.columns)
         given: dict[str, Any] = dict(self.roles)
+        given |= {k: v for k, v in {"cause": cause, "censored": censored}.items() if v is not None}
         declared = _declared_outcome(family, given)
         read = {role: column for role, column in self.roles.items() if role != "imputation"}
         rows, blanks = read_rows(frame, read, control, self.name, declared)
@@ -246,14 +261,13 @@ def _control_label(
 
 
 def _check_amounts(values: Mapping[str, Floats], roles: Mapping[str, str]) -> None:
-    count, exposure, event = values["count"], values["exposure"], values["event"]
+    count, exposure = values["count"], values["exposure"]
     rules = {
         "count": ((count < 0) | (count % 1 > 0), "a whole number of people, 0 or more"),
         "exposure": (
             (exposure < 0) | ((exposure == 0) & (values["outcome"] > 0)),
             "0 or more, and above 0 where there are events",
         ),
-        "event": (~np.isin(event, (0, 1)) & ~np.isnan(event), "1 for an event or 0 for censoring"),
     }
     for role, (wrong, requirement) in rules.items():
         if wrong.any():

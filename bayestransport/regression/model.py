@@ -85,6 +85,9 @@ class Model:
     proportional
         For a time to an event: False gives each arm's hazard a shape of its own, shrunk to the
         common one, and True never does. By default it does unless `flexible=False`.
+    hazard
+        For a time to an event: "exponential", "weibull" or "gompertz", in place of a smooth hazard
+        of any shape.
     mediators
         Columns measured after treatment, such as attendance, whose distribution by arm the target
         will give as `Adherence`. The diagram must license that.
@@ -114,6 +117,7 @@ class Model:
         link: str | None = None,
         priors: Priors | None = None,
         proportional: bool | None = None,
+        hazard: str | None = None,
         mediators: str | Iterable[str] = (),
         domains: Mapping[Label, Iterable[str]] | None = None,
     ) -> None:
@@ -140,7 +144,7 @@ class Model:
         baseline, mediation = set_apart(pooled, mediators, question)
         pooled = pooled.with_outcomes()
         donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
-        _require_coherent(pooled.people, response, link_name, proportional)
+        _require_coherent(pooled.people, response, link_name, proportional, hazard)
 
         # The blocks and their priors.
         arms = pooled.people.arms
@@ -152,7 +156,7 @@ class Model:
         for part, own in yardsticks.items():
             other = BlockBuilder(_of_scales(builder.priors), own, arms, classes)
             predictor = predictor.joined(part, build_predictor(other, formula, pooled))
-        response = response.with_options({"proportional": proportional}).learn(
+        response = response.with_options({"proportional": proportional, "hazard": hazard}).learn(
             pooled.participants, parts.published_arms(pooled), predictor, flexible=flexible
         )
         predictor = builder.with_own(predictor, response.blocks(predictor))
@@ -184,6 +188,7 @@ class Model:
                 "link": link,
                 "priors": builder.priors,
                 "proportional": proportional,
+                "hazard": hazard,
                 "mediators": mediators,
                 "domains": {domain.study: domain.selection for domain in verdicts},
             },
@@ -298,7 +303,11 @@ class Model:
 
 
 def _require_coherent(
-    people: Participants, response: Outcome, link: str, proportional: bool | None
+    people: Participants,
+    response: Outcome,
+    link: str,
+    proportional: bool | None,
+    hazard: str | None,
 ) -> None:
     require_connected(arm_sizes(people), people.arms)
     require_choice("proportional", proportional, (True, False, None))
@@ -306,6 +315,10 @@ def _require_coherent(
         raise BayesTransportError(
             "proportional=False is about the hazards of two or more arms. "
             "Give the evidence event=, or leave it out."
+        )
+    if hazard is not None and "hazard" not in response.settings:
+        raise BayesTransportError(
+            f"hazard={hazard!r} needs times to an event. Give the evidence event=, or leave it out."
         )
     units = people.cluster * len(people.arms) + people.arm
     if (

@@ -15,7 +15,7 @@ from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.quantities.expected import Expected, Layer, _Learnt
 from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.quantities.own_outcomes import Correction
-from bayestransport.effects.quantities.survival import RestrictedMean, SurvivalAt
+from bayestransport.effects.quantities.survival import IncidenceAt, RestrictedMean, SurvivalAt
 from bayestransport.effects.request import Request
 from bayestransport.effects.result import Result
 from bayestransport.effects.standardize import Drawn, Scenario
@@ -23,8 +23,9 @@ from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.delta import Centring, Component
+from bayestransport.evidence.life_table import LifeTable
 from bayestransport.evidence.reference import Reference
-from bayestransport.outcomes.survival.hazard import Timeline
+from bayestransport.outcomes.survival.hazard import Parametric, Timeline
 from bayestransport.populations import shares
 from bayestransport.populations.inputs.replicates import ReplicateScales
 from bayestransport.populations.inputs.survey import Replication
@@ -110,7 +111,13 @@ _MODEL = (
         "intercept effect prognostic modifiers modifier_width "
         "subgroup_sd study_sd baseline_sd cluster_sd terms",
     ),
-    Layout("piecewise_hazard", Timeline, "basis follow_up", cut_points="starts"),
+    Layout("piecewise_hazard", Timeline, "basis follow_up events", cut_points="starts"),
+    Layout(
+        "parametric_hazard",
+        Parametric,
+        "basis follow_up events form centre spread",
+        cut_points="starts",
+    ),
     Layout("domain", Domain, "study selection is_used reason"),
 )
 
@@ -247,8 +254,12 @@ _RESULT = (
     Layout("baseline", Baseline, "events n mean se arm carry"),
     Layout("adherence", Adherence, "table amounts are_shares n"),
     Layout("mean", Mean),
-    Layout("survival_at", SurvivalAt, "time extrapolate"),
-    Layout("restricted_mean", RestrictedMean, "time extrapolate"),
+    Layout("survival_at", SurvivalAt, "time extrapolate waning background per_year"),
+    Layout("incidence_at", IncidenceAt, "time extrapolate waning background per_year"),
+    Layout(
+        "restricted_mean", RestrictedMean, "time extrapolate waning background per_year discount"
+    ),
+    Layout("life_table", LifeTable, "ages rates by levels start"),
     Layout(
         "expected", Expected, "name empirical layer", fitted="learnt", unsaved="function evidence"
     ),
