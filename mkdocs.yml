@@ -19,6 +19,7 @@ nav:
       - prediction.md
       - reports.md
       - pymc.md
+      - own-models.md
   - Method:
       - method.md
       - validation.md

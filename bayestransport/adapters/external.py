@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,16 @@ from bayestransport.core.notes import Note
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.evidence.reference import Reference
 from bayestransport.outcomes.links import Link
+from bayestransport.outcomes.outcome import Outcome
 from bayestransport.outcomes.protocols import Given
+from bayestransport.regression.description import Description
 from bayestransport.regression.outcome_model import OutcomeModel, Predictions, Study
+from bayestransport.regression.priors.defaults import Yardstick
+from bayestransport.regression.priors.stated import Priors
 from bayestransport.tables.labels import Label
+
+if TYPE_CHECKING:
+    from bayestransport.graph.diagram import SelectionDiagram
 
 # Draws times points times arms: 2 GB.
 MAX_PREDICTIONS = 250_000_000
@@ -170,6 +178,34 @@ class ExternalModel(OutcomeModel):
         return self.few_draws(rows, draws)
 
 
+def describe(
+    model: OutcomeModel,
+    reference: Reference,
+    response: Outcome,
+    yardstick: Yardstick,
+    *,
+    diagram: "SelectionDiagram | None" = None,
+    **fields: Any,
+) -> Description:
+    """The description of a model that is not the regression, with any more of its `fields`."""
+    plain: dict[str, Any] = {"name": "source", "outcome": "outcome", "digest": ""}
+    plain |= dict.fromkeys(("treatment", "better", "study_counts", "exposure", "mediation"))
+    plain |= dict.fromkeys(("nuisances", "domains", "warnings", "noise_terms"), ())
+    plain |= {"donors": None, "donor_counts": None, "measured": reference.columns}
+    plain |= {"dropped": {}, "roles": {}, "observational": False}
+    drawn = None if diagram is None else diagram.to_dict()
+    return Description(
+        outcome_model=model,
+        reference=reference,
+        family_name=response.name,
+        outcome_settings=response.settings,
+        yardstick=yardstick,
+        arguments={"diagram": drawn, "same_modifiers": (), "priors": Priors()},
+        study_has_rows=np.ones(len(model.studies), dtype=bool),
+        **plain | fields,
+    )
+
+
 def link_range(link: str) -> tuple[float, float]:
     """The means that a link can take."""
     return {"identity": (-np.inf, np.inf), "log": (0.0, np.inf)}.get(link, (0.0, 1.0))
@@ -177,7 +213,7 @@ def link_range(link: str) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class AbsentModel(OutcomeModel):
-    """What a stored result has in place of a model that was fitted elsewhere."""
+    """A model that cannot be asked for predictions, as that of a stored result."""
 
     arms: tuple[Label, ...]
     studies: tuple[Label, ...]

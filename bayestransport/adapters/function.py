@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.adapters.calling import Caller, Predict
-from bayestransport.adapters.external import ExternalModel, Spelling, link_range
+from bayestransport.adapters.external import ExternalModel, Spelling, describe, link_range
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, require_choice, warn
 from bayestransport.core.formatting import number
@@ -24,7 +24,6 @@ from bayestransport.regression.fitting import Fit
 from bayestransport.regression.likelihoods.parts import digest_rows, measure_yardsticks
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
-from bayestransport.regression.priors.stated import Priors
 from bayestransport.regression.sources.combining import arm_sizes
 from bayestransport.regression.sources.pooling import Pooled
 from bayestransport.regression.structure.formula import as_names
@@ -176,37 +175,27 @@ class Training:
     def _description(self, model: ExternalModel) -> Description:
         trial, question, pooled = self.trial, self.question, self.pooled
         donors, donor_counts = fill_in_donors([trial], question, pooled.reference, ())
-        by_study, diagram = len(model.studies) > 1, question.diagram
-        return Description(
+        by_study = len(model.studies) > 1
+        return describe(
+            model,
+            pooled.reference,
+            trial.response,
+            measure_yardsticks(pooled, trial.response, self.link)[""],
+            diagram=question.diagram,
             name=trial.name,
             outcome=trial.outcome,
             treatment=trial.treatment,
             better=trial.better,
-            family_name=trial.response.name,
-            yardstick=measure_yardsticks(pooled, trial.response, self.link)[""],
-            outcome_model=model,
-            nuisances=(),
-            arguments={
-                "diagram": None if diagram is None else diagram.to_dict(),
-                "same_modifiers": (),
-                "priors": Priors(),
-            },
-            reference=pooled.reference,
             study_counts=pooled.study_counts() if by_study else None,
             study_arms=arm_sizes(pooled.people) if by_study else None,
-            study_has_rows=np.ones(len(model.studies), dtype=bool),
             exposure=pooled.exposure(),
             donors=donors,
             donor_counts=donor_counts,
-            mediation=None,
-            domains=(),
             measured=question.measured,
             dropped=pooled.dropped,
             warnings=pooled.warnings,
             digest=digest_rows(pooled),
             roles={role: c for role, c in trial.roles.items() if by_study or role != "study"},
-            outcome_settings=trial.response.settings,
-            noise_terms=(),
             observational=trial.observational,
         )
 

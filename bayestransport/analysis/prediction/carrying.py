@@ -26,14 +26,14 @@ SAMPLE = 16_384
 
 @dataclass(frozen=True, eq=False)
 class Carrier:
-    """Cases, their `weight` in the target, and draws of the regression's `coefficients`."""
+    """Cases, their `weight` in the target, and draws of the regression's `slopes`."""
 
     cases: Cases
     bootstrap: Bootstrap
     features: Features
     weight: Floats
     scorer: Scorer
-    coefficients: Floats
+    slopes: Floats
 
     @classmethod
     def learn(
@@ -50,17 +50,17 @@ class Carrier:
         scorer = score(cases, loss, weight)
         # A few heavy rows must not decide the whole regression.
         calm = np.clip(weight / cases.exposure, 0.05, np.sqrt(cases.count.sum()) / 2)
-        coefficients = Regression(features, cases.frame, cases.count, calm * cases.exposure).draw(
+        slopes = Regression(features, cases.frame, cases.count, calm * cases.exposure).draw(
             scorer(cases.y, cases.p), bootstrap, surprise(cases, scorer)
         )
-        return cls(cases, bootstrap, features, weight, scorer, coefficients)
+        return cls(cases, bootstrap, features, weight, scorer, slopes)
 
     def at(self, mix: Floats) -> Floats:
         """Draws by statistics, from the mean features by draw."""
-        return np.asarray(np.einsum("dk,dkm->dm", mix, self.coefficients))
+        return np.asarray(np.einsum("dk,dkm->dm", mix, self.slopes))
 
     def probe(self, frame: pd.DataFrame, draws: slice) -> Floats:
-        chosen = self.coefficients[draws][..., [OBSERVED, LOSS]]
+        chosen = self.slopes[draws][..., [OBSERVED, LOSS]]
         return np.tensordot(self.features.of(frame), chosen, (1, 1))
 
 

@@ -70,7 +70,7 @@ def by_group(carrier: Carrier, by: Sequence[Covariate]) -> Iterator[Groups]:
 
 def at_own_mix(source: Carrier, cases: Cases, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Draws of the prediction, outcome and loss as seen, and as the source would have them."""
-    mean, mass = source.coefficients[..., :3].mean(axis=0), cases.count * cases.exposure
+    mean, mass = source.slopes[..., :3].mean(axis=0), cases.count * cases.exposure
     mix, expected = np.zeros(len(mean)), np.empty((len(mass), 3))
     for rows in slices(len(mass), 8192):
         design = source.features.of(cases.frame.iloc[rows])
@@ -81,7 +81,7 @@ def at_own_mix(source: Carrier, cases: Cases, rng: np.random.Generator) -> tuple
     means = Bootstrap.of(cases.count, DRAWS, rng).means(
         np.column_stack([*own, expected]), cases.exposure, None, surprise
     )[:, 0]
-    return means[:, :3], means[:, 3:] + mix @ (source.coefficients[..., :3] - mean)
+    return means[:, :3], means[:, 3:] + mix @ (source.slopes[..., :3] - mean)
 
 
 def _binned(values: Floats, mass: Floats, bins: int) -> tuple[Integers, list[str]]:

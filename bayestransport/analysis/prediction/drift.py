@@ -3,34 +3,21 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from bayestransport.analysis.prediction.carrying import DRAWS, SAMPLE, Carrier
-from bayestransport.analysis.prediction.cases import Cases
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.numerics.weighted import moments, some_rows
+from bayestransport.core.numerics.weighted import some_rows
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.quantities.bootstrap import Regression
 from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.updates.delta import ASSUMED, UNSUPPORTED, Component
 from bayestransport.effects.updates.drift import drift
-from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes.links import LINKS
 from bayestransport.regression.description import Description
-from bayestransport.regression.model import Model
 from bayestransport.tables.formulas.expressions import condition
 
 _NODES = 33
-
-
-def describe(cases: Cases) -> Description:
-    """A plain outcome with this family and SD, from which the core makes delta."""
-    y = np.array([0.0, 1.0])
-    if cases.family == "gaussian":
-        y *= np.sqrt(2) * moments(cases.y, cases.count)[1] or 1e-12
-    rows = pd.DataFrame({"outcome": y})
-    return Model(Trial(rows, outcome="outcome", treatment=None, family=cases.family)).description
 
 
 def added_by_delta(
@@ -51,7 +38,7 @@ def added_by_delta(
                 f"change. State it in {description.link.units}, with scale='link'."
             )
     cases = carrier.cases
-    added = np.zeros((DRAWS, len(regions), carrier.coefficients.shape[2]))
+    added = np.zeros((DRAWS, len(regions), carrier.slopes.shape[2]))
     for position, holds in enumerate(regions):
         own = {c: s for s, c in zip(shifts, delta, strict=True) if not c.where or holds[c.where]}
         if not own:

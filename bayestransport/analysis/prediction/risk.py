@@ -10,12 +10,11 @@ import pandas as pd
 from bayestransport.analysis.prediction import comparison
 from bayestransport.analysis.prediction.carrying import score, surprise
 from bayestransport.analysis.prediction.cases import COUNT_NAMES, Cases, Layout
-from bayestransport.analysis.prediction.drift import describe
 from bayestransport.analysis.prediction.losses import Loss
 from bayestransport.analysis.prediction.performance import PILOT, Measures, PredictionRisk
 from bayestransport.analysis.prediction.predictor import Predictor
 from bayestransport.analysis.prediction.setting import as_target, judge
-from bayestransport.analysis.prediction.study import Study
+from bayestransport.analysis.prediction.study import Study, describe_source
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
@@ -93,7 +92,7 @@ def prediction_risk(
     roles = {"outcome": outcome, "count": count, "exposure": exposure, "mean_loss": mean_loss}
     layout = _layout(frame, roles, prediction, inputs, by, Loss.of(loss, threshold))
     cases = layout.read(frame, "source")
-    description = describe(cases)
+    description = describe_source(layout, cases)
     request = Request.checked(
         description,
         unmeasured=unmeasured,

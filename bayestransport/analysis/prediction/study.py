@@ -6,27 +6,37 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayestransport.adapters.external import AbsentModel, describe
 from bayestransport.analysis.prediction.carrying import SAMPLE, Carrier, averages, learn_features
 from bayestransport.analysis.prediction.cases import Cases, Layout
 from bayestransport.analysis.prediction.drift import added_by_delta
 from bayestransport.analysis.prediction.losses import PREDICTION
 from bayestransport.analysis.prediction.setting import is_set_by_group, with_predictions
-from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.numerics.weighted import moments
 from bayestransport.effects.preparation import Placement
 from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.request import Request
-from bayestransport.effects.updates.delta import UNSUPPORTED, Component
+from bayestransport.effects.segments import Segments
+from bayestransport.effects.updates.delta import Component
+from bayestransport.outcomes import find_outcome
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import assess_support
 from bayestransport.populations.support.informants import Informants
 from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
+from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.tables.columns import Covariate
 from bayestransport.tables.formulas.expressions import condition
 
-_REASONS = 8
+
+def describe_source(layout: Layout, cases: Cases) -> Description:
+    """The source as a plain outcome, by whose family and SD delta is measured."""
+    response = find_outcome(cases.family)
+    sd = float(moments(cases.y, cases.count)[1]) or 1e-12
+    reference, yardstick = cases.reference(layout.by, ()), Yardstick(response.links[0], 0.0, sd, sd)
+    return describe(AbsentModel(reference.arms, ("source",)), reference, response, yardstick)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +70,11 @@ class Study:
         for text in request.conditions:  # names a column outside `by`, or a misspelt label
             condition(text, sample[0], argument="where")
 
-        def segment(frame: pd.DataFrame) -> Integers:
-            number = np.zeros(len(frame), dtype=np.int64)
-            for text in reversed(request.conditions):
-                number = 2 * number + condition(text, frame, argument="where", check_labels=False)
-            return number * _REASONS + rule.reasons(frame)
-
-        population = resolve(target, reference, probe=source.probe, segment=segment, seed=seed)
-        flags, reasons = np.divmod(population.segments, _REASONS)
-        reasons, support = assess_support(
-            informants, population, reasons, rule, target, source.probe
-        )
-        regions = {text: (flags >> bit & 1) * 1.0 for bit, text in enumerate(request.conditions)}
-        regions[UNSUPPORTED] = (reasons != 0) * 1.0
+        segments = Segments(informants, rule, request.conditions)
+        population = resolve(target, reference, probe=source.probe, segment=segments, seed=seed)
+        population, support = segments.judged(population, target, source.probe)
         placement = Placement(
-            population, population, reasons, regions, 0 * flags, support, None, columns, "", ()
+            population, population, *segments.read(population), support, None, columns, "", ()
         )
         return cls(layout, source, placement, rule, sample, has_own, by_group, seed)
 
