@@ -29,6 +29,7 @@ from bayestransport.effects.updates.pilot.likelihood import Pilot
 from bayestransport.effects.updates.pilot.reading import read_pilot
 from bayestransport.effects.updates.pilot.sampling import leading_scores
 from bayestransport.effects.updates.pilot.updating import baseline_components
+from bayestransport.evidence.sampling_weights import require_unweighted
 from bayestransport.populations.shares import ExactShares
 from bayestransport.populations.target import Target
 from bayestransport.regression.ability import require_regression
@@ -100,6 +101,7 @@ def to_pymc(
             f"to_pymc takes a Model and a Target, not {type(model).__name__} and "
             f"{type(target).__name__}. For a fit, pass fit.model."
         )
+    require_unweighted(model.participants, "to_pymc", "Use fit and transport.")
     description = model.description
     options = {"unsupported": unsupported, "pilot": pilot, "quantity": quantity, "sites": sites}
     request = Request.checked(

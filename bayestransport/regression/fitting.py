@@ -23,6 +23,7 @@ from bayestransport.regression.direct import sampler as direct
 from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.direct.proposal import Unsuitable
 from bayestransport.regression.model import Model
+from bayestransport.regression.posterior.design_effect import with_design_effect
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.imputed import across_imputations
@@ -151,7 +152,7 @@ class Fit:
         counts = reference.counts[own] * (people[own] / reference.counts[own].sum(axis=1))[:, None]
         patterns = reference.patterns[own].reset_index(drop=True)
         return studies[position], replace(
-            reference, patterns=patterns, counts=counts, published=None
+            reference, patterns=patterns, counts=counts, published=None, sampled=None
         )
 
     def __repr__(self) -> str:
@@ -210,6 +211,7 @@ def fit(
     posterior, diagnostics = _sample(model, engine, int(draws), int(chains), seed, progress)
     if (products := model.description.predictor.products) is not None:
         posterior = replace(posterior, coefficients=products.settled(posterior.coefficients))
+    posterior = with_design_effect(model, posterior)
     for problem in diagnostics.problems:
         warn(problem)
     d, centre = model.description, posterior.coefficients.mean(axis=0)

@@ -20,6 +20,7 @@ from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.adherence import Mediated
+from bayestransport.evidence.sampling_weights import require_unweighted
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import sample_rows
 from bayestransport.populations.shares import ExactShares
@@ -63,6 +64,7 @@ def power_scaling(
             "Give it the result without pilot=, or use prior_sensitivity."
         )
     model, draws = estimand.fit.require_model(None, "power_scaling"), estimand.fit.draws
+    require_unweighted(model.participants, "power_scaling", "Use prior_sensitivity.")
     scale = scale or estimand.natural_scale
     contrasts = estimand.estimates(scale, arm, versus)
     import xarray as xr

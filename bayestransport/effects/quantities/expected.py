@@ -16,6 +16,7 @@ from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Mean, Posterior, Quantity
 from bayestransport.effects.quantities.own_outcomes import Correction, OwnOutcomes
 from bayestransport.effects.quantities.predictive import Tabulated, apply
+from bayestransport.evidence.sampling_weights import require_unweighted
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
@@ -157,7 +158,11 @@ class Expected(Quantity):
             return plain
         purpose = "Unless it is told to trust the family with empirical=False, Expected"
         fit = fit.restored(self.evidence)
-        people = fit.require_model(None, purpose).participants
+        model = fit.require_model(None, purpose)
+        require_unweighted(
+            model.participants, purpose, "Make the function's value the trial's outcome."
+        )
+        people = model.participants
         squared = Expected(lambda y: apply(self._function, y) ** 2, empirical=False)
         own = OwnOutcomes(fit, people, self._tabulated.at(people.outcome), plain)
         correction, warnings = own.correction(squared.fitted(fit, seed), self.empirical, seed)
