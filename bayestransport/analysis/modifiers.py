@@ -181,7 +181,7 @@ def _contrasts(fit: Fit, arm: Label | None, versus: Label | None) -> dict[str, M
 
 def _what(fit: Fit) -> str:
     description = fit.description
-    units = description.link.units.replace("outcome units", f"the units of {description.outcome}")
+    units = description.link.units_for(description.outcome)
     return f"{'effect' if len(description.arms) > 1 else 'outcome'}, in {units}"
 
 

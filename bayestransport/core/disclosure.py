@@ -20,7 +20,5 @@ class DisclosureError(BayesTransportError):
     """Nothing could be stored that is not some person's record."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"{cause}, so a file would hold their records. "
-            "Give records=True, and guard the file as you do the data."
-        )
+        self.cause = f"{cause}, so a file would hold their records."
+        super().__init__(f"{self.cause} Give records=True, and guard the file as you do the data.")

@@ -18,7 +18,7 @@ def result_tree(estimand: Estimand, *, with_people: bool) -> xr.DataTree:
     added, scale = {}, estimand.natural_scale
     for key, name in _KEYS.items():
         means = draws.by_chain(estimand.means[key])
-        has_means = estimand.only_scale is None or (estimand.knows_means and key != "trial")
+        has_means = estimand.knows_means_in(key)
         if has_means:
             added[name.format("mean")] = ((*SAMPLE_DIMS, "arm"), means)
         if len(estimand.arms) > 1 and (has_means or estimand.is_known_in_trial(scale)):

@@ -116,7 +116,7 @@ def _features(
 ) -> tuple[np.ndarray, Floats]:
     """Levels, values and squares, and the model's own terms of one column, with each's owner."""
     columns, found = estimand.description.reference.columns, []
-    mediators = estimand.description.mediation.columns if estimand.description.mediation else ()
+    mediators = estimand.description.mediators
     by_arm = {arm_column(m, arm): m for m in mediators for arm in range(len(estimand.arms))}
     for name in (*columns, *by_arm):
         if isinstance(points[name].dtype, pd.CategoricalDtype):

@@ -75,10 +75,9 @@ class Estimand:
             placement = place(fit, target, request)
         cautions, check = intervals.cautions_of(fit.description, placement, request), None
         if scenarios is None:
-            scenarios, check, raised = intervals.for_whole(
-                fit, placement.within or placement, request
-            )
-            cautions += raised
+            whole = intervals.updated(fit, placement.within or placement, request, request.updates)
+            scenarios, check = whole.scenarios, whole.check
+            cautions += whole.warnings
         scenarios = intervals.narrowed(scenarios, placement, request)
         means = intervals.all_means(fit, scenarios, placement, request)
         return cls(
@@ -133,7 +132,11 @@ class Estimand:
     @property
     def knows_means(self) -> bool:
         """Whether each arm's own mean in the target is known."""
-        return self.only_scale is None or self.observes_baseline
+        return self.request.knows_means(self.description)
+
+    def knows_means_in(self, population: str) -> bool:
+        """The same for any population. A target's baseline says nothing of the trial's."""
+        return self.only_scale is None if population == "trial" else self.knows_means
 
     # For whom.
 
@@ -235,7 +238,7 @@ class Estimand:
     @property
     def is_paired(self) -> bool:
         """Whether each draw is still the fit's own. An update from the target moves them."""
-        return not self.request.has_pilot
+        return all(update.keeps_draws for update in self.request.updates)
 
     @property
     def is_as_fitted(self) -> bool:
@@ -246,8 +249,7 @@ class Estimand:
     @property
     def adjusted_for(self) -> list[str]:
         """The columns whose distribution is the target's own."""
-        mediation = self.description.mediation
-        return [*self.placement.given, *(mediation.columns if mediation else ())]
+        return [*self.placement.given, *self.description.mediators]
 
     @property
     def open_path(self) -> str:
@@ -342,11 +344,8 @@ class Estimand:
                 "The joint model has evidence on the target, so another assumption needs new "
                 "draws. Give it to to_pymc, add the same evidence, and sample again."
             )
-        if old.has_pilot and old.pilot is None and "pilot" not in changes:
-            raise BayesTransportError(
-                "This result used a pilot, whose rows a stored file does not hold. "
-                "Call transport(result.fit, target, pilot=...) again."
-            )
+        for update in old.updates:
+            update.require_repeatable()
         request = self.changed(fit.description, **changes)
         # The points were licensed under the old assumptions, and calibrated to the old quantity.
         is_reusable = (
@@ -372,8 +371,7 @@ class Estimand:
 
     def scale(self, name: str | None = None, *, in_trial: bool = False) -> Scale:
         """A scale by any of its names, or the default. Contrasts alone give the trial only one."""
-        if in_trial and self.only_scale:
-            name = name or self.only_scale
+        if in_trial and (name := name or self.only_scale):
             self.require_in_trial(name)
         scale = Scale.named(self.natural_scale if name is None else name)
         if not scale.of_hazards:

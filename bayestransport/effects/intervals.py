@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +13,6 @@ from bayestransport.effects.head_to_head import trial_means
 from bayestransport.effects.preparation import Placement
 from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.centring import centred
 from bayestransport.effects.updates.delta import (
     NEW_STUDY,
@@ -28,6 +26,7 @@ from bayestransport.effects.updates.delta import (
     unsupported_component,
 )
 from bayestransport.effects.updates.unreplicated import between_studies
+from bayestransport.effects.updates.update import AddDelta, Intervals, Update
 from bayestransport.populations.population import Population
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
@@ -39,39 +38,27 @@ _CHOICES = (
 )
 
 
+def updated(
+    fit: Fit, placement: Placement, request: Request, updates: Sequence[Update]
+) -> Intervals:
+    """The fit in the whole target, with delta and then each of the `updates`."""
+    description = fit.description
+    plain = Scenario(description, fit.draws, placement.population, request.quantity, request.seed)
+    placed = replace(plain, regions=placement.regions, study=placement.study)
+    intervals = Intervals(placed, placed, included(placement, request))
+    for update in (AddDelta(delta_components(description, placement, request)), *updates):
+        intervals = update.apply(intervals)
+    return intervals
+
+
 def with_delta(fit: Fit, placement: Placement, request: Request) -> Scenario:
     """The fit in the target, before any baseline or pilot."""
-    plain = Scenario(
-        fit.description, fit.draws, placement.population, request.quantity, request.seed
-    )
-    placed = replace(plain, regions=placement.regions, study=placement.study)
-    return placed.with_components(delta_components(fit.description, placement, request))
+    return updated(fit, placement, request, ()).total
 
 
 def included(placement: Placement, request: Request) -> NDArray[np.bool]:
     """The points that the answer is about."""
     return np.asarray(placement.supported | (request.unsupported != "restrict"))
-
-
-def for_whole(
-    fit: Fit, placement: Placement, request: Request
-) -> tuple[dict[str, Scenario], Any, Sequence[str]]:
-    """The scenario behind each interval, and a pilot's check and warnings."""
-    description, quantity, seed = fit.description, request.quantity, request.seed
-    total = with_delta(fit, placement, request)
-    if request.baseline is not None:
-        total = replace(
-            total, anchor=Anchor.of(request.baseline, description, quantity, len(fit.draws), seed)
-        )
-    statistical = replace(total, delta=tuple(d for d in total.delta if d.component.statistical))
-    inside = included(placement, request)
-    if request.pilot is None:
-        total = centred(total, inside, total.anchor.arm if total.anchor else None)
-        return {"total": total, "statistical": statistical}, None, ()
-    from bayestransport.effects.updates.pilot.updating import update
-
-    total, statistical, check, raised = update(total, statistical, request.pilot, inside)
-    return {"total": total, "statistical": statistical}, check, raised
 
 
 def narrowed(
@@ -92,7 +79,7 @@ def _narrowed(whole: Scenario, interval: str, placement: Placement, request: Req
         for c in wanted
         if c.where == UNSUPPORTED and c.name not in have and (c.statistical or interval == "total")
     ]
-    known_arm = whole.anchor.arm if whole.anchor else 0 if request.has_pilot else None
+    known_arm = request.level.known_arm(whole)
     profile = whole.at(placement.population, placement.regions).with_components(more)
     if more:
         return centred(profile, included(placement, request), known_arm)
@@ -186,7 +173,7 @@ def all_means(
         plain = statistical.standardize(None, groups).means[0]
     means |= {"statistical": plain[:, 0], "supported statistical": plain[:, 1]}
     means["supported total"] = done.means[position["total"], :, 1]
-    if total.description.only_scale is None or request.observes_baseline:
+    if request.knows_means(total.description):
         _require_possible(means, total, request)
     return means | _in_trial(fit, placement.trial, request)
 
@@ -203,7 +190,7 @@ def _in_trial(fit: Fit, trial: Population, request: Request) -> dict[str, Floats
 
 def redrawn(fit: Fit, placement: Placement, request: Request) -> dict[str, Floats]:
     """Each interval's arm means alone."""
-    scenarios = for_whole(fit, placement.within or placement, request)[0]
+    scenarios = updated(fit, placement.within or placement, request, request.updates).scenarios
     inside = included(placement, request)
     return {
         name: scenario.arm_means(inside)
@@ -248,16 +235,9 @@ def _require_possible(means: dict[str, Floats], scenario: Scenario, request: Req
 
 def _remedy(description: Description, request: Request) -> str:
     """For an impossible mean, from its likeliest cause."""
-    baseline = request.baseline
-    if baseline is not None and description.only_scale:
-        return (
-            f"A shared {description.only_scale.replace('_', ' ')} does not fit this baseline: give "
-            "the evidence on another scale, or as PublishedArms."
-        )
-    if baseline is not None and baseline.carry is not None:
-        return f"A shared {baseline.carry} does not fit this baseline: choose another carry=."
-    if description.link.name == "identity" and description.response.mean_range == (0, 1):
-        return "Delta acts on the risk itself under link='identity'. Leave link= out."
+    for update in request.updates:
+        if remedy := update.remedy(description):
+            return remedy
     if any(statement.scale == "outcome" for statement in request.stated):
         return "Narrow the components with scale='outcome', or state them on the link scale."
     return "Check the units of the target's columns, or give unsupported='restrict'."

@@ -22,7 +22,7 @@ type Dims = Mapping[str, Sequence[Label]]
 def labelled_means(
     estimand: Estimand, means: Floats, population: str, uncertainty: str, dims: Dims | None = None
 ) -> "xr.DataArray":
-    if estimand.only_scale and (population == "trial" or not estimand.knows_means):
+    if not estimand.knows_means_in(population):
         raise BayesTransportError(
             "Published effects say nothing of the arms' own means. Give transport the "
             "target's baseline=, or use PublishedArms."

@@ -8,11 +8,12 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
-from bayestransport.regression.ability import require_regression
+from bayestransport.effects.updates.delivery import Delivery, OwnAdherence
+from bayestransport.effects.updates.level import BaselineLevel, Level, PilotLevel
+from bayestransport.effects.updates.update import Update
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import require_whole
 from bayestransport.regression.priors.stated import Prior, is_number
-from bayestransport.tables.labels import find_label
 
 type Delta = str | float | Prior | Unmeasured | Sequence[Unmeasured] | None
 
@@ -51,30 +52,14 @@ class Request:
         adherence: Adherence | None = None,
     ) -> "Request":
         _require_policy(unsupported, description)
-        if not isinstance(baseline, Baseline | None):
-            raise BayesTransportError(
-                f"baseline={baseline!r} is not a Baseline. "
-                "Give Baseline(events=, n=) or Baseline(mean=, se=)."
-            )
-        if pilot is not None:
-            require_regression(description, "pilot=")
         if baseline is not None and pilot is not None:
             raise BayesTransportError(
                 "baseline= and pilot= both say what the target's baseline is. Give one of them."
             )
-        if description.arguments.get("baseline_risk"):
-            _require_controls_baseline(description, baseline, pilot)
         if not isinstance(quantity, Quantity | None):
             raise BayesTransportError(
                 f"quantity={quantity!r} is not known. Give SurvivalAt(t), RestrictedMean(t), "
                 "IncidenceAt(t) or Expected(function), or leave it out for the mean."
-            )
-        if adherence is not None and (
-            description.mediation is None or not isinstance(adherence, Adherence)
-        ):
-            raise BayesTransportError(
-                "adherence= takes an Adherence table, for a Model that names mediators=. "
-                "Give both or neither."
             )
         require_whole("sites", sites, 1)
         if sites > 1 and (len(description.studies) == 1 or unmeasured is None):
@@ -82,11 +67,8 @@ class Request:
                 f"sites={sites} averages the spread between studies, which needs several studies "
                 "in the evidence and an unmeasured= other than None. Leave sites= out."
             )
-        stated = _statements(unmeasured, description)
-        if baseline is None and pilot is None:
-            _require_no_means(description, stated, quantity)
-        return cls(
-            stated,
+        request = cls(
+            _statements(unmeasured, description),
             unsupported,
             baseline,
             quantity or Mean(),
@@ -96,6 +78,30 @@ class Request:
             pilot,
             adherence,
         )
+        for update in request.updates:
+            update.require_suits(description)
+        if not request.knows_means(description):
+            _require_no_means(description, request)
+        return request
+
+    @property
+    def level(self) -> Level:
+        if self.has_pilot:
+            return PilotLevel(self.pilot)
+        return Level() if self.baseline is None else BaselineLevel(self.baseline)
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery() if self.adherence is None else OwnAdherence(self.adherence)
+
+    @property
+    def updates(self) -> tuple[Update, ...]:
+        """What follows delta, in order."""
+        return self.level, self.delivery
+
+    def knows_means(self, description: Description) -> bool:
+        """Whether each arm's own mean in the target is known."""
+        return description.only_scale is None or self.observes_baseline
 
     @property
     def stated(self) -> tuple[Unmeasured, ...]:
@@ -113,7 +119,7 @@ class Request:
 
     @property
     def observes_baseline(self) -> bool:
-        return self.baseline is not None or self.has_pilot
+        return self.level.is_observed
 
     def arguments(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "has_pilot"}
@@ -129,26 +135,12 @@ def _require_policy(unsupported: Any, description: Description) -> None:
         )
 
 
-def _require_controls_baseline(
-    description: Description, baseline: Baseline | None, pilot: Any
-) -> None:
-    arm = None if baseline is None else baseline.arm
-    is_treated = arm is not None and find_label(arm, description.arms, argument="arm") > 0
-    if pilot is not None or is_treated or (baseline is not None and baseline.carry):
-        raise BayesTransportError(
-            "With baseline_risk=True the effect follows the control's baseline, so it takes no "
-            "pilot=, and no Baseline with carry= or a treated arm=. Give the control's Baseline."
-        )
-
-
-def _require_no_means(description: Description, stated: Any, quantity: Quantity | None) -> None:
+def _require_no_means(description: Description, request: Request) -> None:
     """Published effects with no baseline leave the arms' own means arbitrary."""
-    if description.only_scale is None:
-        return
-    needs = None
-    if quantity is not None and quantity.observable is not quantity:
+    quantity, stated, needs = request.quantity, request.stated, None
+    if quantity.observable is not quantity:
         needs = f"quantity={type(quantity).__name__}"
-    elif isinstance(stated, tuple) and description.link.name != "identity":
+    elif description.link.name != "identity":
         needs = next(
             (f"{s.name!r}, in outcome units," for s in stated if s.scale == "outcome"), None
         )

@@ -28,26 +28,18 @@ def sharing_with_target(estimand: Estimand) -> pd.DataFrame:
             else "not needed"
         )
         rows[distribution_of(column)] = rows[distribution_of(column)]._replace(learned_from=source)
-    for column in description.mediation.columns if description.mediation else ():
-        source = "the trial, by arm" if request.adherence is None else "the target, by arm"
-        rows[distribution_of(column)] = rows[distribution_of(column)]._replace(learned_from=source)
     for name in ("baseline", "subgroup effects"):
         if name in rows and placement.open_path:
             rows[name] = Row(
                 SHARED, "the trial", f"assumed, against the diagram: {placement.open_path}"
             )
-    if request.observes_baseline:
-        rows["baseline"] = Row(
-            SPECIFIC,
-            "the pilot" if request.has_pilot else "the target's observed baseline",
-            "pilot=" if request.has_pilot else "baseline=",
-        )
     delta = rows.pop("delta")
     for component in estimand.delta:
-        source = component.origin + ", updated by the pilot" * request.has_pilot
-        rows[f"delta: {component.name}"] = Row(SPECIFIC, source, component.statement(description))
+        rows[component.label] = Row(SPECIFIC, component.origin, component.statement(description))
     if not estimand.delta:
         rows["delta"] = delta._replace(
             status=SHARED, learned_from="nothing: it is taken to be zero"
         )
+    for update in request.updates:
+        rows |= update.sharing(rows, description, estimand.delta)
     return annotated(sharing_table(rows), f"What {estimand.name} shares with {description.name}")

@@ -23,23 +23,19 @@ def summary(
 ) -> pd.DataFrame:
     require_probability(probability)
     own = estimand.delta
-    is_ratio, rows = Scale.named(scale).is_ratio, {}
+    is_ratio, rows, effects = Scale.named(scale).is_ratio, {}, []
     for contrast, estimate in estimand.estimates(scale, arm, versus).items():
         trial = estimand.head_to_head(estimate)
         lines = _intervals(estimand, estimate, has_delta=bool(own))
         if trial is not None and estimand.is_known_in_trial(scale):
             lines.insert(0, ("trial", trial, np.nan, _trial_basis(estimand)))
+        effects += [name for name, *_ in lines]
         plain = estimate(estimand.means["without delta"])
         for component in own:
             moved = estimate(estimand.means[f"with {component.name}"])
             added = moved / plain if is_ratio else moved - plain
             lines.append(
-                (
-                    f"delta: {component.name}",
-                    added,
-                    _reach(estimand, component.where),
-                    component.origin,
-                )
+                (component.label, added, _reach(estimand, component.where), component.origin)
             )
         lines += _of_the_model(estimand, estimate)
         for name, values, share, basis in lines:
@@ -49,7 +45,9 @@ def summary(
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
     route = f"{estimand.description.name} to {estimand.name}"
     heading = estimand.heading(scale, f": {route}, {100 * probability:g}% intervals")
-    return annotated(table, heading, _notes(estimand, own, is_ratio))
+    table = annotated(table, heading, _notes(estimand, own, is_ratio))
+    table.attrs["effects"] = list(dict.fromkeys(effects))  # the other rows are parts of one
+    return table
 
 
 def _of_the_model(estimand: Estimand, estimate: Estimate) -> list[tuple[str, Floats, float, str]]:
@@ -127,15 +125,7 @@ def _notes(estimand: Estimand, own: list[Component], is_ratio: bool) -> list[str
     if estimand.population.name != OWN and (spread := between_study_sd(estimand)):
         notes.append(spread)
     notes += _moved_by_the_spread(estimand, own)
-    if (baseline := estimand.baseline) is not None:
-        carried = (baseline.carry or f"effect in {estimand.description.link.units}").replace(
-            "_", " "
-        )
-        notes.append(
-            f"Both intervals match the target's observed baseline ({baseline}) and share the "
-            f"trial's {carried}."
-        )
-    if estimand.only_scale and "n" not in estimand.description.roles:
+    if not estimand.description.is_counted:
         notes.append(
             "With no n=, the trial's own mix and size are inferred from the standard errors."
         )
@@ -145,8 +135,8 @@ def _notes(estimand: Estimand, own: list[Component], is_ratio: bool) -> list[str
             "A source is observational: both intervals assume that the diagram shows all "
             "confounding."
         )
-    if estimand.request.has_pilot:
-        notes.append("Both intervals are updated by a pilot in the target: see result.pilot_check.")
+    for update in estimand.request.updates:
+        notes += update.notes(estimand.description)
     notes += [note for note in estimand.population.notes if note not in estimand.warnings]
     return notes + as_warnings(estimand.warnings)
 
@@ -175,23 +165,19 @@ def _moved_by_the_spread(estimand: Estimand, own: list[Component]) -> list[str]:
 
 def sources(estimand: Estimand, estimate: Estimate) -> tuple[dict[str, Floats], Floats]:
     """What each source of uncertainty adds to each draw, and the total."""
-    at = {
-        name: estimate(values)
-        for name, values in estimand.means.items()
-        if not name.startswith(("supported", "trial"))
-    }
-    data = (
-        "trial data"
-        + " and baseline" * (estimand.baseline is not None)
-        + " and pilot" * estimand.request.has_pilot
-    )
-    added = {data: at["at mean shares"], "target mix": at["sampled"] - at["at mean shares"]}
+
+    def at(name: str) -> Floats:
+        return estimate(estimand.means[name])
+
+    more = [name for update in estimand.request.updates for name in update.data]
+    data = " and ".join(["trial data", *more])
+    added = {data: at("at mean shares"), "target mix": at("sampled") - at("at mean shares")}
     for component in (shift.component for shift in estimand.shifts):
         if component.scale == "replace":
-            added[component.name] = at["without delta"] - at["sampled"]
+            added[component.name] = at("without delta") - at("sampled")
         elif not component.statistical:
-            added[f"delta: {component.name}"] = at[f"with {component.name}"] - at["without delta"]
-    return added, at["total"]
+            added[component.label] = at(f"with {component.name}") - at("without delta")
+    return added, at("total")
 
 
 def _variances(added: dict[str, Floats], total: Floats) -> pd.DataFrame:
@@ -216,9 +202,6 @@ def uncertainty(
     for contrast, estimate in estimand.estimates(scale, arm, versus).items():
         parts[contrast] = _variances(*sources(estimand, estimate))
     table = pd.concat(parts, names=["contrast", "source"])
-    note = (
-        "A pilot pins down the sum of the trial's effect and delta, not its parts, so the "
-        "remainder is negative."
-    )
+    notes = [note for update in estimand.request.updates for note in update.variance_notes]
     heading = f"Sources of uncertainty. {estimand.title(scale)} in {estimand.name}"
-    return annotated(table, heading, [note] * estimand.request.has_pilot)
+    return annotated(table, heading, notes)

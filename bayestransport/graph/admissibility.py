@@ -149,8 +149,7 @@ def _beyond_standardization(
         return "impossible", (), remedy
     found = diagram.identify(treatment=treatment, outcome=outcome)
     if not found.transportable:
-        why = found.reason.removeprefix("Not transportable. ")
-        return "impossible", (), f"The effect cannot be transported, by any formula. {why}"
+        return "impossible", (), found.reason
     needs = found.target_needs
     if outcome in needs:
         # A diagram drawn for a trial seldom shows the target's confounders, so promise little.

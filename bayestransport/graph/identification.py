@@ -224,7 +224,8 @@ def _blocked(
         arrows.append(f"{node} {arrow} {head}" + f" in source {source}" * bool(source))
     hidden = [f"{a} <-> {b}" for a, b in hedge.bidirected if (a in district) != (b in district)]
     reason = (
-        f"Not transportable. The mechanism of {listing(sorted(district))} is not the target's in "
+        "The effect cannot be transported, by any formula. "
+        f"The mechanism of {listing(sorted(district))} is not the target's in "
         f"{'any source' if len(differing) > 1 else 'the source'} ({'; '.join(arrows)}), and "
         f"hidden confounding ({'; '.join(hidden[:6])}) keeps the target's own data from giving it."
     )

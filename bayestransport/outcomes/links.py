@@ -27,6 +27,10 @@ class Link(ABC):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         """The derivative of the mean."""
 
+    def units_for(self, outcome: str) -> str:
+        """The `units`, by the outcome's name where they are its own."""
+        return f"the units of {outcome}" if self.name == "identity" else self.units
+
     def complement(self, ops: Ops, eta: Tensor) -> Tensor:
         """One less a chance, to full precision where the chance is near 1."""
         return self.inverse(ops, -eta)

@@ -107,6 +107,16 @@ class Description:
         return self.response.only_scale
 
     @property
+    def is_counted(self) -> bool:
+        """Whether the evidence says how many people it holds. Published effects need not."""
+        return self.only_scale is None or "n" in self.roles
+
+    @property
+    def mediators(self) -> tuple[str, ...]:
+        """The model's columns that were measured after assignment."""
+        return self.mediation.columns if self.mediation else ()
+
+    @property
     def link(self) -> Link:
         return LINKS[self.yardstick.link]
 

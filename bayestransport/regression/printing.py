@@ -108,11 +108,10 @@ def prior_table(description: Description) -> pd.DataFrame:
 def _headline(description: Description) -> str:
     sizes = description.reference.people.sum(axis=0)
     people = f"{sizes.sum():,.0f} people"
-    is_counted = description.only_scale is None or "n" in description.roles
-    people = people if is_counted else "published effects"
+    people = people if description.is_counted else "published effects"
     if len(description.studies) > 1:
         people += f" in {len(description.studies):,} studies"
-    if description.treatment is not None and is_counted:
+    if description.treatment is not None and description.is_counted:
         arms = [f"{arm}: {size:,.0f}" for arm, size in zip(description.arms, sizes, strict=True)]
         people += f" (control {'; '.join(arms)})"
     if description.reference.sampled is not None:
@@ -139,7 +138,7 @@ def overview(description: Description) -> list[str]:
         "Prognostic only": others,
         "Residual SD varies with": description.noise_terms,
     }
-    units = description.link.units.replace("outcome units", f"the units of {description.outcome}")
+    units = description.link.units_for(description.outcome)
     return [
         _headline(description),
         equation(description),

@@ -66,10 +66,7 @@ def _opened(path: PathLike) -> Subject:
 
 
 def _require_listed_functions(description: Description) -> None:
-    columns = [
-        *description.reference.columns,
-        *(description.mediation.columns if description.mediation else ()),
-    ]
+    columns = [*description.reference.columns, *description.mediators]
     for term in description.predictor.terms.values():
         for factor in (*term.factors, *term.lower):
             columns_in(factor.text, columns)

@@ -52,7 +52,7 @@ def test_harbor_has_every_section_and_the_known_numbers(written):
     assert "| Comparator | Not declared | Assumed equal |" in text["differences"]
     assert "| A new test | None of its own" in text["differences"]
     assert re.search(
-        r"difference of \N{MINUS SIGN}2\.(59|6|61) in units of score", text["sensitivity"]
+        r"difference of \N{MINUS SIGN}2\.(59|6|61) in the units of score", text["sensitivity"]
     )
     assert "SD priors twice as wide" in text["sensitivity"]
     assert "the best choice is tutoring" in text["decision"]

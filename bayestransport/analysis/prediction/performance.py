@@ -101,8 +101,8 @@ class PredictionRisk(ShownAsTables):
             for measure in self.estimates["source"]
             for key, own in self.estimates.items()
             if measure in own
-            and not (is_whole and key.startswith("supported"))
-            and not (measure == "prediction" and key.endswith("total"))
+            and not (is_whole and key in ("supported, statistical", "supported, total"))
+            and not (measure == "prediction" and key in ("target, total", "supported, total"))
         }
         notes = [*self.notes, *as_warnings(self.warnings)]
         return self._table(rows, ["measure", "estimate"], "Performance", probability, notes)

@@ -86,6 +86,11 @@ class Component:
     part: str = ""
 
     @property
+    def label(self) -> str:
+        """Its row in any table."""
+        return f"delta: {self.name}"
+
+    @property
     def size(self) -> int:
         """The number of scores: the last is for `times`, if that is uncertain."""
         return int(self.loading.shape[1]) + isinstance(self.times, Prior)

@@ -34,7 +34,7 @@ def sharing_rows(description: Description) -> dict[str, Row]:
         diagram.to_networkx(),
         "" if description.has_diagram else " (implied: no diagram was given)",
     )
-    mediators = description.mediation.columns if description.mediation else ()
+    mediators = description.mediators
     rows = {}
     for column in (*(description.donors or description.reference).columns, *mediators):
         parents = (

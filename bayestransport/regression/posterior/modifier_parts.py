@@ -37,8 +37,8 @@ class ModifierParts:
     @cached_property
     def blocks(self) -> dict[Columns, list[Block]]:
         """By the covariates that they depend on. Mediators are not covariates."""
-        known, mediation = self.description.reference.columns, self.description.mediation
-        named = [*known, *(mediation.columns if mediation else ())]
+        known = self.description.reference.columns
+        named = [*known, *self.description.mediators]
         found: dict[Columns, list[Block]] = {}
         for block, texts in self._written():
             columns = {column for text in texts for column in columns_in(text, named)}

@@ -145,7 +145,8 @@ class Job:
         try:
             subject.save(self.outputs.path(name), records=records)
         except DisclosureError as error:
-            warn(f"{name} was not written. {error}".replace("records=True", "--records"))
+            remedy = "Give --records, and guard the file as you do the data."
+            warn(f"{name} was not written. {error.cause} {remedy}")
         if records:
             warn(f"{name} holds people's records, as was asked. Guard it as you do the data.")
 

@@ -22,7 +22,9 @@ def mean_outcome(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
     """Each arm's mean, in the trial and in the target with both intervals."""
     require_probability(probability)
     whom = "supported" if result.is_restricted else "target"
-    draws = {} if result.estimand.only_scale else {"trial": result.mean_outcome(population="trial")}
+    draws = {}
+    if result.estimand.knows_means_in("trial"):
+        draws["trial"] = result.mean_outcome(population="trial")
     draws |= {f"{whom}, {u}": result.mean_outcome(uncertainty=u) for u in ("statistical", "total")}
     rows = {
         (arm, name): summarize_draws(values.to_numpy()[..., position], probability)

@@ -68,7 +68,7 @@ def plot_effects(
     rows = _under_headings(groups)
     null = None if not first.estimand.has_treatment else first.estimand.scale(scale).null
     label = labels.pop() + (f", {next(iter(groups))}" * (len(groups) == 1 and null is not None))
-    totals = table[table.index.get_level_values("estimate").str.endswith(", total")]
+    totals = table[table.index.isin(["target, total", "supported, total"], level="estimate")]
     has_room = len(rows) <= 5
     return canvas.forest(
         ax,
@@ -226,12 +226,12 @@ def plot_uncertainty(
     ax: Axes | None = None,
 ) -> Axes:
     """Each source's share of the variance. A remainder of under 1% is not drawn."""
-    estimand_of(result)
+    delta = [component.label for component in estimand_of(result).delta]
     table = result.uncertainty(scale, arm=arm, versus=versus).drop("total", level="source")
     groups: dict[str, list[Row]] = {}
     for (contrast, source), share in table["share"].items():
         if source != "remainder" or abs(share) >= 0.01:
-            kind = "delta" if source.startswith("delta") else "other"
+            kind = "delta" if source in delta else "other"
             groups.setdefault(contrast, []).append((source, [Mark(kind, share)]))
     rows = _under_headings(groups)
     ax, places = canvas.labelled_rows(ax, rows, 0.28)

@@ -18,7 +18,7 @@ from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SK
 
 def delta_units(tipping: TippingPoint) -> str:
     description = tipping.contrast.estimand.description
-    return description.link.units.replace("outcome units", f"units of {description.outcome}")
+    return description.link.units_for(description.outcome)
 
 
 def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:

@@ -41,7 +41,7 @@ def comparison(q: Question) -> Iterator[Block]:
     """The trial's effect beside the target's, and why they differ."""
     result, table = q.result, q.summary
     draw = partial(effect_plots.plot_effects, result, threshold=q.threshold, **q.contrast)
-    shown = table[~table.index.get_level_values("estimate").str.startswith(("delta: ", "model: "))]
+    shown = table[table.index.isin(table.attrs["effects"], level="estimate")]
     numbers = intervals(q.what, shown, q.numerals, {"Basis": shown["basis"]})
     yield Chart(
         "The thick bar is the statistical interval, and the thin line the total.", draw, numbers
@@ -195,7 +195,7 @@ def assumptions(q: Question) -> Iterator[Block]:
         role = "Covariate" if q.is_plain else "Modifier"
         yield Table(f"Why each {role.lower()} matters", {role: names, "Reason given": reasons})
     sharing = q.result.sharing
-    sharing = sharing[~sharing.index.str.startswith("delta: ")]
+    sharing = sharing.drop([component.label for component in q.delta])
     columns = {capital(name.replace("_", " ")): sharing[name] for name in sharing}
     yield Table(f"What is shared with {q.source}", labels(sharing) | columns, sharing)
 

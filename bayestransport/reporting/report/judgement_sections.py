@@ -167,7 +167,9 @@ def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
             return Numerals().estimate(*own[[measure, f"{measure}, lower", f"{measure}, upper"]])
         return (percent_chance if measure.startswith("probability") else q.numerals)(own[measure])
 
-    shown = table[~table.index.get_level_values("measure").str.endswith((", lower", ", upper"))]
+    measures = table.index.unique("measure")
+    limits = [f"{measure}, {end}" for measure in measures for end in ("lower", "upper")]
+    shown = table[~table.index.isin(limits, level="measure")]
     columns = {capital(kind): [cell(kind, *row) for row in shown.index] for kind in table}
     yield Table("", labels(shown) | columns, table)
     yield from notes(table, q.result.warnings, without="choice")
@@ -198,7 +200,7 @@ def learning(q: Question) -> Iterator[Block]:
     """The largest source of uncertainty, and what would reduce it."""
     table = q.result.uncertainty(**q.first)
     shares = table["share"].droplevel("contrast").drop(["total", "remainder"])
-    is_delta = shares.index.str.startswith("delta")
+    is_delta = shares.index.isin([component.label for component in q.delta])
     data, mix, *stated = shares[~is_delta]
     sources = [
         (

@@ -63,18 +63,21 @@ def studies(q: Question) -> tuple[list[Block], list[str]]:
 def _study_table(q: Question) -> Table:
     description = q.estimand.description
     sizes = pd.DataFrame(description.study_arms, list(description.studies), list(description.arms))
-    is_counted = description.only_scale is None or "n" in description.roles
 
     def arms(row: pd.Series) -> str:
         named = [(q.named(arm), n) for arm, n in row.items() if n > 0]
-        return "; ".join(f"{arm} ({n:,.0f})" if is_counted else arm for arm, n in named)
+        return "; ".join(f"{arm} ({n:,.0f})" if description.is_counted else arm for arm, n in named)
 
     columns: dict[str, Any] = {
         "Study": list(description.studies),
-        "Arms (people)" if is_counted else "Arms": [arms(row) for _, row in sizes.iterrows()],
+        "Arms (people)" if description.is_counted else "Arms": [
+            arms(row) for _, row in sizes.iterrows()
+        ],
         "From": np.where(description.study_has_rows, "people's own rows", "published figures"),
     }
-    return Table("The studies", columns, sizes.rename_axis("study") if is_counted else None)
+    return Table(
+        "The studies", columns, sizes.rename_axis("study") if description.is_counted else None
+    )
 
 
 def _forest(q: Question) -> Iterator[Block]:

@@ -125,7 +125,7 @@ def _model_columns(
     population: Population, description: Description, people: Floats, rare: Renamed
 ) -> tuple[pd.DataFrame, list[Label]]:
     """The points as the model reads them, and the labels that were taken out of them."""
-    mediators = description.mediation.columns if description.mediation else ()
+    mediators = description.mediators
     names = [arm_column(name, arm) for name in mediators for arm in range(len(description.arms))]
     names += [*description.reference.columns, *([STUDY] if STUDY in population.points else [])]
     points, labels = population.points[names], []

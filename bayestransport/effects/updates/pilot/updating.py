@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bayestransport.core.arrays import NUMPY, Floats
 from bayestransport.core.disclosure import is_small
@@ -19,6 +18,8 @@ from bayestransport.effects.updates.delta import ASSUMED, UNSUPPORTED, Component
 from bayestransport.effects.updates.pilot.likelihood import Pilot
 from bayestransport.effects.updates.pilot.reading import AS_EVIDENCE, read_pilot
 from bayestransport.effects.updates.pilot.sampling import UnsettledPilotError, Updater
+from bayestransport.effects.updates.update import Intervals
+from bayestransport.regression.description import Description
 from bayestransport.regression.priors.stated import Prior
 
 _BASELINE = "baseline, from the pilot"
@@ -30,21 +31,25 @@ _CONFLICT = 0.01
 _FAR = 3.0
 
 
-def update(
-    total: Scenario, statistical: Scenario, source: Any, inside: NDArray[np.bool]
-) -> tuple[Scenario, Scenario, pd.DataFrame, list[str]]:
+def update(intervals: Intervals, source: Any) -> Intervals:
     """Both scenarios given the pilot, the pilot beside its prediction, and any warnings."""
+    total, statistical, inside = intervals.total, intervals.statistical, intervals.inside
     pilot = read_pilot(source, total)
     total = centred(total, inside, pilot.arms[0])
     check = _check(total, pilot)
-    warnings = [*pilot.warnings, *_conflicts(check)]
+    warnings = [
+        *intervals.warnings,
+        *pilot.warnings,
+        *_conflicts(check, _baseline_row(total.description, pilot)),
+    ]
     added = baseline_components(total, pilot)
     total, raised = _condition(total.with_components(added), pilot, "total")
     statistical = statistical.with_components([c for c in added if c.statistical])
     if len(statistical.delta) == len(total.delta):
-        return total, total, check, warnings + raised
+        return Intervals(total, total, inside, (*warnings, *raised), check)
     statistical, also = _condition(statistical, pilot, "statistical")
-    return total, statistical, check, list(dict.fromkeys(warnings + raised + also))
+    warnings = list(dict.fromkeys(warnings + raised + also))
+    return Intervals(total, statistical, inside, tuple(warnings), check)
 
 
 def baseline_components(scenario: Scenario, pilot: Pilot) -> list[Component]:
@@ -139,7 +144,7 @@ def _check(total: Scenario, pilot: Pilot) -> pd.DataFrame:
         observed, predicted = pilot.y, np.median(eta, axis=0)
         gap, sd = observed - eta.mean(axis=0), np.hypot(eta.std(axis=0), pilot.se)
     else:
-        names.insert(0, f"baseline ({first})" if description.treatment else "baseline")
+        names.insert(0, _baseline_row(description, pilot))
         observed, predicted = _arm_by_arm(pilot, eta)
         loadings = np.eye(len(description.arms))[list(pilot.arms)]
         loadings[0] = 1
@@ -169,13 +174,17 @@ def _arm_by_arm(pilot: Pilot, eta: Floats) -> tuple[Floats, Floats]:
     return means[0], means[1]
 
 
-def _conflicts(check: pd.DataFrame) -> list[str]:
+def _baseline_row(description: Description, pilot: Pilot) -> str:
+    return f"baseline ({description.arms[pilot.arms[0]]})" if description.treatment else "baseline"
+
+
+def _conflicts(check: pd.DataFrame, baseline: str) -> list[str]:
     found = []
     for name, row in check.iterrows():
         if row["conflict"]:
             advice = (
                 "The pilot's own baseline is used. Check that the outcome is measured alike."
-                if name.startswith("baseline")
+                if name == baseline
                 else "The result is a compromise that neither supports: widen unmeasured=."
             )
             figures = (
