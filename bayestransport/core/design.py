@@ -22,6 +22,13 @@ class Design(NamedTuple):
     def predict(self, coefficients: Tensor) -> Tensor:
         """The linear predictor, with rows on the last axis. Serves NumPy and PyTensor."""
         eta = coefficients[..., : self.width] @ self.dense.T
+        if self.lookups > 2 and isinstance(eta, np.ndarray) and eta.ndim == 2 and len(eta) > 4:
+            from scipy import sparse
+
+            starts = np.arange(0, self.index.size + 1, self.lookups)
+            entries = self.value.T.ravel(), self.index.T.ravel(), starts
+            lookups = sparse.csr_array(entries, shape=(eta.shape[1], coefficients.shape[1]))
+            return eta + (lookups @ coefficients.T).T
         if self.lookups > 4:
             return eta + (coefficients[..., self.index] * self.value).sum(axis=-2)
         for k in range(self.lookups):

@@ -15,6 +15,7 @@ from bayestransport.evidence.participants import Participants
 from bayestransport.outcomes.likelihoods.pointwise import Pointwise
 from bayestransport.outcomes.likelihoods.rows import Likelihood
 from bayestransport.outcomes.outcome import Outcome
+from bayestransport.regression.baseline_risk import through_products, with_baseline_risk
 from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.domains import judge_domains, sharing_sources
 from bayestransport.regression.diagram.mediation import set_apart
@@ -94,6 +95,8 @@ class Model:
     domains
         Each source's or study's own selection nodes. The outcomes of one that does not share
         their mechanism with the target are left out.
+    baseline_risk
+        Whether each study's true baseline modifies its effects, by one slope for all treated arms.
 
     Attributes
     ----------
@@ -120,6 +123,7 @@ class Model:
         hazard: str | None = None,
         mediators: str | Iterable[str] = (),
         domains: Mapping[Label, Iterable[str]] | None = None,
+        baseline_risk: bool = False,
     ) -> None:
         self.evidence = as_sources(evidence)
         if not isinstance(priors, Priors | None):
@@ -163,6 +167,9 @@ class Model:
         require_informed(pooled.people, pooled.is_effect, predictor, classes)
         if flexible:
             predictor = make_flexible(predictor, builder, pooled, response)
+        require_choice("baseline_risk", baseline_risk, (True, False))
+        if baseline_risk:
+            predictor = with_baseline_risk(predictor, builder, arm_sizes(pooled.people))
         nuisances = response.nuisances(yardstick.within_sd)
 
         self._pooled, self.participants, noisy = pooled, pooled.participants, tuple[str, ...]()
@@ -183,6 +190,7 @@ class Model:
             arguments={
                 **terms,
                 "flexible": flexible,
+                "baseline_risk": baseline_risk,
                 "diagram": None if question.diagram is None else question.diagram.to_dict(),
                 "same_modifiers": arm_groups(classes, arms),
                 "link": link,
@@ -226,7 +234,8 @@ class Model:
     @cached_property
     def likelihoods(self) -> tuple[Likelihood, ...]:
         """The parts of the likelihood, collapsed."""
-        return (*self.own_likelihoods, *parts.published_likelihoods(self._pooled, self.description))
+        published = parts.published_likelihoods(self._pooled, self.description)
+        return through_products((*self.own_likelihoods, *published), self.description.predictor)
 
     @cached_property
     def own_likelihoods(self) -> tuple[Likelihood, ...]:

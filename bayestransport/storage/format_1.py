@@ -101,7 +101,13 @@ _ADDED: dict[str, dict[str, Any]] = {
     "restricted_mean": dict.fromkeys(("waning", "background", "per_year")) | {"discount": 0.0},
     "fit": {"is_synthetic": False},
     "target": {"is_synthetic": False},
-    "block": {"part": "", "shrinkage": None, "group_means": None, "by_label": None},
+    "block": {
+        "part": "",
+        "shrinkage": None,
+        "group_means": None,
+        "by_label": None,
+        "is_unpooled": False,
+    },
     "priors": {"modifier_width": None},
     "delta": {"part": "", "centring": None},
 }

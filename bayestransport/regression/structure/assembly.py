@@ -1,5 +1,7 @@
 """From a formula and the evidence to the linear predictor."""
 
+from dataclasses import replace
+
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.regression.network import in_own_axes, is_replicated
 from bayestransport.regression.priors.defaults import DENSE_LEVELS, POOLED_LEVELS
@@ -19,6 +21,8 @@ from bayestransport.regression.structure.terms import (
 
 # Distinct rows times dense coefficients: 8 GB of design.
 MAX_DESIGN = 1_000_000_000
+# A stated SD of the studies' baselines this many times the default's scale is meant as no pooling.
+_UNPOOLED = 5
 
 
 def build_predictor(
@@ -58,7 +62,13 @@ def build_predictor(
             # The SD would be its prior alone, which belongs to delta and not to the fit.
             builder.blocks = [block for block in builder.blocks if block.kind != "study_effect"]
             builder.scales = [scale for scale in builder.scales if scale.name != "study_sd"]
-        builder.blocks = [in_own_axes(block, arm_sizes(people)) for block in builder.blocks]
+        vague = _UNPOOLED * builder.yardstick.width("baseline_sd")
+        builder.blocks = [
+            replace(block, is_unpooled=block.sd > vague)
+            if block.kind == "study_intercept" and block.scale is None
+            else in_own_axes(block, arm_sizes(people))
+            for block in builder.blocks
+        ]
     if people.clusters:
         builder.add_clusters(people.clusters)
     predictor = Predictor(

@@ -81,7 +81,7 @@ class Block:
     shrinkage: Shrinkage | None = None
     group_means: GroupMeans | None = None
     by_label: Floats | None = None
-    is_unpooled = False
+    is_unpooled: bool = False
 
     @property
     def variable(self) -> str:
