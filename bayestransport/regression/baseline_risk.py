@@ -79,7 +79,10 @@ class ThroughProducts(Likelihood):
         return Quadratic(inner.gradient @ jacobian, sparse.csr_array(information))
 
     def watched(self) -> tuple[Design, ...]:
-        return self.inner.watched()
+        kept = self.products.kept  # the products' own coefficients are never read
+        return tuple(
+            own._replace(value=own.value * kept[own.index]) for own in self.inner.watched()
+        )
 
     @property
     def footprint(self) -> int:

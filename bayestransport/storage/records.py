@@ -93,7 +93,8 @@ _MODEL = (
     Layout(
         "block",
         Block,
-        "labels coding mean sd prior is_default indexed part shrinkage group_means by_label is_unpooled",
+        "labels coding mean sd prior is_default indexed part shrinkage group_means "
+        "by_label is_unpooled",
         variable="kind",
         term="source",
         hyperparameter="scale",

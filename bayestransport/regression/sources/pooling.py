@@ -76,8 +76,10 @@ class Pooled:
 
     @property
     def recorded(self) -> Participants:
-        """Those of `measured` whose outcome was not imputed."""
-        return self.people.take(~self.is_effect & ~self._is_unobserved)
+        """Those of `measured` whose outcome was not imputed. Only a table of means has an `se`."""
+        has_se = np.array([source.family is None for source in self.sources])[self.source]
+        people = replace(self.people, se=self.people.se * has_se)
+        return people.take(~self.is_effect & ~self._is_unobserved)
 
     def missing_data(self) -> MissingData | None:
         if not self.flow:
@@ -103,12 +105,6 @@ class Pooled:
     def measured(self) -> Participants:
         """The rows and points that have outcomes of their own."""
         return self.people.take(~self.is_effect) if self.is_effect.any() else self.people
-
-    @property
-    def as_stated(self) -> Participants:
-        """`measured`, with a standard error only where a table of means gave one."""
-        gives_one = np.array([source.family is None for source in self.sources])[self.source]
-        return replace(self.measured, se=self.measured.se * gives_one[~self.is_effect])
 
     @cached_property
     def participants(self) -> Participants:
