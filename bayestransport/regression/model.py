@@ -12,6 +12,7 @@ from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.evidence.participants import Participants
+from bayestransport.evidence.sampling_weights import by_study
 from bayestransport.outcomes.likelihoods.pointwise import Pointwise
 from bayestransport.outcomes.likelihoods.rows import Likelihood
 from bayestransport.outcomes.outcome import Outcome
@@ -244,7 +245,7 @@ class Model:
         if not len(self.participants):
             return ()
         sd = d.yardstick.within_sd
-        return d.response.likelihoods(self.participants, pattern, d.predictor, d.link, sd)
+        return d.response.likelihoods(by_study(self.participants), pattern, d.predictor, d.link, sd)
 
     def imputed_likelihoods(self) -> Iterator[tuple[Likelihood, ...]]:
         """`own_likelihoods` in each imputation."""
@@ -268,11 +269,11 @@ class Model:
             )
 
     def pointwise(self, most: int) -> Pointwise | None:
-        """The rows with nothing imputed, person by person, unless none or more than `most`."""
+        """The rows with nothing imputed, person by person, unless none, too many or weighted."""
         d, people = self.description, self.participants
         if self.imputations is not None:
             people = people.take(~np.logical_or(*self.imputations.touched(len(people))))
-        if not 0 < people.count.sum() <= most:
+        if not 0 < people.count.sum() <= most or "weights" in people.extra:
             return None
         if (people.count != 1).any():
             people = people.take(np.repeat(np.arange(len(people)), people.count.astype(int)))
