@@ -59,7 +59,7 @@ def test_the_baseline_is_matched_in_the_whole_target(carry, tmp_path):
             0.6 * low.estimand.means[kind] + 0.4 * high.estimand.means[kind],
             result.estimand.means[kind],
         )
-    high.save(tmp_path / "person.nc")
+    high.save(tmp_path / "person.nc", records=True)
     loaded = bt.load(tmp_path / "person.nc")
     np.testing.assert_allclose(loaded.estimand.rerun().means["total"], high.estimand.means["total"])
     assert repr(loaded) == repr(high)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bayestransport as bt
-from bayestransport.analysis.sensitivity import scenarios as study
+from bayestransport.analysis.sensitivity import scenarios
 from tests.analysis.sensitivity_cases import groups, logit_result, risk_fit
 from tests.harbor import harbor_fit, harbor_rows, ridge
 
@@ -40,7 +40,7 @@ def runs(monkeypatch):
     class Runs(list):
         stop_at = "never"
 
-    seen, run = Runs(), study.Study.run
+    seen, run = Runs(), scenarios.SensitivityStudy.run
 
     def watched(self, priors, deltas):
         if priors == seen.stop_at:
@@ -48,7 +48,7 @@ def runs(monkeypatch):
         seen.append(priors)
         return run(self, priors, deltas)
 
-    monkeypatch.setattr(study.Study, "run", watched)
+    monkeypatch.setattr(scenarios.SensitivityStudy, "run", watched)
     return seen
 
 
@@ -111,7 +111,7 @@ def test_scales_between_studies():
 
 def test_a_grid_of_deltas_never_refits_and_equals_transport(monkeypatch):
     result, grid = logit_result(), np.linspace(-3, 2, 1000)
-    monkeypatch.delattr(study, "fit")
+    monkeypatch.delattr(scenarios, "fit")
     table = bt.prior_sensitivity(result, unmeasured=grid, threshold=0).iloc[1:]
     np.testing.assert_array_equal(table["delta"], grid)
     for position in (0, 137, 640):

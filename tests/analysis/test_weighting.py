@@ -103,7 +103,8 @@ def test_standard_errors_match_the_spread_over_repeated_trials():
 
 def test_a_wrong_outcome_model_is_flagged():
     rows, target = simulate(0, 8000, curve=1.0)
-    fit = bt.fit(bt.Model(bt.Trial(rows, outcome="y", treatment="t"), modifiers="x"), seed=1)
+    trial = bt.Trial(rows, outcome="y", treatment="t")
+    fit = bt.fit(bt.Model(trial, modifiers="x", flexible=False), seed=1)
     with pytest.warns(bt.BayesTransportWarning, match="disagrees"):
         check = bt.weighting_check(bt.transport(fit, bt.Target.from_rows(target)))
     assert check.disagrees

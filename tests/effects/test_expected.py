@@ -88,7 +88,7 @@ def test_tables_match_closed_forms(points):
     assert tabulated(
         "gaussian", step, eta, sigma=scale / 10, **{CLUSTER_SD: scale}
     ) == pytest.approx(stats.norm.sf(1.5, eta, scale * 1.01**0.5), **close)
-    assert tabulated("t", step, eta, sigma=scale, tail=scale) == pytest.approx(
+    assert tabulated("student_t", step, eta, sigma=scale, tail=scale) == pytest.approx(
         stats.t.sf(1.5, 1 + scale, eta, scale), **close
     )
     shape = scale / 4
@@ -100,7 +100,7 @@ def test_tables_match_closed_forms(points):
     assert tabulated("poisson", lambda y: y > 3000, eta / 50 + 8) == pytest.approx(
         stats.poisson.sf(3000, np.exp(eta / 50 + 8)), abs=0.004
     )
-    assert tabulated("negbin", np.square, eta, shape=shape) == pytest.approx(
+    assert tabulated("negative_binomial", np.square, eta, shape=shape) == pytest.approx(
         mean + mean**2 * (1 + 1 / shape), **close
     )
     assert tabulated("poisson", np.square, eta, **{CLUSTER_SD: scale / 2}) == pytest.approx(
