@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, require_choice, warn
+from bayestransport.evidence.level_counts import read_levels
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published import (
     Published,
@@ -34,6 +35,8 @@ _FORMS = {
     frozenset({*_QUARTILES, "n"}): None,
     frozenset({*_QUARTILES, "mean", "sd", "n"}): None,
     frozenset({*_QUARTILES, "mean", "se", "n"}): None,
+    frozenset({"counts", "n"}): "ordinal",
+    frozenset({"at_least", "n"}): "ordinal",
     frozenset({"time", "event"}): "survival",
 }
 _FEWEST_FOR_QUARTILES = 5
@@ -63,6 +66,12 @@ class PublishedArms(Published):
     median, q1, q3
         Columns, for arms whose `mean` is blank or not given. Their mean is estimated, with a
         standard error that allows for the unknown skew.
+    counts, at_least
+        For an ordered outcome, with `n`: a column for each level above the lowest, in rising order.
+        They hold the people at each level, or at that level or above. A blank is a cut-off that the
+        study did not report, whose people `counts` has in the level below.
+    levels
+        That outcome's labels, lowest first. By default the columns' names.
     pool
         True, or the studies' labels, where rows of one study with the same arm are different
         people to be taken as one arm, such as two doses.
@@ -96,6 +105,9 @@ class PublishedArms(Published):
         median: str | None = None,
         q1: str | None = None,
         q3: str | None = None,
+        counts: Sequence[str] | None = None,
+        at_least: Sequence[str] | None = None,
+        levels: Sequence[Label] | None = None,
         pool: bool | Label | Sequence[Label] = False,
     ) -> None:
         super().__init__()
@@ -104,11 +116,14 @@ class PublishedArms(Published):
         measures = {"n": n, "events": events, "mean": mean, "sd": sd, "se": se, "time": time}
         measures |= {"event": event, "exposure": exposure, "median": median, "q1": q1, "q3": q3}
         measures["follow_up"] = follow_up
-        if (form := frozenset(role for role, column in measures.items() if column)) not in _FORMS:
+        by_level = {"counts": counts, "at_least": at_least}
+        form = frozenset(role for role, own in (measures | by_level).items() if own is not None)
+        if form not in _FORMS or (levels is not None and _FORMS[form] != "ordinal"):
             raise BayesTransportError(
                 f"PublishedArms was given {', '.join(sorted(form)) or 'no outcome'}. Give events= "
                 "and n=, with follow_up= or exposure= if needed; "
-                "mean=, sd= and n=; median=, q1=, q3= and n=; or time= and event=."
+                "mean=, sd= and n=; median=, q1=, q3= and n=; time= and event=; or counts= or "
+                "at_least= and n=, with any levels=."
             )
         typed = {"treatment": treatment, "study": study, **measures}
         self.roles = roles = find_roles(table.columns, typed, ["treatment"])
@@ -118,7 +133,7 @@ class PublishedArms(Published):
             better,
         )
         self.outcome = outcome or next(
-            roles[role] for role in ("events", "mean", "median", "time") if role in roles
+            (roles[role] for role in ("events", "mean", "median", "time") if role in roles), "level"
         )
         self.treatment, self.is_named = roles["treatment"], name is not None
         frame = table.read(table.columns)
@@ -132,7 +147,13 @@ class PublishedArms(Published):
         rows = replace(rows, arm=labelled(frame[self.treatment], arms, "treatment"))
         by_row = summaries_by_row(summaries, frame)
         if self.family != "survival":
-            self._keep(_totals(rows, frame, roles), by_row)
+            rows = replace(rows, count=figures(frame, roles, "n", rows, positive=True))
+            if self.family == "ordinal":
+                role = "at_least" if counts is None else "counts"
+                rows, self.response = read_levels(rows, frame, role, by_level[role], levels)
+            else:
+                rows = _totals(rows, frame, roles)
+            self._keep(rows, by_row)
             _refuse_repeated_arms(rows, roles, by_row, pool)
             if "exposure" in roles:
                 self.warnings = _check_person_time(self.participants, roles["exposure"])
@@ -155,8 +176,7 @@ class PublishedArms(Published):
 
 
 def _totals(rows: Participants, frame: pd.DataFrame, roles: Mapping[str, str]) -> Participants:
-    n = figures(frame, roles, "n", rows, positive=True)
-    rows = replace(rows, count=n)
+    n = rows.count
     if "events" not in roles:
         mean, se = _means(rows, frame, roles)
         return replace(rows, outcome=mean, se=se)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
+from bayestransport.evidence.family_choice import declared_outcome, evident_family
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
@@ -23,8 +24,6 @@ from bayestransport.tables.table import TableLike, open_table
 
 # The one arm of a plain outcome, which has no treatment.
 EVERYONE = "all"
-# A whole-number outcome with more distinct values than this is plainly continuous.
-_FEW_VALUES = 20
 
 
 class Trial(Source):
@@ -39,14 +38,14 @@ class Trial(Source):
     control
         The comparator's label. It may be left out for 0/1 and booleans.
     family
-        The outcome's distribution. It may be left out for a 0/1 outcome, with `event`, or
-        for a plainly continuous outcome.
+        The outcome's distribution. It may be left out for a 0/1 outcome, with `event`,
+        `levels` or `bounds`, or for a continuous outcome that does not crowd against zero.
     study
         The site or trial within which people were randomized.
     cluster
         A group, nested in study, whose members' outcomes are alike, such as a class.
     exposure
-        The time or size over which a count was made.
+        The time or size over which a count was made, or a two-part amount arose.
     event
         1 where `outcome` is the time of the event and 0 where it is the time of censoring.
     cause, censored
@@ -54,6 +53,11 @@ class Trial(Source):
         is 0. Any other is a competing event.
     entry
         The time at which each came under observation, on the same clock as `outcome`.
+    levels
+        An ordered outcome's levels, lowest first. Two make a yes-or-no outcome, of which the second
+        is the event.
+    bounds
+        For `family="beta"`, the least and the greatest possible score. By default 0 and 1.
     count
         How many people a row stands for.
     better
@@ -88,6 +92,8 @@ class Trial(Source):
         cause: Label | None = None,
         censored: Label | None = None,
         entry: str | None = None,
+        levels: Sequence[Label] | None = None,
+        bounds: Sequence[float] | None = None,
         count: str | None = None,
         better: str | None = None,
         missing: str = "impute",
@@ -119,8 +125,9 @@ class Trial(Source):
 
         frame = table.read(table.columns)
         given: dict[str, Any] = dict(self.roles)
-        given |= {k: v for k, v in {"cause": cause, "censored": censored}.items() if v is not None}
-        declared = _declared_outcome(family, given)
+        options = {"cause": cause, "censored": censored, "levels": levels, "bounds": bounds}
+        given |= {option: value for option, value in options.items() if value is not None}
+        declared = declared_outcome(family, given, frame[self.outcome])
         read = {role: column for role, column in self.roles.items() if role != "imputation"}
         rows, blanks = read_rows(frame, read, control, self.name, declared)
         self.warnings = check_roles(frame, rows, self.roles, self.name)
@@ -339,14 +346,6 @@ def _require_arms(rows: Participants, column: str) -> None:
         )
 
 
-def _declared_outcome(name: str | None, given: Mapping[str, Any]) -> Outcome | None:
-    """The outcome that is named, or that the arguments imply. None leaves it to the values."""
-    if name is not None:
-        return find_outcome(name).with_options(given)
-    implied = [o for o in all_outcomes().values() if o.needs and set(o.needs) <= given.keys()]
-    return max(implied, key=lambda o: len(o.needs)).with_options(given) if implied else None
-
-
 def _checked_outcome(
     declared: Outcome | None, rows: Participants, given: Mapping[str, Any]
 ) -> Outcome:
@@ -357,7 +356,7 @@ def _checked_outcome(
             f"outcome={outcome!r} is constant ({y[0]:g} for everyone), so it says nothing about "
             "an effect. Name an outcome that varies."
         )
-    response = declared or find_outcome(_evident_family(y, given))
+    response = declared or find_outcome(evident_family(rows, given))
     _require_arguments(response, given)
     for role, values, wrong, requirement in response.rules(rows):
         rule = f"{requirement} for family={response.name!r}"
@@ -373,25 +372,8 @@ def _require_arguments(response: Outcome, given: Mapping[str, Any]) -> None:
                 f"{argument}={given[argument]!r} does not apply to family={response.name!r}. "
                 f"Leave it out, or use a family that takes it: {listing(takers)}."
             )
-    if lacking := [argument for argument in response.needs if argument not in given]:
+    settled = {*given, *(option for option, value in response.settings.items() if value)}
+    if lacking := [argument for argument in response.needs if argument not in settled]:
         raise BayesTransportError(
             f"family={response.name!r} needs {lacking[0]}=. Give it, or use another family."
         )
-
-
-def _evident_family(y: Floats, roles: Mapping[str, str]) -> str:
-    if "exposure" in roles:
-        raise BayesTransportError(
-            f"family= is needed with exposure={roles['exposure']!r}. Give 'negative_binomial', or "
-            "'poisson' if the counts vary no more than chance allows."
-        )
-    values = pd.unique(y)
-    if np.isin(values, (0, 1)).all():
-        return "binomial"
-    if len(values) > _FEW_VALUES or (values % 1 != 0).any():
-        return "gaussian"
-    raise BayesTransportError(
-        f"family= is needed, because outcome={roles['outcome']!r} holds only {len(values)} whole "
-        f"numbers ({values.min():g} to {values.max():g}). Give 'poisson' or 'negative_binomial' "
-        "for a count or 'gaussian' for a score, or code a yes-or-no outcome as 0 and 1."
-    )

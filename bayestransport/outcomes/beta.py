@@ -99,10 +99,7 @@ class Bounded(Outcome):
     name = "beta"
     links = ("logit",)
     modelled = "share of the range"
-
-    @property
-    def takes(self) -> tuple[str, ...]:
-        return ("bounds",)
+    needs = ("bounds",)
 
     @property
     def mean_range(self) -> tuple[float, float]:

@@ -65,7 +65,7 @@ def by_record(values: Tensor, shares: Tensor) -> Tensor:
     )
 
 
-def _record_sums(weights: Floats) -> Any:
+def record_sums(weights: Floats) -> Any:
     """The sparse matrix that sums points into their records, by `weights` (records by points)."""
     from scipy import sparse
 
@@ -100,7 +100,7 @@ class Averaged(Likelihood):
         for draw in coefficients:
             eta = self.eta(draw)
             slopes = self.link.slope(eta, self.link.inverse(NUMPY, eta)) * self.shares.ravel()
-            jacobian = _record_sums(slopes.reshape(self.shares.shape)) @ matrix
+            jacobian = record_sums(slopes.reshape(self.shares.shape)) @ matrix
             score, information = self.score_and_information(draw, given)
             part = Quadratic(
                 score @ jacobian / len(coefficients),
@@ -140,8 +140,13 @@ class ArmTotals(Averaged):
         directions = slopes.sum(axis=0) / (totals.sum(axis=0) + _TINY)
         roots = directions * np.sqrt((precision * totals**2).mean(axis=0))
         matrix = self.design.matrix(size)
-        jacobian = _record_sums(roots) @ matrix
+        jacobian = record_sums(roots) @ matrix
         return Quadratic(score.ravel() @ matrix, sparse.csr_array(jacobian.T @ jacobian))
+
+    @property
+    def sizes(self) -> Floats:
+        """The data points in each arm."""
+        return np.ones(len(self.y))
 
     def log_likelihoods(self, means: Floats) -> Floats | None:
         """Each arm's, in full, if its mean alone decides that."""

@@ -103,7 +103,7 @@ def _of_arms(arms: Arms, description: Description) -> Points:
     if isinstance(whole, ArmTotals) and (best := whole.log_likelihoods(whole.y)) is not None:
         return Points(
             labels,
-            np.ones(len(labels)),
+            whole.sizes,
             partial(whole.means, NUMPY),
             lambda means, _: np.asarray(whole.log_likelihoods(means)),
             best,

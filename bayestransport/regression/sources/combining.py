@@ -133,13 +133,13 @@ def choose_outcome(sources: Sequence[Source], link: str | None) -> tuple[Outcome
         scale = effects[0].scale.removeprefix("log_")
         return ContrastsOnly(effects[0].implied_family, scale), effects[0].link
     name = next((source.family for source in sources if source.family), "gaussian")
-    read = [source.response for source in sources if isinstance(source, Trial)]
+    read = [source.response for source in sources if hasattr(source, "response")]
     family = read[0] if read else find_outcome(name)
     if differing := [
         k for k, v in family.settings.items() if any(r.settings[k] != v for r in read)
     ]:
         raise BayesTransportError(
-            f"The trials disagree on {differing[0]}=. Give them all the same."
+            f"The sources disagree on {differing[0]}=. Give them all the same."
         )
     if link is not None and link not in family.links:
         raise BayesTransportError(

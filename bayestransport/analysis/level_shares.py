@@ -1,0 +1,122 @@
+"""What follows from an ordered outcome's whole distribution in a population."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayestransport.core.arrays import Floats
+from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.core.threads import one_blas_thread
+from bayestransport.effects.estimand import INTERVALS
+from bayestransport.effects.labelling import labelled_means
+from bayestransport.effects.quantities.base import Posterior
+from bayestransport.effects.quantities.levels import ordinal_of
+from bayestransport.effects.result import Result, estimand_of
+from bayestransport.tables.labels import Label
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@one_blas_thread()
+def level_shares(
+    result: Result, *, population: str = "target", uncertainty: str = "total"
+) -> "xr.DataArray":
+    """Draws of each level's share of the population, if everyone had each arm.
+
+    Parameters
+    ----------
+    result
+        Of an ordered outcome, with any quantity.
+    population, uncertainty
+        As for `Result.effect`.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over `chain`, `draw`, `level` and `arm`. In every draw an arm's shares add up to 1.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
+    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
+    >>> bt.level_shares(bt.transport(bt.fit(bt.Model(trial), seed=1))).dims
+    ('chain', 'draw', 'level', 'arm')
+    """
+    estimand = estimand_of(result)
+    response = ordinal_of(estimand.description, "This")
+    require_choice("uncertainty", uncertainty, INTERVALS)
+    baseline = estimand.baseline
+    if (baseline and baseline.carry) or any(s.scale == "outcome" for s in estimand.stated):
+        raise BayesTransportError(
+            f"carry= and components with scale='outcome' move the {estimand.label} alone, and do "
+            "not say how each level's share moves. State them on the link scale."
+        )
+    steps = np.triu(np.ones((len(response.levels),) * 2))[1:]
+
+    def at_least(posterior: Posterior, etas: list[Floats], shares: Floats) -> Floats:
+        return np.array(
+            [
+                [np.vecdot(response.weighted(posterior, eta, arm, step), shares) for step in steps]
+                for arm, eta in enumerate(etas)
+            ]
+        ).T
+
+    reached = estimand.averaged(at_least, population)
+    own = reached["statistical" if population == "trial" else uncertainty]
+    found = np.maximum(-np.diff(own, axis=1, prepend=1, append=0), 0)
+    dims = {"level": response.levels}
+    return labelled_means(estimand, found, population, uncertainty, dims).rename("share")
+
+
+def chance_of_better(
+    result: Result,
+    *,
+    arm: Label | None = None,
+    versus: Label | None = None,
+    better: str | None = None,
+    population: str = "target",
+    uncertainty: str = "total",
+) -> "xr.DataArray":
+    """Draws of the chance that a person given an arm fares better than another given the control.
+
+    Both are drawn at random from the population, and a tie counts as a half, so no effect is 0.5.
+    It is not the chance that one person gains by treatment. `p / (1 - p)` is the win odds.
+
+    Parameters
+    ----------
+    result
+        Of an ordered outcome, with any quantity.
+    better
+        Whether a "higher" or a "lower" level is better, unless the evidence has said.
+    arm, versus, population, uncertainty
+        As for `Result.effect`.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over `chain` and `draw`, and `arm` if several are compared.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
+    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
+    >>> result = bt.transport(bt.fit(bt.Model(trial), seed=1))
+    >>> round(float(bt.chance_of_better(result, better="lower").mean()), 1)
+    0.5
+    """
+    estimand = estimand_of(result)
+    require_choice("better", better, ("higher", "lower", None))
+    if (better := better or estimand.description.better) is None:
+        raise BayesTransportError(
+            "better= is needed, and is never guessed. Give 'higher' or 'lower'."
+        )
+    treated, control = estimand.compared(arm, versus)
+    shares = level_shares(result, population=population, uncertainty=uncertainty)
+    others = shares.isel(arm=control, drop=True)
+    higher = (shares.isel(arm=treated) * (others.cumsum("level") - others / 2)).sum("level")
+    found = (higher if better == "higher" else 1 - higher).rename("chance_of_better")
+    found.attrs = {key: shares.attrs[key] for key in ("population", "uncertainty")}
+    return found.isel(arm=0, drop=True) if len(treated) == 1 else found

@@ -1,0 +1,91 @@
+"""Which kind of outcome a trial has. Where its values leave that open, the user is asked."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.evidence.participants import Participants
+from bayestransport.outcomes import all_outcomes, find_outcome
+from bayestransport.outcomes.outcome import Outcome
+from bayestransport.tables.labels import factorize, label_codes, label_key, plain_label
+
+# A whole-number outcome with more distinct values than this may be continuous.
+_FEW_VALUES = 20
+# The share of people on exactly 0 that no continuous outcome has.
+_MANY_ZEROS = 0.05
+
+
+def declared_outcome(
+    name: str | None, given: Mapping[str, Any], column: pd.Series
+) -> Outcome | None:
+    """The outcome that is named, or that the arguments imply. None leaves it to the values."""
+    implied = [o for o in all_outcomes().values() if o.needs and set(o.needs) <= given.keys()]
+    if name is None and not implied:
+        _require_numbers(column)
+        return None
+    chosen = max(implied, key=lambda o: len(o.needs)) if name is None else find_outcome(name)
+    if chosen.name == "binomial" and "levels" not in given:
+        _require_numbers(column)
+    return chosen.with_options(given).for_column(column)
+
+
+def _require_numbers(column: pd.Series) -> None:
+    """Ask for the order of labels, which is never guessed."""
+    if column.dtype.kind in "biuf" or set(label_codes(column).values()) == {0, 1}:
+        return
+    labels = {label_key(value): plain_label(value) for value in factorize(column)[1]}
+    labels.pop("", None)
+    are_words = not any(key.lstrip("+-.")[:1].isdigit() and key[-1].isdigit() for key in labels)
+    if are_words and 2 <= len(labels) <= _FEW_VALUES:
+        order = "no event first and then the event" if len(labels) == 2 else "lowest first"
+        raise BayesTransportError(
+            f"levels= is needed, because outcome={column.name!r} holds labels "
+            f"({listing(sorted(map(str, labels.values())))}). List them, {order}."
+        )
+
+
+def evident_family(rows: Participants, given: Mapping[str, Any]) -> str:
+    """Binomial for 0 and 1, and Gaussian where a bound at zero is plainly out of reach."""
+    if "exposure" in given:
+        raise BayesTransportError(
+            f"family= is needed with exposure={given['exposure']!r}. Give 'negative_binomial', "
+            "'poisson' if the counts vary no more than chance allows, or 'two_part' for amounts."
+        )
+    if np.isin(rows.outcome, (0, 1)).all():
+        return "binomial"
+    if doubt := _doubt(rows):
+        raise BayesTransportError(
+            f"family= is needed, because outcome={given['outcome']!r} {doubt}"
+        )
+    return "gaussian"
+
+
+def _doubt(rows: Participants) -> str:
+    """Why a Gaussian may be wrong, and what to give instead."""
+    y, shares = rows.outcome, rows.count / rows.count.sum()
+    values, is_whole = pd.unique(y), bool((y % 1 == 0).all())
+    if is_whole and len(values) <= _FEW_VALUES:
+        return (
+            f"holds only {len(values)} whole numbers ({y.min():g} to {y.max():g}). Give 'poisson' "
+            "or 'negative_binomial' for a count, 'ordinal' or 'gaussian' for a score, or levels= "
+            "for a yes-or-no outcome."
+        )
+    if y.min() < 0:
+        return ""
+    mean, zeros = shares @ y, shares @ (y == 0)
+    sd = np.sqrt(shares @ (y - mean) ** 2)
+    skew = shares @ (y - mean) ** 3 / sd**3
+    counts = "'negative_binomial' for a count, " if is_whole else ""
+    advice = (
+        f"Give {counts}{'two_part' if zeros else 'gamma'!r} for an amount such as a cost, 'beta' "
+        "for a score with bounds, or 'gaussian' if effects add and means below 0 would do no harm."
+    )
+    if zeros >= _MANY_ZEROS and zeros * rows.count.sum() > 2:
+        return f"is 0 for {zeros:.0%} of people and never below. {advice}"
+    # A count's variance grows with its mean however far that is from 0, so less skew is enough.
+    if skew > 0.5 and sd > mean / (3 if is_whole else 1):
+        return f"is never below 0, and skewed (mean {mean:.3g}, SD {sd:.3g}). {advice}"
+    return ""
