@@ -22,6 +22,7 @@ from .analysis.sensitivity.prior_sensitivity import prior_sensitivity as prior_s
 from .analysis.sensitivity.tipping_point import tipping_point as tipping_point
 from .analysis.subgroups.effect_by import effect_by as effect_by
 from .analysis.subgroups.individual_effect import individual_effect as individual_effect
+from .analysis.subgroups.individual_effects import IndividualEffects as IndividualEffects
 from .analysis.survival_curves import median_survival as median_survival
 from .analysis.survival_curves import survival_curves as survival_curves
 from .analysis.survival_curves import survival_draws as survival_draws

@@ -13,6 +13,8 @@ from tests.analysis import mixed
 
 ROOT = Path(bt.__file__).parent
 PRIVATE = {"placement", "scenarios", "request", "means", "predictor", "coefficients"}
+# prediction_risk has no Result, and its `predictor` is the user's.
+PRIVATE_TO_MODELS = {"coefficients", "outcome_model"}
 
 
 def nodes(path, kind):
@@ -24,9 +26,8 @@ def test_analyses_and_reports_use_only_the_estimands_interface():
     found = [
         f"{path.relative_to(ROOT)}:{node.lineno} .{node.attr}"
         for path in paths
-        if "prediction" not in path.parts  # it has no Result, and builds its own estimates
         for node in nodes(path, ast.Attribute)
-        if node.attr in PRIVATE
+        if node.attr in (PRIVATE_TO_MODELS if "prediction" in path.parts else PRIVATE)
     ]
     assert found == []
 

@@ -1,5 +1,6 @@
 """`external_fit`: a fit from any function that gives posterior draws of the mean."""
 
+import copy
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, require_choice, warn
 from bayestransport.core.formatting import number
 from bayestransport.evidence.participants import Participants
-from bayestransport.evidence.trial import Trial
+from bayestransport.evidence.trial import Trial, drop_blanks
 from bayestransport.outcomes.links import LINKS
 from bayestransport.outcomes.means import Means
 from bayestransport.regression.description import Description
@@ -121,7 +122,7 @@ class Training:
         diagram: Any,
     ) -> "Training":
         _require_plain_means(trial)
-        link = _checked_link(trial, link)
+        trial, link = _complete_cases(trial), _checked_link(trial, link)
         question = Question.of([trial], diagram)
         named = {"modifiers": modifiers, "prognostic": prognostic, "subgroups": ()}
         terms = {kind: [f"`{column}`" for column in own] for kind, own in named.items()}
@@ -215,6 +216,21 @@ def _require_plain_means(trial: Trial) -> None:
             f"The trial's {others[0]}= needs the package's own likelihood, and this model was "
             "fitted elsewhere. Leave it out, or fit the trial with Model."
         )
+
+
+def _complete_cases(trial: Trial) -> Trial:
+    """A model that was fitted elsewhere learnt nothing from our imputations."""
+    if trial.missing != "impute":
+        return trial
+    blanks = {trial.outcome: np.isnan(trial.everyone.outcome)}
+    rows, lost, raised = drop_blanks(trial.everyone, blanks, "drop", trial.name)
+    own = copy.copy(trial)
+    own._keep(rows)
+    own.missing, own.auxiliary, own.warnings = "drop", (), (*trial.warnings, *raised)
+    own.dropped = {**trial.dropped} | {
+        arm: n + trial.dropped.get(arm, 0) for arm, n in lost.items()
+    }
+    return own
 
 
 def _checked_link(trial: Trial, link: str | None) -> str:

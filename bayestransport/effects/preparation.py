@@ -1,7 +1,7 @@
 """A target made ready for one fit: licensed, reduced to points, and judged for support."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
-from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.admissibility import license_transport
 from bayestransport.effects.head_to_head import DESIGN, designs
@@ -18,26 +16,24 @@ from bayestransport.effects.linear_predictor import STUDY, in_each_arm, study_of
 from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Request
+from bayestransport.effects.segments import Segments
 from bayestransport.effects.updates.adherence import Mediated
-from bayestransport.effects.updates.delta import NEW_STUDY, UNSUPPORTED
+from bayestransport.effects.updates.delta import NEW_STUDY
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
-from bayestransport.populations.support.account import Support, assess_support, describe_support
+from bayestransport.populations.support.account import Support
 from bayestransport.populations.support.regions import SUPPORTED
 from bayestransport.populations.support.rule import SupportRule, learn_support
 from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
-from bayestransport.tables.formulas.expressions import columns_in, condition
+from bayestransport.tables.formulas.expressions import columns_in
 from bayestransport.tables.labels import Label, find_label
 
 _PROBES = 256
-# A segment's number holds the reason for non-support, then a bit per condition and one for a new
-# study, then the group.
-_REASONS = 8
 _TRIALS: WeakKeyDictionary[Fit, tuple[object, Population]] = WeakKeyDictionary()
 
 
@@ -55,7 +51,6 @@ class Split:
     exact: bool = False
 
 
-@stored("placement")
 @dataclass(frozen=True, eq=False)
 class Placement:
     """The target's points, and the trial's, which lie in their own studies.
@@ -113,14 +108,13 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     if split is not None and _lost_its_leeway(split.whole, rule):
         rule = rule.without_leeway(informants.reference)
 
-    def segment(frame: pd.DataFrame) -> Integers:
+    def group(frame: pd.DataFrame) -> Integers:
         number = np.zeros(len(frame), dtype=np.int64) if split is None else split.number(frame)
         if by_study is not None:
             number = 2 * number + (by_study.positions(frame) < 0)
-        for text in reversed(conditions):
-            number = 2 * number + condition(text, frame, argument="where", check_labels=False)
-        return number * _REASONS + rule.reasons(frame)
+        return number
 
+    segments = Segments(informants, rule, conditions, group)
     known = dict.fromkeys([*columns, *target.columns])
     wanted = [c for text in conditions for c in columns_in(text, known)]
     if by_study is not None:
@@ -135,24 +129,18 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         target,
         plan.donors,
         probe=None if split and split.exact else probe,
-        segment=segment,
+        segment=segments,
         extra=extra,
         seed=request.seed,
         **filling,
     )
-    flags, reasons = np.divmod(population.segments, _REASONS)
     if split is not None:
         support = split.whole.support
-    elif fit.diagnostics.engine == "prior":  # such draws have no answer to move
-        support = describe_support(informants, population, reasons, rule)
     else:
-        reasons, support = assess_support(informants, population, reasons, rule, target, probe)
-        population = replace(population, segments=flags * _REASONS + reasons)
+        has_answer = fit.diagnostics.engine != "prior"
+        population, support = segments.judged(population, target, probe if has_answer else None)
     population = mediate(_with_shape(population, target, description, probe, request.seed))
-    flags, reasons = np.divmod(population.segments, _REASONS)
-    regions = {text: (flags >> bit & 1).astype(float) for bit, text in enumerate(conditions)}
-    _require_somebody(regions, population.points)
-    groups = flags >> len(conditions)
+    reasons, regions, groups = segments.read(population)
     if by_study is not None:
         (population, study), groups = by_study.locate(population), groups >> 1
     if STUDY in population.points:
@@ -162,7 +150,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         population=population,
         trial=split.whole.trial if split else _shared_trial(fit, request, by_exposure),
         reasons=reasons,
-        regions=regions | {UNSUPPORTED: (reasons != SUPPORTED).astype(float)},
+        regions=regions,
         groups=groups,
         support=support,
         study=study,
@@ -262,17 +250,6 @@ def _through_mediators(
         fit.description, request.adherence if in_target else None, request.seed, random=in_target
     )
     return mediated.averaging(probe), mediated.split
-
-
-def _require_somebody(regions: dict[str, Floats], points: pd.DataFrame) -> None:
-    for text, mask in regions.items():
-        if not mask.any():
-            # This names a misspelt label, if that is the cause.
-            condition(text, points, argument="where")
-            raise BayesTransportError(
-                f"where={text!r} holds for nobody in the target. "
-                "Check the condition, or remove the component."
-            )
 
 
 def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import CHUNK, Floats, slices
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.core.threads import in_threads
 from bayestransport.effects.arm_means import Shift, in_outcome_units, point_means, shifted
 from bayestransport.effects.linear_predictor import predictions, study_of
@@ -23,7 +22,6 @@ from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
 
 
-@stored("drawn_component")
 @dataclass(frozen=True, eq=False)
 class Drawn:
     """A component of delta with its standard normal scores, by draw."""
@@ -42,7 +40,6 @@ class Standardized:
     amounts: Floats  # that matched a baseline, at drawn and at mean shares
 
 
-@stored("scenario")
 @dataclass(frozen=True, eq=False)
 class Scenario:
     """Posterior draws, a population and delta: all that the arm means depend on.

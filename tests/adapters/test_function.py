@@ -236,3 +236,11 @@ def test_the_diagram_and_the_trial_are_checked():
         bt.external_fit(linear(), timed, covariates="x")
     with pytest.raises(bt.BayesTransportError, match="does not suit"):
         theirs(link="log")
+
+
+def test_rows_with_blanks_are_dropped_and_never_imputed():
+    rows = ROWS.assign(y=ROWS.y.mask(ROWS.index < 10), x=ROWS.x.mask(ROWS.index >= 580))
+    with pytest.warns(bt.BayesTransportWarning, match="dropped"):
+        fit = bt.external_fit(linear(), trial(rows=rows), covariates=["x", "g"])
+    assert fit.description.reference.counts.sum() == 570
+    assert sum(fit.description.dropped.values()) == 30
