@@ -253,7 +253,9 @@ def _response(estimand: Estimand, means: Floats) -> Floats:
     """About how far the quantity moves for a unit of the linear predictor."""
     description = estimand.description
     if estimand.is_mean:
-        return description.link.slope(description.link.forward(means), means)
+        lower, upper = estimand.bounds if np.isfinite(estimand.bounds).all() else (0, 1)
+        shares = (means - lower) / (upper - lower)
+        return (upper - lower) * description.link.slope(description.link.forward(shares), shares)
     return np.asarray(means * np.log(means / estimand.bounds[1]))
 
 

@@ -26,10 +26,12 @@ from bayestransport.tables.columns import find_column, match_column
 from bayestransport.tables.labels import Label, label_key, levels_of
 from bayestransport.tables.table import TableLike, open_table
 
+STANDARDIZED = "standardized_mean_difference"
 # The link on which each scale is a difference, and the family that it implies on its own.
 _SCALES = {
     "difference": ("identity", "gaussian"),
     "mean_difference": ("identity", "gaussian"),
+    STANDARDIZED: ("identity", "gaussian"),
     "risk_difference": ("identity", "binomial"),
     "odds_ratio": ("logit", "binomial"),
     "risk_ratio": ("log", "binomial"),
@@ -56,7 +58,7 @@ class PublishedEffects(Published):
         The columns of an interval, for rows with no `se`, and its probability.
     scale
         "difference", "odds_ratio", "risk_ratio", "rate_ratio" or "hazard_ratio"; or a ratio's
-        name after "log_".
+        name after "log_". "standardized_mean_difference", or "smd", joins only its own kind.
     by
         The columns that define the subgroups. Rows of one study must not share people.
     study
@@ -102,6 +104,7 @@ class PublishedEffects(Published):
     ) -> None:
         super().__init__()
         require_choice("better", better, ("higher", "lower", None))
+        scale = STANDARDIZED if scale == "smd" else scale
         require_choice(
             "scale", scale, [*_SCALES, *(f"log_{key}" for key in _SCALES if "ratio" in key)]
         )

@@ -55,7 +55,7 @@ def equation(description: Description) -> str:
     baseline, effect = (
         [text for kind, text in t.items() if kind in kinds] for t in (_BASELINE, _EFFECT)
     )
-    baseline[1:1] = [block.symbol for block in own if not block.by_arm]
+    baseline[1:1] = [block.symbol for block in own if block.symbol and not block.by_arm]
     effect += [block.symbol for block in own if block.by_arm]
     mean = f"{response.modelled}({description.outcome})"
     left = mean if description.link.name == "identity" else f"{description.link.name}({mean})"

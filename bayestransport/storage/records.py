@@ -14,6 +14,7 @@ from bayestransport.effects.preparation import Placement
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.quantities.expected import Expected, Layer, _Learnt
 from bayestransport.effects.quantities.features import Features
+from bayestransport.effects.quantities.levels import AtLeast, MeanUtility
 from bayestransport.effects.quantities.own_outcomes import Correction
 from bayestransport.effects.quantities.survival import IncidenceAt, RestrictedMean, SurvivalAt
 from bayestransport.effects.request import Request
@@ -264,6 +265,8 @@ _RESULT = (
     Layout(
         "expected", Expected, "name empirical layer", fitted="learnt", unsaved="function evidence"
     ),
+    Layout("at_least", AtLeast, "level baseline_level"),
+    Layout("mean_utility", MeanUtility, "utilities baseline_level"),
     Layout("layer", Layer, "deductible limit"),
     Layout("fitted_expectation", _Learnt, "bounds correction warnings", fingerprint="digest"),
     Layout("residual_regression", Correction, "features coefficients"),

@@ -181,7 +181,7 @@ def _outcome_variance(estimand: Estimand) -> Floats:
     """The variance that one person adds to an arm's mean."""
     description, means = estimand.description, np.median(estimand.draws(), axis=0)
     people = description.reference.counts.sum(axis=0)
-    if not estimand.is_mean:
+    if not (estimand.is_mean and description.response.has_family):
         # A pilot is taken to be as informative, person for person, as the trial.
         return np.asarray(estimand.draws(population="trial").var(axis=0) * people)
     given = {k: np.median(v, axis=0) for k, v in estimand.fit.draws.nuisances(description).items()}

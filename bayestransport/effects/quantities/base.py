@@ -98,6 +98,11 @@ class Quantity(ABC):
         """What a `Baseline` observes when this is transported."""
         return self
 
+    @property
+    def has_direction(self) -> bool:
+        """Whether it always moves with the outcome, or always against it."""
+        return self.observable is self
+
     def fitted(self, fit: Fit, seed: int) -> "Quantity":
         """This quantity with whatever it must learn from the fit's own rows."""
         return self

@@ -92,7 +92,7 @@ def _on_few_points(
     shares, kept = population.shares.mean, np.arange(len(inside))
     if len(inside) > _BINS:
         ready = predictions(scenario.description.outcome_model, population.points, posterior.study)
-        eta = np.mean(ready.typical(posterior), axis=0)
+        eta = np.reshape(ready.typical(posterior), (-1, len(inside))).mean(axis=0)
         masks = [mask.astype(np.int64) for mask in (inside, *scenario.regions.values())]
         order = np.argsort(eta)
         # Bins are narrow in share and in risk, so that both the bulk and the tails are resolved.

@@ -11,7 +11,7 @@ import pandas as pd
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.evidence.participants import Participants, distinct
-from bayestransport.evidence.published_effects import PublishedEffects
+from bayestransport.evidence.published_effects import STANDARDIZED, PublishedEffects
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes import find_outcome
@@ -122,6 +122,11 @@ def leading(sources: Sequence[Source]) -> Source:
 def choose_outcome(sources: Sequence[Source], link: str | None) -> tuple[Outcome, str]:
     """The model's kind of outcome, and its link."""
     effects = [source for source in sources if isinstance(source, PublishedEffects)]
+    if 0 < sum(source.scale == STANDARDIZED for source in effects) < len(sources):
+        raise BayesTransportError(
+            "Standardized mean differences are in SDs, and the other evidence is in the outcome's "
+            "own units. Multiply them by its SD, and give scale='difference'."
+        )
     if len(effects) == len(sources):
         kinds = {(source.link, source.implied_family) for source in effects}
         if len(kinds) > 1 or link not in (None, effects[0].link):

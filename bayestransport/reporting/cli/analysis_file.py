@@ -112,6 +112,8 @@ _QUANTITIES = {
         key: Section(name, keys={"time": key}, background=_LIFE_TABLE)
         for key, name in _OF_TIMES.items()
     },
+    "at_least": Section("AtLeast", keys={"level": "at_least"}),
+    "utilities": Section("MeanUtility"),
     "layer": Section("Expected", ["evidence"], {"function": "layer"}, function=_LAYER.now),
     "empirical": Section("Expected", ["evidence", "function"]),
 }
