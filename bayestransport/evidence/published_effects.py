@@ -178,7 +178,8 @@ class PublishedEffects(Published):
                 sizes={which: size for which, size in sizes if size > 0},
                 where=f"the people in {place_of(rows, int(mine.argmax()))}",
             )
-        self.outcome_sd, people = self._sizes(people[is_effect])
+        sd, people = self._sizes(people[is_effect])
+        self.outcome_sd = 1.0 if self.scale == STANDARDIZED else sd
         # Effect i is record i, treated, against record i + the number of effects.
         both = replace(
             rows.take(np.tile(np.flatnonzero(is_effect), 2)),
