@@ -25,6 +25,8 @@ class Chain:
         The effective number of people in each row.
     in_order
         Whether a wanted column is modelled on only the wanted ones before it.
+    with_tails
+        Whether a number may be drawn beyond its known values.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Chain:
         rng: np.random.Generator,
         *,
         in_order: bool = False,
+        with_tails: bool = False,
     ) -> None:
         self.values, self.people, self.basis, self.rng = values.copy(), people, basis, rng
         self.blank = {c: np.flatnonzero(np.isnan(values[:, c])) for c in wanted}
@@ -45,6 +48,8 @@ class Chain:
             c: Margin.of(values[rows, c], people[rows], is_factor[c])
             for c, rows in self.known.items()
         }
+        if with_tails:
+            margins = {c: own.with_tails(people[self.known[c]].sum()) for c, own in margins.items()}
         for (column, rows), uniforms in zip(self.blank.items(), self._even(), strict=True):
             chances = np.tile(margins[column].shares, (len(rows), 1))
             self.values[rows, column] = margins[column].quantile(chances, uniforms)

@@ -28,6 +28,9 @@ _GUESS = np.array([100.0, 1.0, 2.0, 0.3, 0.7, 0.6, 0.3])
 _SHAPE_GUESS, _BIN_SD = 0.15, 5.0
 # A factor with more levels than this has its main effects shrunk.
 _POOLED_LEVELS = 16
+# How far past the last value each bin of a tail lies, over the last tenth's width; the people that
+# it starts with; and how far its log share may leave the trend of the others.
+_REACH, _TAIL, _TAIL_SD = np.array([0.25, 0.6, 1.2]), np.array([0.6, 0.3, 0.1]), 1.0
 _CURVATURE_ROWS = 2000
 # The share of people at one value, such as zero, that gives it a bin and a score of its own.
 _HEAP = 0.15
@@ -52,6 +55,29 @@ class Margin:
             heaps = np.flatnonzero(np.diff(running, prepend=0) > _HEAP)
             ends = np.unique(np.r_[ends, heaps, np.maximum(heaps - 1, 0), len(values) - 1])
         return cls(values, running, ends, is_factor or len(values) <= _FEW_VALUES)
+
+    def with_tails(self, people: float) -> Self:
+        """With a few values past each end, for blanks that are more extreme than anyone known.
+
+        They keep whole numbers whole, and cross neither zero nor a proportion's limit.
+        """
+        values = self.values
+        if self.is_factor or len(values) <= len(_EDGES):
+            return self
+        inner = values[np.searchsorted(self.running, [0.1, 0.9])]
+        low, high = (
+            end + (end - at) * _REACH for end, at in zip(values[[0, -1]], inner, strict=True)
+        )
+        if not (values % 1).any():
+            low, high = low.round(), high.round()
+        low = np.unique(low[(low < values[0]) & ((low > 0) | (values[0] < 0))])
+        is_proportion = values[0] >= 0 and values[-1] <= 1
+        high = np.unique(high[(high > values[-1]) & ((high < 1) | (not is_proportion))])
+        below, above = _TAIL[: len(low)][::-1] / people, _TAIL[: len(high)] / people
+        shares = np.r_[below, np.diff(self.running, prepend=0), above]
+        last = len(low) + len(values)
+        ends = np.r_[np.arange(len(low)), len(low) + self.ends, last + np.arange(len(high))]
+        return type(self)(np.r_[low, values, high], np.cumsum(shares) / shares.sum(), ends, False)
 
     @property
     def shares(self) -> Floats:
@@ -122,8 +148,10 @@ class Conditional:
         is_free = ~is_shape_term & (np.array(sizes)[self._term // 2] <= _POOLED_LEVELS)
         self._is_shrunk = (kinds > Kind.MAIN) | ((kinds == Kind.MAIN) & ~is_free)
         self._guess = np.where(is_shape_term & self._is_shrunk, _SHAPE_GUESS, _GUESS[kinds]) ** 2
-        self.precision = np.r_[np.full(len(margin.ends), _BIN_SD**-2), 1 / self._guess]
+        is_held = np.bincount(self.bins, minlength=len(margin.ends)) > 0
+        self.precision = np.r_[np.where(is_held, _BIN_SD, _TAIL_SD) ** -2, 1 / self._guess]
         self.mode = np.zeros(len(self.precision))
+        self._margin_logs = np.r_[np.log(margin.shares), np.zeros(len(self._guess))]
         self.root = np.diag(self.precision**-0.5)  # of the posterior's covariance
 
     def _laid_out(self, kind: Integers, design: Floats) -> tuple[Floats, list[int]]:
@@ -145,15 +173,26 @@ class Conditional:
 
     def chances(self, design: Floats, noise: Floats | None = None) -> Floats:
         """Rows by bins, at the mode or at the posterior draw that this standard `noise` gives."""
-        coefficients = self.mode if noise is None else self.mode + self.root @ noise
-        return self._chances(design.take(self.places, axis=1), coefficients)
+        own = design.take(self.places, axis=1)
+        chances = self._chances(own, self.mode)
+        if noise is None:
+            return chances
+        # To first order, since a normal draw would often make an all but impossible value likely.
+        moves = self._logs(own, self.root @ noise).T
+        chances *= np.maximum(1 + moves - np.vecdot(chances, moves)[:, None], 0)
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
-    def _chances(self, own: Floats, coefficients: Floats) -> Floats:
+    def _logs(self, own: Floats, coefficients: Floats) -> Floats:
+        """Bins by rows: the log of the tilt."""
         slopes = np.zeros((len(self.widths), own.shape[1]))
         for row, start, width in zip(slopes, self._starts, self.widths, strict=False):
             row[:width] = coefficients[start : start + width]
-        logs = self.scores @ (slopes @ own.T)
-        logs += (np.log(self.margin.shares) + coefficients[: len(self.scores)])[:, None]
+        logs: Floats = self.scores @ (slopes @ own.T)
+        logs += coefficients[: len(self.scores), None]
+        return logs
+
+    def _chances(self, own: Floats, coefficients: Floats) -> Floats:
+        logs = self._logs(own, coefficients + self._margin_logs)
         logs -= logs.max(axis=0)
         chances = np.exp(np.maximum(logs, -200, out=logs), out=logs)
         chances /= chances.sum(axis=0)

@@ -4,16 +4,25 @@ Another imputation changes the likelihood's gradient, and one Newton step says h
 the posterior. So the model is fitted once, whichever the engine and the outcome.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
+from bayestransport.outcomes.likelihoods.rows import Likelihood
+from bayestransport.regression.likelihoods.noise import with_spread
+from bayestransport.regression.sources.imputing import Imputations
 from bayestransport.core.arrays import Floats
 from bayestransport.regression.direct.approximation import Approximation, constrained, unconstrained
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.draws import Draws
 
 _PROBES = 64
+# Residual SDs that vary by less than this share need not be learned again in each imputation.
+_EVEN_NOISE = 0.03
 
 
 def across_imputations(
@@ -25,16 +34,17 @@ def across_imputations(
     centre, given = draws.coefficients.mean(axis=0), draws.nuisances(model.description)
     typical = {name: np.median(values, axis=0, keepdims=True) for name, values in given.items()}
     probes = draws.take(np.linspace(0, len(draws) - 1, _PROBES).astype(np.int64))
+    some, prior = (
+        probes.nuisances(model.description),
+        _elsewhere(model, approximation, centre, typical),
+    )
     first, steps, heights = None, [], []
-    for parts in model.imputed_likelihoods():
-        gradient = np.sum([p.quadratic(centre[None], typical).gradient for p in parts], axis=0)
-        first = gradient if first is None else first
-        steps.append(approximation.covariance_times((gradient - first)[None])[0])
+    for parts in _likelihoods(model, model.imputations):
+        own = reduce(add, (part.quadratic(centre[None], typical) for part in parts))
+        first = own.gradient if first is None else first
+        steps.append(_solve(prior + own.information, own.gradient - first))
         if given:
-            at, some = (
-                np.tile(centre + steps[-1], (_PROBES, 1)),
-                probes.nuisances(model.description),
-            )
+            at = np.tile(centre + steps[-1], (_PROBES, 1))
             heights.append(np.sum([part.evaluate(at, some) for part in parts], axis=0))
     mixing = _mixing(len(steps), len(draws), rng)
     parameters = dict(draws.parameters)
@@ -46,6 +56,39 @@ def across_imputations(
         moves *= free.var(axis=0) / np.maximum(probed.var(axis=0), 1e-300)
         parameters[parameter.name] = constrained(free + mixing @ moves, parameter.prior)[0]
     return replace(draws, coefficients=draws.coefficients + mixing @ steps, parameters=parameters)
+
+
+def _likelihoods(model: Model, imputations: Imputations) -> Iterator[tuple[Likelihood, ...]]:
+    """Of the trials' own rows, in each imputation."""
+    yield model.own_likelihoods
+    d, first = model.description, model.participants
+    pattern, changed = model._pooled.own_pattern.copy(), imputations.touched(len(first))[0]
+    pattern[changed] = pattern.max() + 1 + np.arange(changed.sum())
+    for index in range(1, imputations.count):
+        people = imputations.complete(first, index)
+        if first.spread is not None and first.spread.std() > _EVEN_NOISE:
+            people = with_spread(replace(people, spread=None), pattern, d.predictor)[0]
+        yield d.response.likelihoods(people, pattern, d.predictor, d.link, d.yardstick.within_sd)
+
+
+def _elsewhere(
+    model: Model, approximation: Approximation, centre: Floats, given: dict[str, Floats]
+) -> Any:
+    """The information in the priors, at their typical scales, and in any published evidence."""
+    from scipy import sparse
+
+    total = sparse.diags_array(approximation.sd_at(approximation.setting[None])[0] ** -2.0)
+    for part in model.likelihoods[len(model.own_likelihoods) :]:
+        total = total + part.quadratic(centre[None], given).information
+    return total
+
+
+def _solve(information: Any, gradient: Floats) -> Floats:
+    if isinstance(information, np.ndarray):
+        return np.asarray(np.linalg.solve(information, gradient))
+    from scipy.sparse.linalg import spsolve
+
+    return np.asarray(spsolve(information.tocsc(), gradient))
 
 
 def _mixing(count: int, draws: int, rng: np.random.Generator) -> Floats:

@@ -19,7 +19,7 @@ from bayestransport.populations.imputation.basis import MOST_LEVELS, Basis
 from bayestransport.populations.imputation.chain import Chain
 from bayestransport.populations.imputation.coding import Coding, repeated
 
-IMPUTATIONS = 24
+IMPUTATIONS = 20
 MOST_INCOMPLETE = 1_000_000
 _AMOUNTS = ("outcome", "event", "exposure")
 _ARM, _STUDY, _CLUSTER, _OUTCOME = "<arm>", "<study>", "<cluster>", "<outcome>"
@@ -39,11 +39,11 @@ class Imputations:
 
     def complete(self, people: Participants, index: int) -> Participants:
         """The people in one imputation."""
-        frame, changed = people.covariates.copy(), dict[str, Any]()
+        arrays = {name: column.array for name, column in people.covariates.items()}
         for name, (rows, values) in self.columns.items():
-            column = frame[name].array.copy()
-            column[rows] = values[index]
-            frame[name] = column
+            arrays[name] = arrays[name].copy()
+            arrays[name][rows] = values[index]
+        frame, changed = pd.DataFrame(arrays, people.covariates.index), dict[str, Any]()
         for role, (rows, values) in self.amounts.items():
             changed[role] = getattr(people, role).copy()
             changed[role][rows] = values[index]
@@ -148,7 +148,8 @@ def impute(
     coding.require_fillable(values, [coding.names[column] for column in wanted])
     leading, named = _products(coding.names, list(outcomes), products)
     basis = Basis.learn(values, count, coding.is_factor, leading=leading, named=named)
-    chain = Chain(values, count, coding.is_factor, basis, wanted, np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    chain = Chain(values, count, coding.is_factor, basis, wanted, rng, with_tails=True)
     cells = {
         coding.names[column]: (order[chain.blank[column]], coding.labels(column, drawn))
         for column, drawn in chain.imputations(IMPUTATIONS).items()
