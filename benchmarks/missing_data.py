@@ -137,10 +137,10 @@ def main() -> None:
         ratios, spread = (holed / whole).median(), holed["error"].std()
         moved = (holed["error"] - whole["error"]).mean()
         print(
-            f"{name}: covered {holed['covered'].mean():.1%}, bias {holed['error'].mean() / spread:+.2f} SE, "
+            f"{name}: covered {holed['covered'].mean():.1%}, "
+            f"bias {holed['error'].mean() / spread:+.2f} SE, "
             f"SD over error {holed['sd'].mean() / spread:.2f}; against complete data, moved "
-            f"{moved / spread:+.2f} SE, SD x{ratios['sd']:.2f}, time x{ratios['seconds']:.1f} "
-            f"({holed['seconds'].median():.2f} s)",
+            f"{moved / spread:+.2f} SE, SD x{ratios['sd']:.2f}, time x{ratios['seconds']:.1f}",
             flush=True,
         )
 

@@ -124,14 +124,20 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Shift:
-    """A component's `values` (arms on the last axis), for the points where `mask` is 1."""
+    """A component's `values` (arms on the last axis), for the points where `mask` is 1.
+
+    For those with no outcome, `mask` is instead their share of each arm at each point.
+    """
 
     component: Component
     values: Tensor
     mask: Tensor = None
 
     def at(self, arm: int) -> Tensor:
-        return self.where_it_applies(self.values[..., arm : arm + 1])
+        own = self.values[..., arm : arm + 1]
+        return (
+            own * self.mask[arm] if self.component.on == "missing" else self.where_it_applies(own)
+        )
 
     def added(self, posterior: Posterior, arm: int) -> Tensor:
         """The same on its own linear predictor."""
@@ -146,6 +152,9 @@ def shifted(posterior: Posterior, etas: Sequence[Tensor], shifts: Sequence[Shift
 
     Factors scale the trial's effect, on every linear predictor, before anything is added to one.
     """
+    if missing := [s for s in shifts if (s.component.on, s.component.scale) == ("missing", "link")]:
+        etas = [_with_the_missing(posterior, eta, arm, missing) for arm, eta in enumerate(etas)]
+        shifts = [shift for shift in shifts if shift not in missing]
     result: list[Tensor] = []
     for arm, eta in enumerate(etas):
         own = [shift for shift in shifts if shift.component.changes[arm]]
@@ -167,6 +176,13 @@ def shifted(posterior: Posterior, etas: Sequence[Tensor], shifts: Sequence[Shift
                 eta = eta + shift.mask * (result[0] - eta) + shift.added(posterior, arm)
         result.append(eta)
     return result
+
+
+def _with_the_missing(posterior: Posterior, eta: Floats, arm: int, shifts: list[Shift]) -> Floats:
+    """A pattern mixture: the link of the mean over those with an outcome and those without."""
+    link, share = posterior.description.link, shifts[0].mask[arm]
+    moved = eta + sum(shift.values[..., arm : arm + 1] for shift in shifts)
+    return link.forward((1 - share) * link.inverse(NUMPY, eta) + share * link.inverse(NUMPY, moved))
 
 
 def _keeping_the_mean(

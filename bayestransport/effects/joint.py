@@ -112,6 +112,9 @@ def to_pymc(
     )
     if target is None and not (is_plain and request.unmeasured in ("default", None)):
         raise BayesTransportError("These arguments describe a target, and target= is missing.")
+    model.require_unimputed("to_pymc")
+    if any(statement.on == "missing" for statement in request.stated):
+        raise BayesTransportError("to_pymc does not take on='missing'. Give it to transport.")
     approximation = Approximation(model)
     with pm.Model(coords=_labels(model)) as joint:
         posterior = _add_trial(model, Blueprint.of(model, approximation))

@@ -9,6 +9,7 @@ from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.delivery import Delivery, OwnAdherence
+from bayestransport.effects.updates.delta import require_missing_outcomes
 from bayestransport.effects.updates.level import BaselineLevel, Level, PilotLevel
 from bayestransport.effects.updates.update import Update
 from bayestransport.regression.description import Description
@@ -78,6 +79,13 @@ class Request:
             pilot,
             adherence,
         )
+        for statement in (s for s in request.stated if s.on == "missing"):
+            require_missing_outcomes(description, statement.scale)
+            if request.has_pilot:
+                raise BayesTransportError(
+                    f"{statement.name!r} is on='missing', which cannot be combined with pilot=. "
+                    "State the difference that it would make with on='effect'."
+                )
         for update in request.updates:
             update.require_suits(description)
         if not request.knows_means(description):

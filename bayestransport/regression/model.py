@@ -1,6 +1,6 @@
 """The model: evidence, terms and priors, put together and checked."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,6 @@ from bayestransport.regression.sources.combining import (
     require_connected,
 )
 from bayestransport.regression.sources.observed import observed_arms
-from bayestransport.regression.sources.pooling import summarize
 from bayestransport.regression.structure.assembly import build_predictor
 from bayestransport.regression.structure.blocks import BlockBuilder
 from bayestransport.regression.structure.flexible import make_flexible
@@ -246,19 +245,6 @@ class Model:
             return ()
         sd = d.yardstick.within_sd
         return d.response.likelihoods(by_study(self.participants), pattern, d.predictor, d.link, sd)
-
-    def imputed_likelihoods(self) -> Iterator[tuple[Likelihood, ...]]:
-        """`own_likelihoods` in each imputation."""
-        yield self.own_likelihoods
-        d, imputations = self.description, self.imputations
-        for index in range(1, imputations.count) if imputations else ():
-            assert imputations is not None
-            people = imputations.complete(self._pooled.participants, index)
-            pattern = summarize(people)[1]
-            if self.participants.spread is not None:
-                people = with_spread(people, pattern, d.predictor)[0]
-            sd = d.yardstick.within_sd
-            yield d.response.likelihoods(people, pattern, d.predictor, d.link, sd)
 
     def require_unimputed(self, purpose: str) -> None:
         """Refuse what would take the first imputation for the truth."""

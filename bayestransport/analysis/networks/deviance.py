@@ -71,7 +71,9 @@ def model_of(fit: Fit, evidence: Evidence | None, purpose: str) -> Model:
         raise BayesTransportError(
             f"fit must be a Fit, not {type(fit).__name__}. For a result, pass result.fit."
         )
-    return fit.require_model(evidence, purpose)
+    model = fit.require_model(evidence, purpose)
+    model.require_unimputed(purpose)
+    return model
 
 
 def require_network(fit: Fit, purpose: str) -> None:

@@ -65,6 +65,7 @@ def power_scaling(
         )
     model, draws = estimand.fit.require_model(None, "power_scaling"), estimand.fit.draws
     require_unweighted(model.participants, "power_scaling", "Use prior_sensitivity.")
+    model.require_unimputed("power_scaling")
     scale = scale or estimand.natural_scale
     contrasts = estimand.estimates(scale, arm, versus)
     import xarray as xr

@@ -17,12 +17,13 @@ from bayestransport.analysis.sensitivity.delta_response import (
     quantiles,
 )
 from bayestransport.core.arrays import Floats
-from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.core.numerics.solvers import bisect
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import annotated
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result, estimand_of
+from bayestransport.effects.updates.assumptions import Unmeasured
 from bayestransport.effects.updates.delta import STATED, Component
 from bayestransport.tables.labels import Label
 
@@ -47,6 +48,8 @@ class TippingPoint:
     curve
         By `delta`: the `median`, `lower` and `upper` of the effect, and the probability that it is
         `above` the threshold. They are blank where a mean would be impossible.
+    on
+        "missing" if delta is added only to the arm's people who have no outcome.
     """
 
     delta: float
@@ -55,6 +58,7 @@ class TippingPoint:
     limit_in_outcome_units: float
     curve: pd.DataFrame
     contrast: Contrast
+    on: str = "effect"
 
     @property
     def threshold(self) -> float:
@@ -83,7 +87,7 @@ class TippingPoint:
         ).droplevel("contrast")
         table = parts[parts["kind"] == "covariate"].drop(columns="kind")
         median = float(np.median(contrast.of(estimand.draws("statistical"))))
-        is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link")
+        is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link", self.on)
         goals = median * np.exp(table["mean"]) if is_ratio else median + table["mean"]
         table["delta"] = [
             _solve(replace(contrast, threshold=goal), response, [_MEDIAN])[0][0] for goal in goals
@@ -128,6 +132,7 @@ class TippingPoint:
         crossed = (contrast.of(draws()) > self.threshold) != (median > self.threshold)
         lines = [
             f"{contrast.heading}, against a threshold of {self.threshold:g}",
+            *self._whose(),
             f"With no unmeasured difference the median is {median:.4g} "
             f"({interval} {lower:.4g} to {upper:.4g}).",
             self._sentence("The median reaches", self.delta, self.delta_in_outcome_units),
@@ -136,6 +141,13 @@ class TippingPoint:
             f"{'below' if median > self.threshold else 'above'} the threshold.",
         ]
         return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
+
+    def _whose(self) -> list[str]:
+        if self.on != "missing":
+            return []
+        estimand = self.contrast.estimand
+        arm = f" in arm {estimand.arms[self.contrast.treated]!r}" if estimand.has_treatment else ""
+        return [f"Delta is how those{arm} with no outcome differ from like people who have one."]
 
     def _sentence(self, subject: str, delta: float, moved: float) -> str:
         if not math.isfinite(delta):
@@ -155,6 +167,7 @@ def tipping_point(
     arm: Label | None = None,
     versus: Label | None = None,
     probability: float = 0.95,
+    on: str = "effect",
 ) -> TippingPoint:
     """Find the unmeasured difference that would bring the effect to a threshold.
 
@@ -169,13 +182,18 @@ def tipping_point(
         The arms to compare. Delta is added to `arm`.
     probability
         The mass of the interval whose limit is followed.
+    on
+        "missing" adds delta only to those in `arm` who have no outcome, as `Unmeasured` does.
     """
     estimand = estimand_of(result)
+    require_choice("on", on, ("effect", "missing"))
+    if on == "missing":
+        estimand.changed(estimand.description, unmeasured=Unmeasured("tipping point", 0, on=on))
     contrast = Contrast.checked(estimand, threshold, scale, arm, versus, probability)
     start = estimand.draws("statistical")
     is_above = np.median(contrast.of(start)) > contrast.threshold
     followed = [_MEDIAN, _LOWER if is_above else _UPPER]
-    deltas, means, reach = _solve(contrast, _response(contrast, "link"), followed)
+    deltas, means, reach = _solve(contrast, _response(contrast, "link", on), followed)
 
     difference = replace(contrast, scale=Scale.named("difference"))
     moved = [
@@ -187,12 +205,12 @@ def tipping_point(
     widest = max((abs(delta) for delta in deltas if math.isfinite(delta)), default=reach)
     grid = min(1.5 * widest, reach) * np.linspace(-1, 1, _CURVE_POINTS)
     curve = _tabulate(contrast, means, grid).set_axis(pd.Index(grid, name="delta"))
-    return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast)
+    return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast, on)
 
 
-def _response(contrast: Contrast, scale: str) -> Response:
+def _response(contrast: Contrast, scale: str, on: str = "effect") -> Response:
     loading = np.eye(len(contrast.estimand.arms))[:, [contrast.treated]]
-    component = Component("tipping point", STATED, "effect", scale, 0.0, loading)
+    component = Component("tipping point", STATED, on, scale, 0.0, loading)
     return Response(contrast.estimand, "statistical", component)
 
 

@@ -160,6 +160,7 @@ def weighting_check(
 
 def _model_of_rows(estimand: Estimand) -> Model:
     model = estimand.fit.require_model(None, "weighting_check")
+    model.require_unimputed("weighting_check")
     if not all(isinstance(source, Trial) for source in model.evidence):
         raise BayesTransportError(
             "weighting_check needs participants' own rows, and some of this evidence is published "

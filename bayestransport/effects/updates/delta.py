@@ -11,6 +11,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
+from bayestransport.outcomes import all_families
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.network import assumed_study_sd, chain_loading, is_chain
@@ -139,6 +140,8 @@ class Component:
         units = "outcome units" if self.scale == "outcome" else description.link.units
         text = f"{self.prior}" if self.times == 1 else f"{self.prior} x {self.times}"
         text = f"effect x {text}" if self.scale == "factor" else f"{text} in {units}"
+        if self.on == "missing":
+            return f"{text} for those with no outcome"
         return text + (
             f" where {self.where}" if self.where not in (None, UNSUPPORTED, NEW_STUDY) else ""
         )
@@ -167,9 +170,9 @@ def against_control(arms: int) -> Floats:
 
 def stated_component(statement: Unmeasured, description: Description) -> Component:
     arms = len(description.arms)
-    if statement.on == "baseline":
+    if statement.on == "baseline" or (statement.on == "missing" and statement.arm is None):
         loading = np.ones((arms, 1))
-    elif arms == 1:
+    elif arms == 1 and statement.on == "effect":
         raise BayesTransportError(
             f"{statement.name!r} is on the effect, but a plain outcome has none. "
             "Give on='baseline'."
@@ -186,6 +189,19 @@ def stated_component(statement: Unmeasured, description: Description) -> Compone
         loading = 1 - np.eye(arms)[:, :1] if statement.scale == "factor" else against_control(arms)
     s = statement
     return Component(s.name, STATED, s.on, s.scale, s.prior, loading, s.where, s.times)
+
+
+def require_missing_outcomes(description: Description, scale: str) -> None:
+    """Refuse a difference in those with no outcome, where it has no meaning."""
+    if description.missing is None or description.missing.unobserved is None:
+        raise BayesTransportError(
+            "on='missing' is about people who have no outcome, and this fit holds none. It needs "
+            "a Trial with blank outcomes and missing='impute', and no imputation=."
+        )
+    if scale == "link" and description.family_name not in all_families():
+        raise BayesTransportError(
+            f"on='missing' takes only scale='outcome' with family={description.family_name!r}."
+        )
 
 
 def components(

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from bayestransport.outcomes.likelihoods.rows import Likelihood
-from bayestransport.regression.likelihoods.noise import with_spread
-from bayestransport.regression.sources.imputing import Imputations
 from bayestransport.core.arrays import Floats
+from bayestransport.outcomes.likelihoods.rows import Likelihood
 from bayestransport.regression.direct.approximation import Approximation, constrained, unconstrained
+from bayestransport.regression.likelihoods.noise import with_spread
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.draws import Draws
+from bayestransport.regression.sources.imputing import Imputations
 
 _PROBES = 64
 # Residual SDs that vary by less than this share need not be learned again in each imputation.

@@ -89,6 +89,7 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
             "Dropped for blanks": "; ".join(dropped) or "Nobody",
         }
     )
+    yield from _flow(q)
     yield from every_warning(result.warnings)
     yield from weighted
     if (pilot := result.pilot_check) is not None:
@@ -104,6 +105,25 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
             "Each study, predicted from the others.", partial(plot_held_out, held_out), numbers
         )
         yield from notes(held_out)
+
+
+def _flow(q: Question) -> Iterator[Block]:
+    missing = q.estimand.description.missing
+    if missing is None:
+        return
+    table = pd.DataFrame(missing.flow, pd.Index(q.estimand.arms, name="arm")).T.rename_axis(
+        "people"
+    )
+    if q.is_plain or q.estimand.description.observational:
+        table = table.rename({"randomized": "enrolled"})
+    table = table.loc[:, table.any()]
+    columns = {
+        "Number" if q.is_plain else q.named(arm): [f"{n:,.0f}" for n in table[arm]] for arm in table
+    }
+    caption = "The flow of people, and missing data"
+    if missing.imputations:
+        caption += f". The intervals are over {missing.imputations} imputations"
+    yield Table(caption, {"People": list(map(capital, table.index))} | columns, table)
 
 
 def _cell(value: Any) -> str:

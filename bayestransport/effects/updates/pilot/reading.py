@@ -152,7 +152,13 @@ def _from_trial(trial: Trial, description: Description) -> tuple[Participants, t
     if trial.treatment is not None:
         arms = [find_label(arm, description.arms, argument="pilot's arm") for arm in people.arms]
         people = replace(people, arm=np.array(arms)[people.arm])
-    return people, trial.warnings
+    if trial.auxiliary or "imputation" in trial.roles:
+        raise BayesTransportError(
+            "pilot= uses complete rows alone, and takes neither auxiliary= nor imputation=."
+        )
+    everyone = trial.everyone
+    lost = drop_blanks(everyone, {trial.outcome: np.isnan(everyone.outcome)}, "drop", "pilot")[2]
+    return people, (*trial.warnings, *lost)
 
 
 def _from_table(source: Any, description: Description) -> tuple[Participants, tuple[str, ...]]:
@@ -164,6 +170,7 @@ def _from_table(source: Any, description: Description) -> tuple[Participants, tu
             "Wrap it as Trial(data, outcome=..., treatment=...)."
         )
     found = {role: match_column(frame.columns, name) for role, name in description.roles.items()}
+    found.pop("imputation", None)
     if (weights := found.pop("weights", None)) is not None:
         raise BayesTransportError(
             f"pilot= cannot have weights, and has the column {weights!r}. Drop it if the pilot's "
