@@ -5,6 +5,8 @@
 ranks      simulation-based calibration of every family on each engine
 coverage   the 95% statistical interval under default priors
 awkward    the same, with unequal blocks, site means, a delayed effect and overdispersion
+surveys    the same, with a trial's sampling weights
+replicates the same for a target's replicate weights, with no trial
 broken     the same, with one thing wrong on purpose
 defaults   coverage and error as a default prior's scale is varied
 
@@ -22,6 +24,7 @@ from pathlib import Path
 import calibration_coverage as intervals
 import calibration_ranks as ranks
 import pandas as pd
+from calibration_surveys import REPLICATES
 
 import bayestransport as bt
 
@@ -30,6 +33,8 @@ CHECKS = {
     "ranks": (ranks.DESIGNS, lambda n, s: ranks.rank(ranks.DESIGNS[n], s), ranks.summarize, 200),
     "coverage": (intervals.WORLDS, intervals.coverage, intervals.summarize, 1000),
     "awkward": (intervals.AWKWARD, intervals.coverage, intervals.summarize, 200),
+    "surveys": (intervals.SURVEYS, intervals.coverage, intervals.summarize, 400),
+    "replicates": (REPLICATES, intervals.replicated, intervals.summarize, 1000),
     "broken": (intervals.BROKEN, intervals.broken, intervals.summarize, 200),
     "defaults": (intervals.SWEEPS, intervals.sweep, intervals.summarize, 50),
 }

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from calibration_surveys import SURVEYS, replicate_means
 from calibration_worlds import AWKWARD, WORLDS, many_levels, sites, sparse_cells
 
 import bayestransport as bt
@@ -57,7 +58,11 @@ def replicate(world, family, seed, *, by_cell=False):
 
 
 def coverage(name, seed):
-    return replicate((WORLDS | AWKWARD)[name], name.split("/")[1], seed)
+    return replicate((WORLDS | AWKWARD | SURVEYS)[name], name.split("/")[1], seed)
+
+
+def replicated(name, seed):
+    return judge(*replicate_means(name, seed)) | {"nuts": False, "refused": False}
 
 
 def fixed_shares(case):

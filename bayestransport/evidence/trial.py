@@ -12,6 +12,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.evidence.family_choice import declared_outcome, evident_family
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.sampling_weights import require_unclustered
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
 from bayestransport.evidence.stacked import numbered, unstacked
@@ -60,6 +61,9 @@ class Trial(Source):
         For `family="beta"`, the least and the greatest possible score. By default 0 and 1.
     count
         How many people a row stands for.
+    weights
+        Sampling weights, in any units: how many of the source's population each person represents.
+        They are never read as frequencies. Rows with a weight of 0 are left out.
     better
         "higher" or "lower". It is never guessed.
     missing
@@ -95,6 +99,7 @@ class Trial(Source):
         levels: Sequence[Label] | None = None,
         bounds: Sequence[float] | None = None,
         count: str | None = None,
+        weights: str | None = None,
         better: str | None = None,
         missing: str = "impute",
         missing_codes: MissingCodes | None = None,
@@ -112,9 +117,11 @@ class Trial(Source):
             "event": event,
             "entry": entry,
             "count": count,
+            "weights": weights,
             "imputation": imputation,
         }
         self.roles = find_roles(table.columns, typed, ["outcome"])
+        require_unclustered(self.roles)
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
         self.better, self.missing, self.observational = better, missing, observational
         self.name, self.is_named = name or table.name or "trial", name is not None
@@ -271,6 +278,7 @@ def _check_amounts(values: Mapping[str, Floats], roles: Mapping[str, str]) -> No
     count, exposure = values["count"], values["exposure"]
     rules = {
         "count": ((count < 0) | (count % 1 > 0), "a whole number of people, 0 or more"),
+        "weights": (values.get("weights", 0 * count) < 0, "a sampling weight, 0 or more"),
         "exposure": (
             (exposure < 0) | ((exposure == 0) & (values["outcome"] > 0)),
             "0 or more, and above 0 where there are events",
@@ -317,10 +325,10 @@ def drop_blanks(
 
 
 def without_empty_rows(rows: Participants, roles: Mapping[str, str]) -> Participants:
-    used = (rows.count > 0) & (rows.exposure > 0)
+    used = (rows.count > 0) & (rows.exposure > 0) & (rows.weight > 0)
     if not used.any():
         raise BayesTransportError(
-            "data has nobody in it. Give rows with a count and exposure above 0."
+            "data has nobody in it. Give rows with a count, exposure and weight above 0."
         )
     rows = rows if used.all() else rows.take(used)
     return rows if "cluster" not in roles else _nest_clusters(rows)
