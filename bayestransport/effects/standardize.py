@@ -102,6 +102,13 @@ class Scenario:
             for d in self.delta
         )
 
+    def mask_of(self, shift: Shift) -> Floats | None:
+        return self._chance_of_no_outcome if shift.component.on == "missing" else shift.mask
+
+    @cached_property
+    def _chance_of_no_outcome(self) -> Floats:
+        return self.description.chance_of_no_outcome(self.population.points)
+
     def standardize(
         self,
         variants: Sequence[Sequence[Shift]] | None = None,
@@ -224,7 +231,10 @@ class Chunk:
 
     def under(self, variant: Sequence[Shift], correct: Corrector | None = None) -> "Chunk":
         """The same draws with delta, before any baseline is matched."""
-        shifts = [replace(shift, values=shift.values[self.rows]) for shift in variant]
+        shifts = [
+            replace(shift, values=shift.values[self.rows], mask=self.scenario.mask_of(shift))
+            for shift in variant
+        ]
         etas = shifted(self.posterior, self.etas, shifts)
         return replace(self, etas=etas, shifts=shifts, correct=correct, before_delta=self.etas)
 

@@ -40,10 +40,12 @@ class MissingData:
         counts = np.maximum(reference.counts - self.unobserved, 0)
         share = counts.sum(axis=1) / reference.counts.sum(axis=1)
         kept = np.flatnonzero(share > 1e-9)
+        sampled = reference.people * counts / np.maximum(reference.counts, 1e-300)
         reference = replace(
             reference,
             patterns=reference.patterns.iloc[kept].reset_index(drop=True),
             counts=counts[kept],
+            sampled=None if reference.sampled is None else sampled[kept],
             published=None if reference.published is None else reference.published[kept],
         )
         by_study = everyone.study_counts

@@ -151,3 +151,73 @@ def test_a_stored_fit_keeps_its_flow_and_takes_its_rows_back(holed, tmp_path):
     assert effect(loaded) == pytest.approx(effect(fit))
     assert loaded.restored(trial(rows, auxiliary="later")).model.imputations.count > 1
     assert fit.idata.log_likelihood["y"].shape[-1] == len(rows.dropna())
+
+
+@pytest.fixture(scope="module")
+def dropouts():
+    """A risk, which 40% of treated people with x = 1 lack, and 10% of controls."""
+    cells = [(x, arm, y) for x in (0, 1) for arm in (0, 1) for y in (0, 1, np.nan)]
+    people = [630, 270, 100, 500, 500, 0, 630, 270, 100, 300, 300, 400]
+    rows = pd.DataFrame(cells, columns=["x", "arm", "y"]).assign(n=people)
+    return fitted(trial(rows, count="n"), prognostic=())
+
+
+def test_a_difference_in_the_missing_acts_on_their_share_of_people_like_the_targets(dropouts):
+    def added(**options):
+        stated = bt.Unmeasured("dropouts", on="missing", **options)
+        result = carried(dropouts, unmeasured=stated)
+        assert "delta: dropouts" in result.summary().index.get_level_values("estimate")
+        return (result.estimand.draws() - result.estimand.draws("statistical")).mean(axis=0)
+
+    assert added(prior=-0.1, scale="outcome") == pytest.approx([-0.01, -0.04], abs=5e-4)
+    assert added(prior=-1, arm=1) == pytest.approx([0, 0.4 * (expit(-1) - 0.5)], abs=2e-3)
+
+
+def test_the_tipping_point_for_the_missing_is_where_the_mixture_meets_the_threshold(dropouts):
+    tipping = bt.tipping_point(carried(dropouts), threshold=0.1, on="missing")
+    # 0.6 * 0.5 + 0.4 * expit(delta) - 0.3 = 0.1
+    assert tipping.delta == pytest.approx(-np.log(3), abs=0.06)
+    assert "no outcome" in repr(tipping)
+    assert not bt.tipping_point(carried(dropouts), threshold=-0.05, on="missing").reachable
+
+
+def test_a_stored_result_keeps_its_missing_and_its_report_shows_the_flow(dropouts, tmp_path):
+    result = carried(dropouts, unmeasured=bt.Unmeasured("dropouts", -1, on="missing"))
+    result.save(tmp_path / "result.nc")
+    loaded = bt.load(tmp_path / "result.nc")
+    tips = (bt.tipping_point(own, threshold=0.1, on="missing").delta for own in (result, loaded))
+    assert next(tips) == pytest.approx(next(tips), abs=0.01)
+    bt.report(loaded, tmp_path / "report.md")
+    assert "| With outcome | 1,800 | 1,600 |" in (tmp_path / "report.md").read_text()
+
+
+def test_what_cannot_carry_the_imputations_is_refused_by_name(holed):
+    whole, rows, _ = (own.head(200) for own in holed)
+    fit = fitted(trial(rows))
+    result, stated = carried(fit), bt.Unmeasured("dropouts", 1, on="missing")
+    for call, message in [
+        (lambda: bt.weighting_check(result), "weighting_check reads"),
+        (lambda: bt.power_scaling(result), "power_scaling reads"),
+        (lambda: bt.to_pymc(fit.model), "to_pymc reads"),
+        (lambda: carried(fit, quantity=bt.Expected(np.square)), "Expected reads"),
+        (lambda: carried(fit, unmeasured=stated), "holds none"),
+        (lambda: carried(fit, pilot=trial(whole, auxiliary="later")), "neither auxiliary="),
+    ]:
+        with pytest.raises(BayesTransportError, match=message):
+            call()
+
+
+def test_actg_175_with_its_later_columns_matches_the_doubly_robust_estimate(shared):
+    source = bt.Trial(
+        shared / "data/incomplete_trials/actg175.csv",
+        outcome="cd496",
+        treatment="treat",
+        auxiliary=["cd420", "cd820", "offtrt"],
+    )
+    terms = ["wtkg", "symptom", "str2", "karnof", "cd80", "cd40"]
+    fit = bt.fit(bt.Model(source, prognostic=terms), seed=1, draws=500)
+    means = bt.transport(fit).estimand.draws("statistical")
+    print(means.mean(axis=0), np.diff(means).mean(), np.diff(means).std())
+    # Two estimators on the same rows agree within a third of a standard error of about 9.
+    assert means.mean(axis=0) == pytest.approx([268, 325], abs=3)
+    assert np.diff(means).mean() == pytest.approx(56.5, abs=3)

@@ -162,6 +162,7 @@ class Expected(Quantity):
         require_unweighted(
             model.participants, purpose, "Make the function's value the trial's outcome."
         )
+        model.require_unimputed(purpose)
         people = model.participants
         squared = Expected(lambda y: apply(self._function, y) ** 2, empirical=False)
         own = OwnOutcomes(fit, people, self._tabulated.at(people.outcome), plain)

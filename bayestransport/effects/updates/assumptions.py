@@ -30,7 +30,9 @@ class Unmeasured:
     prior
         The difference, target minus trial: a `Prior`, or a number if it is taken as known.
     on
-        "effect" changes the treated arms; "baseline" changes every arm alike.
+        "effect" changes the treated arms; "baseline" changes every arm alike. "missing" is
+        instead how the trial's people with no outcome differ from like people who have one, in
+        every arm alike unless `arm` is given.
     arm
         The one arm that changes. Naming the control describes a stronger or weaker comparator.
     where
@@ -56,11 +58,15 @@ class Unmeasured:
             raise BayesTransportError(f"name={self.name!r} must be text, such as 'delivery'.")
         require_prior("prior", self.prior)
         require_prior("times", self.times)
-        require_choice("on", self.on, ("effect", "baseline"))
+        require_choice("on", self.on, ("effect", "baseline", "missing"))
         require_choice("scale", self.scale, ("link", "outcome", "factor"))
         if not isinstance(self.where, str | None):
             raise BayesTransportError(
                 f'where={self.where!r} must be a condition, such as "age > 65".'
+            )
+        if self.on == "missing" and (self.scale == "factor" or self.where is not None):
+            raise BayesTransportError(
+                f"{self.name!r} is on='missing', which takes neither where= nor scale='factor'."
             )
         if self.on == "baseline" and (self.scale == "factor" or self.arm is not None):
             raise BayesTransportError(

@@ -21,7 +21,6 @@ from bayestransport.populations.imputation.coding import Coding, repeated
 
 IMPUTATIONS = 20
 MOST_INCOMPLETE = 1_000_000
-_AMOUNTS = ("outcome", "event", "exposure")
 _ARM, _STUDY, _CLUSTER, _OUTCOME = "<arm>", "<study>", "<cluster>", "<outcome>"
 
 
@@ -29,7 +28,7 @@ _ARM, _STUDY, _CLUSTER, _OUTCOME = "<arm>", "<study>", "<cluster>", "<outcome>"
 class Imputations:
     """The cells that differ between imputations: their rows, and their values by imputation.
 
-    `columns` holds those of covariates, and `amounts` those of the outcome, event and exposure.
+    `columns` holds those of covariates, and `amounts` those of the outcome's own columns.
     """
 
     count: int
@@ -43,11 +42,13 @@ class Imputations:
         for name, (rows, values) in self.columns.items():
             arrays[name] = arrays[name].copy()
             arrays[name][rows] = values[index]
-        frame, changed = pd.DataFrame(arrays, people.covariates.index), dict[str, Any]()
+        amounts = _amounts(people)
         for role, (rows, values) in self.amounts.items():
-            changed[role] = getattr(people, role).copy()
-            changed[role][rows] = values[index]
-        return replace(people, covariates=frame, **changed)
+            amounts[role] = amounts[role].copy()
+            amounts[role][rows] = values[index]
+        extra = {role: amounts.pop(role) for role in people.extra}
+        frame = pd.DataFrame(arrays, people.covariates.index)
+        return replace(people, covariates=frame, extra=extra, **amounts)
 
     def among(self, kept: NDArray[np.bool_]) -> "Imputations | None":
         """For the rows that are `kept` alone, if any of them is imputed."""
@@ -67,6 +68,10 @@ class Imputations:
             for rows, _ in cells.values():
                 mask[rows] = True
         return masks[0], masks[1]
+
+
+def _amounts(people: Participants) -> dict[str, Any]:
+    return {role: getattr(people, role) for role in ("outcome", "event", "exposure")} | people.extra
 
 
 def one_by_one(rows: Participants, has_auxiliary: bool) -> Participants:
@@ -110,7 +115,8 @@ def differences(stacks: Sequence[Participants]) -> Imputations | None:
 
     names = stacks[0].covariates.columns
     columns = varying((n, [[p.covariates[n].to_numpy() for p in e] for e in each]) for n in names)
-    amounts = varying((n, [[getattr(p, n) for p in e] for e in each]) for n in _AMOUNTS)
+    roles = sorted(set.intersection(*(set(_amounts(rows)) for rows in each[0])))
+    amounts = varying((n, [[_amounts(p)[n] for p in e] for e in each]) for n in roles)
     return Imputations(count, columns, amounts, is_stacked=True) if columns or amounts else None
 
 
