@@ -15,6 +15,7 @@ QUOTED = {
     "star_inner_city": ("summary", STATISTICAL, -1, 1),
     "arthritis_to_cardio": ("mean_outcome", STATISTICAL | {"arm": "drug"}, 0.094, 0.098),
     "bcg_by_latitude": ("44-degrees/summary", STATISTICAL, 0.32, 0.38),
+    "two_papers": ("summary", STATISTICAL, 1.05, 1.15),
     "breast_cancer_survival": ("summary", STATISTICAL, 100, 200),
     "insurance_portfolio": ("summary", STATISTICAL | {"measure": "observed"}, 0.18, 0.2),
 }

@@ -62,7 +62,8 @@ def test_a_replicate_or_a_loop_lets_the_spread_be_estimated(pairs):
 
 
 def test_a_sensitivity_study_varies_the_assumed_spread():
-    result = bt.transport(fitted(effects("AP", "BP")), ANYONE)
+    priors = bt.Priors(study_sd=bt.Prior("HalfNormal", sigma=0.5))
+    result = bt.transport(fitted(effects("AP", "BP"), priors=priors), ANYONE)
     table = bt.prior_sensitivity(result, scale="log_odds_ratio", arm="A", progress=False)
     rows = table.loc[["SD priors half as wide", "as given", "SD priors twice as wide"]]
     widths = (rows["total_upper"] - rows["total_lower"]).to_numpy()
@@ -106,13 +107,15 @@ def test_a_study_keeps_its_own_comparison_on_every_scale(anchored):
     own = bt.transport(anchored.fit, bt.Target.from_study(anchored.fit, "South"))
     total, statistical = (own.effect(uncertainty=name) for name in ("total", "statistical"))
     assert np.allclose(total.sel(arm="B"), statistical.sel(arm="B"))
-    assert total.sel(arm="A").std() > 2 * statistical.sel(arm="A").std()
+    # A's effect comes from another study, and so has at least a lone trial's added delta.
+    logs = (own.effect("log_odds_ratio", arm="A", uncertainty=u) for u in ("total", "statistical"))
+    assert next(logs).var() - next(logs).var() > 0.2**2
 
 
 def test_a_report_gives_the_estimated_spread(tmp_path):
     fit = fitted(effects("AP", "AP", "AP"))
     bt.write_report(bt.transport(fit, ANYONE), tmp_path / "r.md", sensitivity=False)
-    stated = re.search(r"sd is ([\d.]+)", (tmp_path / "r.md").read_text())[1]
+    stated = re.search(r"sd, is ([\d.]+)", (tmp_path / "r.md").read_text())[1]
     assert float(stated) == pytest.approx(np.median(fit.idata.posterior["study_sd"]), rel=0.01)
 
 
@@ -122,7 +125,7 @@ def test_the_model_and_the_report_state_shared_modifiers(anchored, tmp_path):
     for text in (str(anchored.fit.model), report):
         assert "A and B are assumed to share their modifiers" in text
         assert "no modifiers" not in text
-    assert "'North', 'South'" in report
+    assert "| North | C (500); A (500) |" in report
 
 
 @pytest.mark.parametrize("terms", [{}, {"prognostic": "x"}])

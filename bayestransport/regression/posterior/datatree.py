@@ -82,13 +82,15 @@ def fit_tree(description: Description, draws: Draws, model: Model | None, seed: 
             name: (SAMPLE_DIMS, draws.by_chain(v)) for name, v in draws.statistics.items()
         }
         groups["sample_stats"] = xr.Dataset(statistics, coords=sample_coords(draws))
-    if model is not None and model.participants.count.sum() <= _MOST_PEOPLE:
+    if model is not None:
         groups |= _personal_groups(model, draws, seed)
     return xr.DataTree.from_dict(groups)
 
 
 def _personal_groups(model: Model, draws: Draws, seed: int) -> dict[str, xr.Dataset]:
     description, pointwise = model.description, model.pointwise(_MOST_PEOPLE)
+    if pointwise is None and len(model.participants):
+        return {}
     people, published = len(pointwise.people) if pointwise else 0, published_points(model)
     name = plain_name(description.outcome)
     name = f"{name}_" if name in (*SAMPLE_DIMS, "person", "point") else name

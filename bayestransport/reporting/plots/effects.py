@@ -144,6 +144,8 @@ def subgroup_tables(
         if (
             column in estimand.description.reference.columns
             and estimand.is_known_in_trial(scale)
+            # A network's papers have no subgroups of their own to show.
+            and (not estimand.is_network or estimand.description.study_has_rows.any())
             # No trial observed an indirect comparison.
             and all(estimand.head_to_head(contrast) is not None for contrast in contrasts)
         ):

@@ -32,6 +32,7 @@ from bayestransport.reporting.report.content import (
 from bayestransport.reporting.report.question import Question
 
 _MOST_DRAWN = 40
+_MOST_TIPPED = 4
 
 
 def robustness(q: Question, sensitivity: bool | pd.DataFrame | None) -> Iterator[Block]:
@@ -43,9 +44,11 @@ def robustness(q: Question, sensitivity: bool | pd.DataFrame | None) -> Iterator
 
 
 def _tipping(q: Question, line: float) -> Iterator[Block]:
-    points = {
-        name: tipping_point(q.result, threshold=line, **pair) for name, pair in q.each.items()
-    }
+    # Each takes several passes over every arm, so a large network's are left to be asked for.
+    pairs = list(q.each.items())[: 1 if len(q.each) > _MOST_TIPPED else None]
+    points = {name: tipping_point(q.result, threshold=line, **pair) for name, pair in pairs}
+    if len(pairs) < len(q.each):
+        yield Text(f"This is for {pairs[0][0]}. For another contrast, name its arm=.", "note")
     first = next(iter(points.values()))
     goal, units = q.line_name, delta_units(first)
     names = ("delta", "limit", "delta_in_outcome_units", "limit_in_outcome_units")

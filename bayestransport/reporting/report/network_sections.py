@@ -11,6 +11,7 @@ from bayestransport.analysis.networks.consistency import node_split
 from bayestransport.analysis.networks.deviance import model_fit
 from bayestransport.analysis.networks.league import league_table, rank_arms, square
 from bayestransport.analysis.networks.studies import observed_effects, usual_scale
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
 from bayestransport.core.errors import listing, quietly
 from bayestransport.core.formatting import Numerals, percent, percent_chance
 from bayestransport.core.notes import code_of
@@ -32,6 +33,7 @@ from bayestransport.reporting.report.question import Question
 
 # What a page can hold: a forest plot's rows, and a league table's arms.
 _MOST_DRAWN, _MOST_ARMS = 60, 6
+_MOST_LISTED = 300
 _SPLIT_DRAWS, _LEVEL = 1000, 0.05
 _MEANING = (
     "An inconsistent loop is evidence that effects do not transport between these studies: they "
@@ -62,22 +64,24 @@ def studies(q: Question) -> tuple[list[Block], list[str]]:
 
 def _study_table(q: Question) -> Table:
     description = q.estimand.description
-    sizes = pd.DataFrame(description.study_arms, list(description.studies), list(description.arms))
+    sizes, has_rows = description.study_arms[:_MOST_LISTED], description.study_has_rows
+    names = list(map(q.named, description.arms))
 
-    def arms(row: pd.Series) -> str:
-        named = [(q.named(arm), n) for arm, n in row.items() if n > 0]
-        return "; ".join(f"{arm} ({n:,.0f})" if description.is_counted else arm for arm, n in named)
+    def arms(study: int) -> Iterator[str]:
+        for name, n in zip(names, sizes[study], strict=True):
+            count = f"under {FEWEST_PEOPLE}" if has_rows[study] and is_small(n) else f"{n:,.0f}"
+            if n > 0:
+                yield f"{name} ({count})" if description.is_counted else name
 
     columns: dict[str, Any] = {
-        "Study": list(description.studies),
+        "Study": description.studies[: len(sizes)],
         "Arms (people)" if description.is_counted else "Arms": [
-            arms(row) for _, row in sizes.iterrows()
+            "; ".join(arms(study)) for study in range(len(sizes))
         ],
-        "From": np.where(description.study_has_rows, "people's own rows", "published figures"),
+        "From": np.where(has_rows[: len(sizes)], "people's own rows", "published figures"),
     }
-    return Table(
-        "The studies", columns, sizes.rename_axis("study") if description.is_counted else None
-    )
+    caption = "The studies" if len(sizes) == len(has_rows) else f"The first {len(sizes)} studies"
+    return Table(caption, columns)
 
 
 def _forest(q: Question) -> Iterator[Block]:
