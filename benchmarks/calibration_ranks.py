@@ -29,11 +29,16 @@ NUISANCES = {
     "student_t": {"sigma": (0.0, 0.3), "tail": (1.3, 0.4)},
     "gamma": {"shape": (1.0, 0.4)},
     "negative_binomial": {"shape": (1.0, 0.4)},
+    "two_part": {"shape": (1.0, 0.4)},
+    "beta": {"precision": (2.0, 0.4)},
 }
 CELLS = pd.DataFrame(
     itertools.product([-1.0, 0.0, 1.0], range(4), range(2)), columns=["x", "a", "b"]
 )
 STUDIES, CLUSTERS, TARGET_SIZE = 4, 20, 12
+
+# Four levels: the SD of their log gaps, and the gaps of equally common levels under a logit.
+GAP_SD, EVEN_GAP = 0.3, np.log(3)
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,11 @@ class World:
         self.cells = np.array([self.pooled(8), self.pooled(8)])
         self.studies = np.array([self.pooled(STUDIES), self.pooled(STUDIES)])
         self.cluster_sd = abs(rng.normal(0, SCALE)) * (design.extra == "clusters")
+        if design.family == "two_part":  # No prior can be stated for the chance: it is left wide.
+            self.any = rng.normal(0, [INTERCEPT, EFFECT])
+        if design.family == "ordinal":
+            cuts = np.cumsum([0, *EVEN_GAP * rng.lognormal(0, GAP_SD, 2)])
+            self.cuts = cuts - np.average(cuts, weights=[3, 4, 3])
 
     def pooled(self, size):
         return self.rng.normal(0, abs(self.rng.normal(0, SCALE)), size)
@@ -81,6 +91,12 @@ class World:
         eta = self.intercept + arm * self.effect + baseline + (arm - 0.5) * effect + shift
         return INVERSE[self.design.link](eta)
 
+    def chance_of_any(self, arm):
+        return special.expit(self.any[0] + arm * self.any[1])
+
+    def past_cuts(self, mean):
+        return special.expit(special.logit(mean)[..., None] - self.cuts)
+
     def observe(self, rows):
         rng, arm, shift = self.rng, rows.arm.to_numpy(), 0.0
         if self.design.extra in ("studies", "published"):
@@ -94,6 +110,12 @@ class World:
             "poisson": lambda: rng.poisson(mean),
             "negative_binomial": lambda: rng.poisson(rng.gamma(own["shape"], mean / own["shape"])),
             "gamma": lambda: rng.gamma(own["shape"], mean / own["shape"]),
+            "two_part": lambda: (
+                rng.binomial(1, self.chance_of_any(arm))
+                * rng.gamma(own["shape"], mean / own["shape"])
+            ),
+            "beta": lambda: rng.beta(mean * own["precision"], (1 - mean) * own["precision"]),
+            "ordinal": lambda: (rng.random((len(mean), 1)) < self.past_cuts(mean)).sum(axis=1),
             "survival": lambda: rng.exponential(1 / mean),
         }[self.design.family]()
         if self.design.family != "survival":
@@ -106,6 +128,10 @@ class World:
         shift = self.cluster_sd * NODES[:, None]
         means = np.array([self.mean(CELLS, arm, shift) for arm in (0, 1)])
         values = np.exp(-means) if self.design.family == "survival" else means
+        if self.design.family == "two_part":
+            values = means * self.chance_of_any(np.arange(2))[:, None, None]
+        if self.design.family == "ordinal":
+            values = self.past_cuts(means).sum(axis=-1)
         return WEIGHTS @ (values[1] - values[0]) @ shares / WEIGHTS.sum()
 
 
@@ -130,6 +156,7 @@ def evidence(design, rows):
     )
     roles = {} if design.fault == "clusters ignored" else roles
     roles |= {"event": "event"} if design.family == "survival" else {}
+    roles |= {"levels": range(4)} if design.family == "ordinal" else {}
     common = {"outcome": "y", "treatment": "arm", "family": design.family}
     if design.extra != "published":
         return bt.Trial(labelled(rows), **common, **roles)
@@ -152,6 +179,9 @@ def model(design, rows):
     }
     if design.family == "survival":  # the cuts follow the data, so only a flat hazard has a prior
         named["hazard_sd"] = bt.Prior("HalfNormal", sigma=0.01)
+    if design.family == "ordinal":
+        named["log_gap"] = bt.Prior("Normal", sigma=GAP_SD)
+        named["bend_sd"] = bt.Prior("HalfNormal", sigma=0.01)
     terms, scales = {"modifiers": ["b"] if design.extra == "published" else ["x", "b"]}, {}
     if design.extra == "subgroups":
         terms["subgroups"], named["sd_baseline_cells"] = ["a", "b"], scale
@@ -234,6 +264,9 @@ _BOTH = [
     ("binomial", "cloglog", ""),
     ("poisson", "log", "studies"),
     ("survival", "log", ""),
+    ("two_part", "log", ""),
+    ("ordinal", "logit", ""),
+    ("beta", "logit", ""),
 ]
 _ONLY_NUTS = [("negative_binomial", "log", ""), ("gamma", "log", ""), ("student_t", "identity", "")]
 _ALL = [

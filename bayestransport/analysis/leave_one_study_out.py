@@ -189,7 +189,7 @@ def _published_rows(
     records, size = source.participants, len(source.estimates)
     own = np.flatnonzero(records.study[:size] == source.studies.index(study))
     pairs = [(source.arms[records.arm[i]], source.arms[records.arm[i + size]]) for i in own]
-    if len(set(pairs)) < len(pairs) or scale.link.name != source.link:
+    if len(set(pairs)) < len(pairs) or scale.link.name != source.link or scale.unit != 1:
         raise BayesTransportError(f"It reports no overall effect with scale={scale.name!r}.")
     rows = []
     for i, (arm, versus) in zip(own, pairs, strict=True):

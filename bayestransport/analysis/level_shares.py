@@ -55,7 +55,7 @@ def level_shares(
         )
     steps = np.triu(np.ones((len(response.levels),) * 2))[1:]
 
-    def at_least(posterior: Posterior, etas: list[Floats], shares: Floats) -> Floats:
+    def at_least(posterior: Posterior, _: object, etas: list[Floats], shares: Floats) -> Floats:
         return np.array(
             [
                 [np.vecdot(response.weighted(posterior, eta, arm, step), shares) for step in steps]
@@ -63,9 +63,8 @@ def level_shares(
             ]
         ).T
 
-    reached = estimand.averaged(at_least, population)
-    own = reached["statistical" if population == "trial" else uncertainty]
-    found = np.maximum(-np.diff(own, axis=1, prepend=1, append=0), 0)
+    (reached,) = estimand.averaged(at_least, population, [uncertainty]).values()
+    found = np.maximum(-np.diff(reached, axis=1, prepend=1, append=0), 0)
     dims = {"level": response.levels}
     return labelled_means(estimand, found, population, uncertainty, dims).rename("share")
 

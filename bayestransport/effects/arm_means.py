@@ -11,11 +11,13 @@ from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.updates.delta import Centring, Component
 from bayestransport.effects.updates.drift import drift, short_of_zero, slope_near_zero
+from bayestransport.evidence.published_effects import STANDARDIZED
 from bayestransport.outcomes.links import LINKS, Link
 
 # Each scale is a difference between arms on some link, exponentiated or not.
 _SCALES = {
     "difference": ("identity", False),
+    STANDARDIZED: ("identity", False),
     "ratio": ("log", True),
     "odds_ratio": ("logit", True),
     "log_ratio": ("log", False),
@@ -28,6 +30,8 @@ _OTHER_NAMES = {
     "risk_difference": "difference",
     "mean_difference": "difference",
     "rate_difference": "difference",
+    "smd": STANDARDIZED,
+    "standardized_difference": STANDARDIZED,
     "risk_ratio": "ratio",
     "rate_ratio": "ratio",
     "log_risk_ratio": "log_ratio",
@@ -37,12 +41,16 @@ _OTHER_NAMES = {
 
 @dataclass(frozen=True)
 class Scale:
-    """A way to contrast two arms' means. `of_risks` says that a hazard ratio is of risks."""
+    """A way to contrast two arms' means.
+
+    `of_risks` says that a hazard ratio is of risks, and a difference is measured in `unit`s.
+    """
 
     name: str
     link: Link
     is_ratio: bool
     of_risks: bool = False
+    unit: float = 1.0
 
     @classmethod
     def named(cls, name: str, argument: str = "scale") -> "Scale":
@@ -75,7 +83,7 @@ class Scale:
 
     def contrast(self, ops: Ops, treated: Tensor, control: Tensor) -> Tensor:
         if self.link.name == "identity":
-            return treated - control
+            return (treated - control) / self.unit
         if self.of_hazards:
             treated, control = ops.log(treated), ops.log(control)
         elif self.of_risks:

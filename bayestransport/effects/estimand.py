@@ -22,6 +22,7 @@ from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.delta import Component
+from bayestransport.evidence.published_effects import STANDARDIZED
 from bayestransport.populations.population import Population
 from bayestransport.populations.support.account import Support
 from bayestransport.populations.target import Target
@@ -119,7 +120,7 @@ class Estimand:
     @property
     def better(self) -> str | None:
         """Whether "higher" or "lower" is better. A function of the outcome may run either way."""
-        better = self.description.better if self.quantity.observable is self.quantity else None
+        better = self.description.better if self.quantity.has_direction else None
         if better and self.quantity.opposes_outcome:
             return "lower" if better == "higher" else "higher"
         return better
@@ -374,6 +375,8 @@ class Estimand:
         if in_trial and (name := name or self.only_scale):
             self.require_in_trial(name)
         scale = Scale.named(self.natural_scale if name is None else name)
+        if scale.name == STANDARDIZED:
+            return replace(scale, unit=self._outcome_sd())
         if not scale.of_hazards:
             return scale
         if self.description.response.is_timed or self.description.link is scale.link:
@@ -383,6 +386,20 @@ class Estimand:
                 f"scale={name!r} needs a time to an event or a rate. Use 'ratio'."
             )
         return Scale.named("ratio" if scale.is_ratio else "log_ratio")
+
+    def _outcome_sd(self) -> float:
+        """The evidence's own, within arms and studies, so that all targets share one unit."""
+        if self.only_scale == STANDARDIZED:
+            return 1.0
+        description = self.description
+        is_shown = description.family_name != "ordinal" or np.all(description.study_has_rows)
+        is_score = description.exposure is None and description.family_name != "binomial"
+        if self.only_scale or not (self.is_mean and is_score and is_shown):
+            raise BayesTransportError(
+                "A standardized mean difference needs the mean of a score or an amount, and "
+                f"evidence that shows its SD. For the {self.label}, use 'difference'."
+            )
+        return description.yardstick.within_sd
 
     def is_known_in_trial(self, scale: str) -> bool:
         """Whether a contrast on this scale follows from the evidence without any baseline."""
@@ -476,7 +493,7 @@ class Estimand:
         if not self.has_treatment:
             return self.label[0].upper() + self.label[1:]
         name = Scale.named(scale).name
-        joint = "in" if name == "difference" else "of"
+        joint = "in" if name.endswith("difference") else "of"
         return f"{name.replace('_', ' ').capitalize()} {joint} {self.label}"
 
     def heading(self, scale: str, rest: str = "") -> Note:

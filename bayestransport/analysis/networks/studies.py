@@ -86,4 +86,9 @@ def _of_effects(model: Model, scale: Scale) -> Iterator[_Effect]:
             if (study := source.studies[records.study[i]]) in description.studies:
                 name = ", ".join(map(str, [study, *records.covariates.iloc[i]]))
                 pair = at[records.arm[i]], at[records.arm[other]]
-                yield name, *pair, source.estimates[effect], source.errors[effect]
+                yield (
+                    name,
+                    *pair,
+                    source.estimates[effect] / scale.unit,
+                    source.errors[effect] / scale.unit,
+                )

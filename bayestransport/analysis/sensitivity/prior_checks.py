@@ -161,9 +161,8 @@ def prior_predictive(
         for arm, values in zip(arms[1:], means[1:], strict=True):
             columns[whom, f"{arm} minus {arms[0]}"] = values - means[0]
     # Published means leave the spread of one person's outcome unknown.
-    if isinstance(request.quantity, Mean) and (
-        description.family.discrete or description.nuisances
-    ):
+    is_drawn = isinstance(request.quantity, Mean) and description.response.has_family
+    if is_drawn and (description.family.discrete or description.nuisances):
         for arm, values in zip(arms, _one_person(scenarios["trial"], rng), strict=True):
             name = f"{description.outcome}, {arm}" if len(arms) > 1 else description.outcome
             columns["one participant", name] = values

@@ -37,7 +37,8 @@ def on_link(scale: Scale, means: Floats) -> tuple[Floats, Floats]:
     means = 1 - means if scale.of_hazards else means
     with np.errstate(all="ignore"):
         linked = scale.link.forward(means)
-        return linked, (-1 if scale.of_hazards else 1) / scale.link.slope(linked, means)
+        slopes = (-1 if scale.of_hazards else 1) / scale.link.slope(linked, means)
+    return linked / scale.unit, slopes / scale.unit
 
 
 def is_observable(quantity: Quantity) -> bool:
