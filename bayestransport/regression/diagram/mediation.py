@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.evidence.reference import Reference
+from bayestransport.evidence.sampling_weights import require_unweighted
 from bayestransport.regression.diagram.question import Question
 from bayestransport.regression.sources.pooling import Pooled, summarize
 
@@ -27,6 +28,7 @@ def set_apart(
         return pooled, None
     from bayestransport.graph.sharing import check_mediators
 
+    require_unweighted(pooled.people, "mediators=", "Leave out one or the other.")
     assert question.diagram is not None
     assert question.treatment is not None
     people, reference = pooled.people, pooled.reference
