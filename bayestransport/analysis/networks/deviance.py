@@ -73,6 +73,11 @@ def model_of(fit: Fit, evidence: Evidence | None, purpose: str) -> Model:
         )
     model = fit.require_model(evidence, purpose)
     model.require_unimputed(purpose)
+    if "weights" in model.participants.extra:
+        raise BayesTransportError(
+            f"{purpose} needs a likelihood, and rows with sampling weights have none. "
+            "Fit again without weights=."
+        )
     return model
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.analysis.weighting import observed_means
+from bayestransport.core.disclosure import is_small
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.estimand import Estimand
@@ -56,6 +57,8 @@ def _of_arms(model: Model, scale: Scale) -> Iterator[_Effect]:
     is_risk = description.response.mean_range == (0, 1) and not description.response.is_timed
     for study, arms in model.observed_arms().groupby(level="study", sort=False):
         n, mean, se = arms[["n", "mean", "se"]].to_numpy().T
+        if description.study_has_rows[description.studies.index(study)] and is_small(n).any():
+            continue  # it would show what happened to a few people
         if is_risk and np.isin(mean, (0, 1)).any():
             mean = (n * mean + 0.5) / (n + 1)  # half an event keeps a ratio finite
             se = np.sqrt(mean * (1 - mean) / (n + 1))
