@@ -32,6 +32,8 @@ from bayestransport.outcomes.protocols import Function, Given, Layout
 
 # Each bound's predictor is the log odds of not sitting on it, less the first with this sign.
 _PARTS, _SIGNS = ("above_lower", "below_upper"), (1.0, -1.0)
+# The width of their priors, as a share of the first's.
+_DEPARTURE = 1 / 3
 # A score within this share of the range from a bound is on it, but for rounding error.
 _ROUNDING = 1e-9
 
@@ -138,11 +140,14 @@ class Bounded(Outcome):
     def predictors(self, people: Participants, link: str) -> tuple[Part, ...]:
         y = people.outcome
         inside = (~np.isin(y, self.bounds)).astype(float)
-        first = Part("", link, self._between.share(y) * inside, inside)
-        return first, *(
-            Part(_PARTS[side], link, 1.0 * (y != self.bounds[side]), np.ones(len(y)))
-            for side in self._reached(people)
-        )
+        parts = [Part("", link, self._between.share(y) * inside, inside)]
+        odds = people.count @ parts[0].amount / (people.count @ (inside - parts[0].amount))
+        for side in self._reached(people):
+            # Its odds are those of passing the bound, over what the first predictor gives.
+            is_on = y == self.bounds[side]
+            passes = ~is_on / odds ** _SIGNS[side]
+            parts.append(Part(_PARTS[side], link, passes, passes + is_on, _DEPARTURE))
+        return tuple(parts)
 
     def learn(
         self, people: Participants, published: Sequence[Arms], layout: Layout, *, flexible: bool

@@ -34,12 +34,14 @@ class Part(NamedTuple):
     """A linear predictor, with coefficients of its own for every term, study and cluster.
 
     Each row's `amount` over its `base` is the crude value on which default priors are centred.
+    `width` multiplies their widths, for a predictor that only departs from the first.
     """
 
     name: str
     link: str
     amount: Floats
     base: Floats
+    width: float = 1.0
 
 
 @dataclass(frozen=True)

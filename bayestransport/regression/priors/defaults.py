@@ -113,7 +113,8 @@ class Yardstick:
         side = int(y.min() >= 0) - int(y.max() <= 0) if (rows.se == 0).any() else 0
         z = (y - np.average(y, weights=count)) / spread
         shape = [np.average(np.abs(z) ** power, weights=count) for power in (1, 3, 4)]
-        return cls(link, centre, within, spread, side, signature_of(*shape, within / spread))
+        found = link, centre, within, spread, side, signature_of(*shape, within / spread)
+        return cls(*found) if part.width == 1 else _Narrowed(*found, part.width)
 
     @property
     def knee(self) -> float | None:
@@ -126,6 +127,14 @@ class Yardstick:
         if self.link != "identity":
             return logits * LINKS[self.link].logit_equivalent
         return sds * (self.total_sd if what in _ON_TOTAL_SD else self.within_sd)
+
+
+@dataclass(frozen=True)
+class _Narrowed(Yardstick):
+    factor: float = 1.0
+
+    def width(self, what: str) -> float:
+        return self.factor * super().width(what)
 
 
 def signature_of(*numbers: float) -> int:
