@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestransport.core.errors import BayesTransportError, listing, nearest, suggestion
+from bayestransport.effects.own_population import OWN
 from bayestransport.effects.request import Request
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.target import Target
@@ -35,8 +36,9 @@ def license_transport(description: Description, target: Target, request: Request
     reference, known = description.reference, (description.donors or description.reference).columns
     held = target.describes(known)
     absent = [column for column in reference.columns if column not in held]
-    _require_adherence(description, request)
-    if not description.has_diagram or description.mediation is not None:
+    if target.name != OWN:
+        _require_adherence(description, request)
+    if not description.has_diagram or description.named_mediators:
         if absent:
             raise BayesTransportError(_why_needed(description, absent, target))
         return Plan(reference.columns, reference)
@@ -45,7 +47,7 @@ def license_transport(description: Description, target: Target, request: Request
     from bayestransport.graph.rules import check_transport
 
     licence = check_transport(
-        diagram_of_used(description.diagram, description.domains),
+        diagram_of_used(description.offer_diagram, description.domains),
         treatment=description.treatment,
         outcome=description.outcome,
         model_columns=reference.columns,
@@ -79,7 +81,7 @@ def _misspelling(absent: list[str], target: Target) -> str:
 def _why_needed(description: Description, absent: list[str], target: Target) -> str:
     lacks = f"The target lacks {listing(absent)}, which the model uses."
     lacks += f" {suggestion(absent[0], target.columns)}"
-    if description.mediation is not None:
+    if description.named_mediators:
         return f"{lacks} The mediator formula needs every covariate: add it to the target."
     return (
         f"{lacks} Without a diagram every column may differ between populations. Add it to the "
@@ -93,7 +95,7 @@ def _from_sharing_studies(
     """A fill-in from the studies that share the absent columns, even if their outcomes differ."""
     from bayestransport.graph.sharing import covariate_sharing, outcome_sharing
 
-    diagram, domains = description.diagram, description.domains
+    diagram, domains = description.offer_diagram, description.domains
     names = {
         "treatment": description.treatment,
         "outcome": description.outcome,
@@ -132,8 +134,14 @@ def _plan(description: Description, given: tuple[str, ...], studies: np.ndarray)
 
 
 def _require_adherence(description: Description, request: Request) -> None:
-    mediation = description.mediation
-    if mediation is None or request.adherence is not None:
+    if (mediation := description.mediation) is None or request.delivery.is_stated:
+        return
+    if mediation.first_stage is not None:
+        if description.offer_diagram.edges != description.diagram.edges:
+            raise BayesTransportError(
+                f"In the diagram {description.received!r} differs between the populations. Give "
+                "the target's own uptake=, as a number or a Prior."
+            )
         return
     from bayestransport.graph.sharing import covariate_sharing
 

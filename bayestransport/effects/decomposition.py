@@ -63,11 +63,20 @@ def _later_steps(estimand: Estimand, means: Floats) -> Steps:
         ("effect where unsupported", bool(stated), stated),
     ):
         if applies:
-            after = replace(total, anchor=None).standardize([shifts], inside).means[0, :, 0]
+            after = (
+                replace(total, anchor=None, uptake=None)
+                .standardize([shifts], inside)
+                .means[0, :, 0]
+            )
             steps["target", source], means = (means, after), after
+    plain = estimand.means["without delta"]
     if estimand.observes_baseline:
-        steps["target", "baseline"] = means, estimand.means["without delta"]
-    return steps | {("delta", "delta"): (estimand.means["without delta"], estimand.draws())}
+        matched = replace(estimand.scenarios["statistical"], uptake=None)
+        after = plain if total.uptake is None else matched.arm_means(estimand.included)
+        steps["target", "baseline"], means = (means, after), after
+    if total.uptake is not None:
+        steps["target", "uptake"] = means, plain
+    return steps | {("delta", "delta"): (plain, estimand.draws())}
 
 
 def _by_covariate(

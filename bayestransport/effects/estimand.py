@@ -15,6 +15,7 @@ from bayestransport.core.notes import Note
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects import intervals
 from bayestransport.effects.arm_means import Estimate, Scale, Shift
+from bayestransport.effects.compliers import complier_means, weak_instrument
 from bayestransport.effects.head_to_head import HEAD_TO_HEAD, compared_means, own_means, with_arms
 from bayestransport.effects.preparation import Placement, place
 from bayestransport.effects.quantities.base import Mean, Quantity
@@ -81,6 +82,8 @@ class Estimand:
             cautions += whole.warnings
         scenarios = intervals.narrowed(scenarios, placement, request)
         means = intervals.all_means(fit, scenarios, placement, request)
+        means |= complier_means(scenarios, intervals.included(placement, request))
+        cautions += weak_instrument(means)
         return cls(
             fit, request, placement, scenarios, means, tuple(map(warn, cautions)), check, target
         )
@@ -176,6 +179,8 @@ class Estimand:
         """The name of the "target", the "trial" or the "supported" part."""
         if population == "supported":
             return f"{self.population.name} (supported part only)"
+        if population == "compliers":
+            return f"compliers in {self.name}"
         return self.description.name if population == "trial" else self.name
 
     def over(self, fit: Fit, placement: Placement) -> "Estimand":
@@ -234,7 +239,12 @@ class Estimand:
     @property
     def has_own_delivery(self) -> bool:
         """Whether the target says how far the treatment is taken there."""
-        return self.request.adherence is not None
+        return self.request.delivery.is_stated
+
+    @property
+    def delivery_notes(self) -> list[str]:
+        """What is assumed of that."""
+        return self.request.delivery.notes(self.description)
 
     @property
     def is_paired(self) -> bool:
@@ -268,24 +278,40 @@ class Estimand:
         return [
             [self.fit.draws.digest, self.means, description.digest, self.fit.seed],
             [description.arguments["priors"], self.population.digest],
-            [request.unsupported, request.baseline, request.sites, request.seed],
+            [request.unsupported, request.baseline, request.sites, request.seed, request.uptake],
         ]
 
     # Its draws.
 
     def draws(self, uncertainty: str = "total", population: str = "target") -> Floats:
         """Arm means, as draws by arms."""
-        require_choice("population", population, ("target", "trial", "supported"))
+        require_choice("population", population, ("target", "trial", "supported", "compliers"))
         require_choice("uncertainty", uncertainty, ("total", "statistical"))
         if population == "target":
             return self.means[uncertainty]
         if population == "trial":
             return self.means["trial"]
+        if population == "compliers":
+            if self.description.received is None:
+                raise BayesTransportError(
+                    "population='compliers' needs to know who took the treatment. Name that "
+                    "column in the Trial's received=."
+                )
+            return self.means[f"compliers {uncertainty}"]
         if not self.placement.supported.any():
             raise BayesTransportError(
                 "population='supported' is empty: the trial covers nobody in this target."
             )
         return self.means[f"supported {uncertainty}"]
+
+    def require_identifiable(self, population: str) -> None:
+        """Refuse a population whose people cannot be listed."""
+        self.draws(population=population)
+        if population == "compliers":
+            raise BayesTransportError(
+                "Nobody can be identified as a complier, so population='compliers' gives only "
+                "their effect and arm means. For their effect in groups, transport with uptake=1."
+            )
 
     @property
     def at_mean_shares(self) -> Floats:
@@ -312,7 +338,7 @@ class Estimand:
         self, work: Callable[..., Floats], population: str, names: Sequence[str] = INTERVALS
     ) -> dict[str, Floats]:
         """For each interval, `Scenario.averaged` over the "target", "trial" or "supported" part."""
-        self.draws(population=population)
+        self.require_identifiable(population)
         if population == "trial":
             return {"statistical": self.as_fitted(self.placement.trial).averaged(work)}
         inside = self.placement.supported if population == "supported" else self.included
@@ -353,6 +379,7 @@ class Estimand:
             set(request.conditions) <= set(self.placement.regions)
             and request.quantity == old.quantity
             and request.adherence is old.adherence
+            and request.delivery.is_stated == old.delivery.is_stated
             and (request.speaks_for_the_gap or not self.open_path)
             and (fit is self.fit or self.target is None or not self.population.error)
         )

@@ -15,7 +15,7 @@ from bayestransport.core.arrays import NUMPY, Tensor
 from bayestransport.core.errors import BayesTransportError, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.arm_means import Shift, point_means, shifted
-from bayestransport.effects.intervals import cautions_of, included, with_delta
+from bayestransport.effects.intervals import cautions_of, included, updated
 from bayestransport.effects.linear_predictor import predictions, study_of
 from bayestransport.effects.preparation import Placement, make_probe, place
 from bayestransport.effects.quantities.base import Posterior, Quantity
@@ -107,10 +107,8 @@ def to_pymc(
     request = Request.checked(
         description, unmeasured=unmeasured, baseline=None, seed=0, adherence=adherence, **options
     )
-    is_plain = (
-        unsupported is None and pilot is None and quantity is None and sites == 1 and not adherence
-    )
-    if target is None and not (is_plain and request.unmeasured in ("default", None)):
+    named = [value for value in (unsupported, pilot, quantity, adherence) if value is not None]
+    if target is None and (named or sites > 1 or request.unmeasured not in ("default", None)):
         raise BayesTransportError("These arguments describe a target, and target= is missing.")
     model.require_unimputed("to_pymc")
     if any(statement.on == "missing" for statement in request.stated):
@@ -183,13 +181,12 @@ def _prepare(
             "Use transport."
         )
     placement = place(fit, target, request)
-    cautions, scenario = (
-        cautions_of(description, placement, request),
-        with_delta(fit, placement, request),
-    )
-    added, pilot = [], None
+    cautions = cautions_of(description, placement, request)
+    scenario = updated(fit, placement, request, ()).total
+    added, pilot, known_arm = [], None, None
     if request.pilot is not None:
         pilot = read_pilot(request.pilot, scenario)
+        known_arm = pilot.arms[0]
         if len(pilot.arms) == 1:
             raise BayesTransportError(
                 "pilot= has one arm, so it must move the baseline alone, and in one joint model it "
@@ -199,7 +196,6 @@ def _prepare(
         cautions += pilot.warnings
     for caution in cautions:
         warn(caution)
-    known_arm = None if pilot is None else pilot.arms[0]
     scenario = centred(_evenly_drawn(scenario), included(placement, request), known_arm)
     return placement, [drawn.component for drawn in scenario.delta] + added, pilot
 

@@ -17,8 +17,8 @@ from bayestransport.effects.own_studies import StudyColumn
 from bayestransport.effects.quantities.base import Posterior, Quantity
 from bayestransport.effects.request import Request
 from bayestransport.effects.segments import Segments
-from bayestransport.effects.updates.adherence import Mediated
-from bayestransport.effects.updates.delta import NEW_STUDY
+from bayestransport.effects.updates.adherence import moved_by_the_arm, splitter_for
+from bayestransport.effects.updates.delta import MOVED, NEW_STUDY
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.inputs.cells import Cells
 from bayestransport.populations.inputs.rows import Rows
@@ -122,7 +122,7 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
     extra = [
         c for c in dict.fromkeys([*wanted, *(split.columns if split else ())]) if c not in columns
     ]
-    probe, mediate = _through_mediators(fit, request, study, in_target=True)
+    probe, mediate = _through_mediators(fit, request, study, by_study, in_target=True)
     if by_study is not None:
         probe = by_study.probing(probe)
     population = resolve(
@@ -145,6 +145,10 @@ def place(fit: Fit, target: Target, request: Request, split: Split | None = None
         (population, study), groups = by_study.locate(population), groups >> 1
     if STUDY in population.points:
         regions[NEW_STUDY] = (population.points[STUDY].to_numpy() < 0).astype(float)
+    if description.mediation and description.mediation.is_complete:
+        regions[MOVED] = moved_by_the_arm(
+            population.points, description.mediators, len(description.arms)
+        )
     by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
     return Placement(
         population=population,
@@ -225,7 +229,7 @@ def place_trial(
             weights[counts.col] * counts.data / np.bincount(counts.col, counts.data)[counts.col]
         )
     own = Target(Cells(frame, weights / weights.sum(), None), "study", description.name, None)
-    probe, mediate = _through_mediators(fit, request, None, in_target=False)
+    probe, mediate = _through_mediators(fit, request, None, None, in_target=False)
     return mediate(
         resolve(own, reference, probe=probe, segment=segment, extra=[*labels], seed=request.seed)
     )
@@ -240,16 +244,16 @@ def _by_design(
 
 
 def _through_mediators(
-    fit: Fit, request: Request, study: int | None, *, in_target: bool
+    fit: Fit, request: Request, study: int | None, by_study: StudyColumn | None, *, in_target: bool
 ) -> tuple[Probe, Callable[[Population], Population]]:
     """The probe, and what splits a population's points over any mediators."""
     probe = make_probe(fit, request.quantity, study)
-    if fit.description.mediation is None:
+    where = by_study.positions if by_study else partial(study_of, study=study)
+    adherence = request.adherence if in_target else None
+    splitter = splitter_for(fit.description, adherence, request.seed, where, random=in_target)
+    if splitter is None:
         return probe, lambda population: population
-    mediated = Mediated.of(
-        fit.description, request.adherence if in_target else None, request.seed, random=in_target
-    )
-    return mediated.averaging(probe), mediated.split
+    return splitter.averaging(probe), splitter.split
 
 
 def make_probe(fit: Fit, quantity: Quantity, study: int | None) -> Probe:

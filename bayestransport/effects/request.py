@@ -8,7 +8,7 @@ from bayestransport.core.errors import BayesTransportError, listing, require_cho
 from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
-from bayestransport.effects.updates.delivery import Delivery, OwnAdherence
+from bayestransport.effects.updates.delivery import Delivery, OwnAdherence, OwnUptake
 from bayestransport.effects.updates.delta import require_missing_outcomes
 from bayestransport.effects.updates.level import BaselineLevel, Level, PilotLevel
 from bayestransport.effects.updates.update import Update
@@ -37,6 +37,7 @@ class Request:
     has_pilot: bool = False
     pilot: Any = None
     adherence: Adherence | None = None
+    uptake: Prior | float | None = None
 
     @classmethod
     def checked(
@@ -51,6 +52,7 @@ class Request:
         sites: int,
         seed: int,
         adherence: Adherence | None = None,
+        uptake: Prior | float | None = None,
     ) -> "Request":
         _require_policy(unsupported, description)
         if baseline is not None and pilot is not None:
@@ -78,6 +80,7 @@ class Request:
             pilot is not None,
             pilot,
             adherence,
+            uptake,
         )
         for statement in (s for s in request.stated if s.on == "missing"):
             require_missing_outcomes(description, statement.scale)
@@ -86,6 +89,10 @@ class Request:
                     f"{statement.name!r} is on='missing', which cannot be combined with pilot=. "
                     "State the difference that it would make with on='effect'."
                 )
+        if adherence is not None and uptake is not None:
+            raise BayesTransportError("adherence= and uptake= both say who takes it. Give one.")
+        if uptake is None and (idle := [s.name for s in request.stated if s.on == "uptake"]):
+            raise BayesTransportError(f"{listing(idle)} is on the uptake. Give uptake= too.")
         for update in request.updates:
             update.require_suits(description)
         if not request.knows_means(description):
@@ -100,6 +107,8 @@ class Request:
 
     @property
     def delivery(self) -> Delivery:
+        if self.uptake is not None:
+            return OwnUptake(self.uptake, self.unmeasured)
         return Delivery() if self.adherence is None else OwnAdherence(self.adherence)
 
     @property

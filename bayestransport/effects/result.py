@@ -135,6 +135,8 @@ class Result(ShownAsTables):
             "target"; "supported", the part of it that the trial covers; or "trial", the
             participants themselves, each in their own study, with no delta. In a network they are
             those of the studies that had both arms, and the effect is blank if none did.
+            With `received=`, "compliers" are those in the target who take the treatment if, and
+            only if, it is offered.
         uncertainty
             "total" or "statistical".
         arm, versus

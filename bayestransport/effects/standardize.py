@@ -15,8 +15,10 @@ from bayestransport.core.threads import in_threads
 from bayestransport.effects.arm_means import Shift, in_outcome_units, point_means, shifted
 from bayestransport.effects.linear_predictor import predictions, study_of
 from bayestransport.effects.quantities.base import Corrector, Posterior, Quantity
+from bayestransport.effects.updates.adherence import takers
 from bayestransport.effects.updates.baseline import Anchor, solve
 from bayestransport.effects.updates.delta import Component, baseline_gain
+from bayestransport.effects.updates.uptake import Uptake
 from bayestransport.populations.population import Population
 from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
@@ -56,6 +58,8 @@ class Scenario:
         The shares by draw, where a pilot has updated them; otherwise they are drawn when needed.
     within
         The whole target, on which the baseline is matched, where this is one profile in it.
+    uptake
+        Where it is not the trial's. It holds in every group that is averaged over.
     """
 
     description: Description
@@ -70,6 +74,7 @@ class Scenario:
     weights: Floats | None = None
     learnt: dict[str, Floats] = field(default_factory=dict, kw_only=True)
     within: "Scenario | None" = None
+    uptake: Uptake | None = None
 
     def with_components(self, components: Sequence[Component]) -> "Scenario":
         """This scenario with more components, freshly drawn."""
@@ -145,6 +150,8 @@ class Scenario:
                 drawn, at_mean = drawn / shares[..., None], at_mean / fixed.sum(axis=0)[:, None]
             # A small group can be absent from a survey's replicate; its own mix then stands in.
             drawn = np.where(shares[..., None] > 0, drawn, at_mean)
+            if self.uptake is not None:
+                drawn, at_mean = chunk.at_uptake(self.uptake, drawn, at_mean, variants, members)
             return Standardized(drawn, at_mean, shares, np.array(amounts))
 
         parts = self.in_chunks(work, count)
@@ -162,6 +169,11 @@ class Scenario:
 
         The linear predictors hold delta and any baseline, and each draw's shares sum to 1.
         """
+        if self.uptake is not None:
+            raise BayesTransportError(
+                "uptake= gives each arm's mean, and not the whole distribution that this needs. "
+                "Leave uptake= out, or transport one quantity at a time."
+            )
         amounts = self.standardize().amounts[0, 0] if self.anchor else None
         at_mean = self.population.shares.mean * inside
 
@@ -234,9 +246,34 @@ class Chunk:
         shifts = [
             replace(shift, values=shift.values[self.rows], mask=self.scenario.mask_of(shift))
             for shift in variant
+            if shift.component.on != "uptake"
         ]
         etas = shifted(self.posterior, self.etas, shifts)
         return replace(self, etas=etas, shifts=shifts, correct=correct, before_delta=self.etas)
+
+    def at_uptake(
+        self,
+        uptake: Uptake,
+        drawn: Floats,
+        at_mean: Floats,
+        variants: Sequence[Sequence[Shift]],
+        members: Any,
+    ) -> tuple[Floats, Floats]:
+        """Each variant's means in groups, at drawn and at mean shares, taken to another uptake."""
+        description, population = self.scenario.description, self.scenario.population
+        anyway, if_offered = takers(population.points, str(description.received))
+        bounds, mean = self.scenario.quantity.bounds(description), population.shares.mean[None]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            own, usual = (
+                ((s * (if_offered - anyway)) @ members) / (s @ members) for s in (self.shares, mean)
+            )
+        own = np.where(np.isnan(own), usual, own)
+
+        def moved(means: Floats, compliers: Floats) -> Floats:
+            each = zip(means, variants, strict=True)
+            return np.array([uptake.means(m, compliers, self.rows, v, bounds) for m, v in each])
+
+        return moved(drawn, own), moved(at_mean, usual)
 
     def moved(self, arm: int, amount: Floats) -> Floats:
         """An arm's linear predictor once every arm has moved by `amount`."""

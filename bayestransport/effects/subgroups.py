@@ -128,6 +128,7 @@ def subgroups(
     """The groups of the "target", its "supported" part, or the "trial" that had all `arms`."""
     if not (names := as_names(by, "by")):
         raise BayesTransportError("by= is empty. Name a column.")
+    estimand.require_identifiable(population)
     if population == "trial":
         return _in_trial(estimand, names, bins, arms)
     is_restricted = estimand.is_restricted or population == "supported"

@@ -8,7 +8,8 @@ from bayestransport.core.formatting import Numerals
 from bayestransport.core.notes import Note, as_warnings
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Estimate, Scale
-from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.compliers import TAKING, complying
+from bayestransport.effects.estimand import INTERVALS, Estimand
 from bayestransport.effects.own_population import OWN
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.updates.delta import ESTIMATED, Component
@@ -55,7 +56,8 @@ def _of_the_model(estimand: Estimand, estimate: Estimate) -> list[tuple[str, Flo
     description, draws = estimand.description, estimand.fit.draws
     is_meta_analysis = estimand.population.name == OWN and len(description.studies) > 1
     regression = regression_of(description)
-    if not is_meta_analysis or estimate.control is None or regression is None:
+    # With mediators no one coefficient is the effect.
+    if not is_meta_analysis or estimate.control is None or not regression or description.mediators:
         return []
     effects, units = arm_effects(regression, draws.coefficients), description.link.units
     effect = effects[:, estimate.treated] - effects[:, estimate.control]
@@ -102,6 +104,9 @@ def _intervals(
         lines += [
             (f"supported, {u}", f"supported {u}", covered, basis) for u in ("statistical", "total")
         ]
+    if TAKING in estimand.means:
+        part, basis = share * complying(estimand.means).mean(), "exclusion and monotonicity"
+        lines += [(f"compliers, {u}", f"compliers {u}", part, basis) for u in INTERVALS]
     return [(name, estimate(estimand.means[key]), part, basis) for name, key, part, basis in lines]
 
 
@@ -171,7 +176,8 @@ def sources(estimand: Estimand, estimate: Estimate) -> tuple[dict[str, Floats], 
 
     more = [name for update in estimand.request.updates for name in update.data]
     data = " and ".join(["trial data", *more])
-    added = {data: at("at mean shares"), "target mix": at("sampled") - at("at mean shares")}
+    mix = "target mix and compliers' share" if TAKING in estimand.means else "target mix"
+    added = {data: at("at mean shares"), mix: at("sampled") - at("at mean shares")}
     for component in (shift.component for shift in estimand.shifts):
         if component.scale == "replace":
             added[component.name] = at("without delta") - at("sampled")

@@ -27,6 +27,7 @@ def transport(
     sites: int = 1,
     seed: int | None = None,
     adherence: Adherence | None = None,
+    uptake: Prior | float | None = None,
 ) -> Result:
     """Carry a fitted effect to a target population.
 
@@ -59,6 +60,9 @@ def transport(
         By default the fit's own.
     adherence
         The target's own distribution of the model's `mediators`, by arm.
+    uptake
+        For a trial with `received=`: the share of the target who take the treatment because it is
+        offered. By default they take it up as like people in the trial did.
     """
     if not isinstance(fit, Fit):
         raise BayesTransportError(
@@ -82,6 +86,7 @@ def transport(
         quantity=quantity,
         sites=sites,
         adherence=adherence,
+        uptake=uptake,
         seed=fit.seed if seed is None else settle_seed(seed),
     )
     return Result(Estimand.of(fit, target, request))

@@ -12,6 +12,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing, require_choice, warn
 from bayestransport.evidence.family_choice import declared_outcome, evident_family
 from bayestransport.evidence.participants import Participants, distinct
+from bayestransport.evidence.received import with_takers
 from bayestransport.evidence.sampling_weights import require_unclustered
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
@@ -77,6 +78,9 @@ class Trial(Source):
         been measured after randomization, as an earlier reading of the outcome is.
     imputation
         The column that numbers imputations which were made elsewhere and stacked in `data`.
+    received
+        The treatment actually taken: 1 or 0, or the label of an arm. Assignment is then an
+        instrument for it, which gives the compliers' effect and the effect at another `uptake`.
     observational
         True if treatment was not randomized, so that the terms must close the back doors too.
     """
@@ -105,6 +109,7 @@ class Trial(Source):
         missing_codes: MissingCodes | None = None,
         auxiliary: str | Sequence[str] = (),
         imputation: str | None = None,
+        received: str | None = None,
         name: str | None = None,
         observational: bool = False,
     ) -> None:
@@ -146,7 +151,12 @@ class Trial(Source):
             self.warnings += few
         rows, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
         self.warnings += lost
-        self._keep(without_empty_rows(rows, self.roles))
+        rows = without_empty_rows(rows, self.roles)
+        self.received: tuple[str, ...] = ()
+        if received is not None:
+            self.received = (find_column(self.columns, received, argument="received"),)
+            rows = with_takers(rows, *self.received)
+        self._keep(rows)
         if treatment is not None:
             _require_arms(self.participants, self.roles["treatment"])
         recorded = self._everyone.take(~np.isnan(self._everyone.outcome))

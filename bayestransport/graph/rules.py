@@ -7,6 +7,7 @@ from bayestransport.core.errors import BayesTransportError, listing, nearest, wa
 from bayestransport.graph.admissibility import Licence, check_transport
 from bayestransport.graph.diagram import SelectionDiagram
 from bayestransport.graph.question import Separation, fewest, unused_name, with_columns
+from bayestransport.graph.sharing import USE_RECEIVED
 
 __all__ = [
     "Licence",
@@ -103,7 +104,7 @@ def check_terms(
         raise BayesTransportError(
             f"Conditioning on the mediators {listing(mediators)} opens the path "
             f"{mediated.path(mediated.best(usable))}. Leave them out: baseline covariates are "
-            "enough here."
+            f"enough here. {USE_RECEIVED}"
         )
     tasks = _back_doors(diagram, treatment, outcome, usable, mediators) if observational else []
     if mediated.holds(mediated.best(usable).union(*(task.best(usable) for task in tasks))):

@@ -8,6 +8,11 @@ from bayestransport.graph import reading
 from bayestransport.graph.diagram import SelectionDiagram
 from bayestransport.graph.question import Separation, fewest, with_columns
 
+USE_RECEIVED = (
+    "If the mediator is the treatment taken, name it in the Trial's received= instead, which "
+    "allows for any such difference, and give transport the target's uptake=."
+)
+
 
 @dataclass(frozen=True)
 class Sharing:
@@ -134,7 +139,8 @@ def check_mediators(
         return MediatorLicence(
             False,
             f"The mediator formula does not hold: given {listing(sorted([*z, *mediators]))}, this "
-            f"path is open: {mechanism.reason}. Measure and add a variable that blocks it.",
+            f"path is open: {mechanism.reason}. Measure and add a variable that blocks it. "
+            f"{USE_RECEIVED}",
         )
     if observed:
         doors = Separation.of_back_doors(diagram, treatment, outcome)
@@ -148,3 +154,18 @@ def check_mediators(
         return MediatorLicence(True, mechanism.reason, tuple(sorted(z)))
     given = z & graph.without(diagram.selection).connected(mediators, z)
     return MediatorLicence(True, mechanism.reason, tuple(sorted(given)))
+
+
+def confounded_mediators(
+    diagram: SelectionDiagram,
+    *,
+    treatment: str,
+    outcome: str,
+    mediators: Collection[str],
+    covariates: Collection[str],
+) -> list[str]:
+    """Those with a back door to the outcome, within an arm, that the covariates leave open."""
+    graph = diagram.randomized(treatment=treatment, outcome=outcome).without(diagram.selection)
+    doors = replace(graph, edges=tuple(edge for edge in graph.edges if edge[0] not in mediators))
+    reached = doors.connected([outcome], set(covariates).intersection(graph.nodes))
+    return sorted(reached.intersection(mediators))

@@ -18,6 +18,7 @@ from bayestransport.regression.missing import MissingData
 from bayestransport.regression.outcome_model import OutcomeModel
 from bayestransport.regression.priors.defaults import Yardstick
 from bayestransport.regression.structure.predictor import Parameter, Predictor
+from bayestransport.regression.uptake.instrument import for_the_offer
 from bayestransport.tables.labels import Label
 
 if TYPE_CHECKING:
@@ -117,6 +118,16 @@ class Description:
         return self.mediation.columns if self.mediation else ()
 
     @property
+    def received(self) -> str | None:
+        """The column of the treatment taken, for which assignment is an instrument."""
+        return self.mediators[0] if self.mediation and self.mediation.first_stage else None
+
+    @property
+    def named_mediators(self) -> tuple[str, ...]:
+        """Those of `mediators=`, for which the diagram must vouch."""
+        return () if self.received else self.mediators
+
+    @property
     def link(self) -> Link:
         return LINKS[self.yardstick.link]
 
@@ -175,6 +186,12 @@ class Description:
         return implied_diagram(
             self.reference.columns, treatment=self.treatment, outcome=self.outcome
         )
+
+    @cached_property
+    def offer_diagram(self) -> "SelectionDiagram":
+        """The one that must license a transport. `uptake=` answers for the rest."""
+        received = [self.received] if self.received else []
+        return for_the_offer(self.diagram, received, self.treatment, self.outcome)
 
 
 def fitted_elsewhere(purpose: str) -> BayesTransportError:

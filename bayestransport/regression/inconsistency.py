@@ -75,8 +75,8 @@ def _with_gaps(model: Model, gaps: Floats) -> Model:
             f"{description.family_name!r} has several. Fit each part as an outcome of its own."
         )
     # A gap is a difference of two effects. A sceptic's prior on those must not hide it.
-    effect = next(predictor.of_kind("treatment_effect"))
-    sd = float(np.sqrt(2) * max(effect.sd, description.yardstick.width("effect")))
+    widths = [block.sd for block in predictor.of_kind("treatment_effect")]
+    sd = float(np.sqrt(2) * max([*widths, description.yardstick.width("effect")]))
     if description.only_scale is None and not predictor.count("baseline_slope"):
         # Centred in each study, it learns nothing from how the studies' baselines compare.
         gaps = gaps - (sizes / sizes.sum(axis=1, keepdims=True))[:, None] @ gaps

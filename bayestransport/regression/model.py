@@ -47,6 +47,7 @@ from bayestransport.regression.structure.assembly import build_predictor
 from bayestransport.regression.structure.blocks import BlockBuilder
 from bayestransport.regression.structure.flexible import make_flexible
 from bayestransport.regression.structure.formula import as_names
+from bayestransport.regression.uptake.instrument import with_received
 from bayestransport.tables.columns import find_column
 from bayestransport.tables.labels import Label
 
@@ -144,8 +145,10 @@ class Model:
         verdicts = judge_domains(self.evidence, question, formula.columns, domains)
         sources, left_out = sharing_sources(self.evidence, verdicts)
         response, link_name = choose_outcome(sources, link)
-        formula, pooled = pool_for(sources, formula, chosen, mediators)
-        baseline, mediation = set_apart(pooled, mediators, question)
+        for column in question.received:
+            formula = with_received(formula, column, mediators, priors, flexible=flexible)
+        formula, pooled = pool_for(sources, formula, chosen, [*mediators, *question.received])
+        baseline, mediation = set_apart(pooled, mediators, question, response)
         pooled = pooled.with_outcomes()
         donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
         _require_coherent(pooled.people, response, link_name, proportional, hazard)
@@ -156,9 +159,17 @@ class Model:
         yardsticks = parts.measure_yardsticks(pooled, response, link_name)
         yardstick, has_baseline = yardsticks.pop(""), response.only_scale is None
         builder = BlockBuilder(priors or Priors(), yardstick, arms, classes, has_baseline)
+        if mediation is not None and mediation.is_complete:
+            builder = replace(builder, classes=[0] * len(arms), has_effect=False)
         predictor = build_predictor(builder, formula, pooled)
         for part, own in yardsticks.items():
-            other = BlockBuilder(_of_scales(builder.priors), own, arms, classes)
+            other = BlockBuilder(
+                _of_scales(builder.priors),
+                own,
+                arms,
+                builder.classes,
+                has_effect=builder.has_effect,
+            )
             predictor = predictor.joined(part, build_predictor(other, formula, pooled))
         response = response.with_options({"proportional": proportional, "hazard": hazard}).learn(
             pooled.participants, parts.published_arms(pooled), predictor, flexible=flexible
@@ -191,7 +202,7 @@ class Model:
                 **terms,
                 "flexible": flexible,
                 "baseline_risk": baseline_risk,
-                "diagram": None if question.diagram is None else question.diagram.to_dict(),
+                "diagram": None if question.drawn is None else question.drawn.to_dict(),
                 "same_modifiers": arm_groups(classes, arms),
                 "link": link,
                 "priors": builder.priors,

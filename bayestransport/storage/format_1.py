@@ -99,6 +99,9 @@ _ADDED: dict[str, dict[str, Any]] = {
     "piecewise_hazard": {"events": None},
     "survival_at": dict.fromkeys(("waning", "background", "per_year")),
     "restricted_mean": dict.fromkeys(("waning", "background", "per_year")) | {"discount": 0.0},
+    "mediators": {"is_complete": False, "first_stage": None},
+    "result": {"uptake": None},
+    "interval": {"uptake": None},
     "fit": {"is_synthetic": False},
     "target": {"is_synthetic": False},
     "block": {

@@ -24,6 +24,7 @@ from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.baseline import Anchor
 from bayestransport.effects.updates.delta import Centring, Component
+from bayestransport.effects.updates.uptake import Uptake
 from bayestransport.evidence.life_table import LifeTable
 from bayestransport.evidence.reference import Reference
 from bayestransport.outcomes.survival.hazard import Parametric, Timeline
@@ -46,6 +47,7 @@ from bayestransport.regression.structure.derived import Curve, Product, RiskScor
 from bayestransport.regression.structure.group_means import GroupMeans
 from bayestransport.regression.structure.predictor import Block, Parameter, Predictor
 from bayestransport.regression.structure.terms import Factor, Grouping, Term
+from bayestransport.regression.uptake.first_stage import Basis, FirstStage
 from bayestransport.storage.layout import Layout, Layouts
 from bayestransport.storage.plain import Record, Records, require_names
 from bayestransport.tables.columns import Covariate
@@ -144,7 +146,15 @@ _TRIAL = (
     ),
     Layout("missing_data", MissingData, "flow imputations", without_outcome="unobserved"),
     Layout("covariate", Covariate, "name levels"),
-    Layout("mediators", Mediation, "given reason", names="columns", sample="trial"),
+    Layout(
+        "mediators",
+        Mediation,
+        "given reason is_complete first_stage",
+        names="columns",
+        sample="trial",
+    ),
+    Layout("first_stage", FirstStage, "basis slopes by_study spread"),
+    Layout("first_stage_basis", Basis, "numbers levels"),
 )
 
 _FIT = (
@@ -223,6 +233,7 @@ _RESULT = (
         unsupported="estimand.request.unsupported",
         baseline="estimand.request.baseline",
         adherence="estimand.request.adherence",
+        uptake="estimand.request.uptake",
         has_pilot="estimand.request.has_pilot",
         sites="estimand.request.sites",
         seed="estimand.request.seed",
@@ -235,7 +246,7 @@ _RESULT = (
     Layout(
         "interval",
         Scenario,
-        "delta study",
+        "delta study uptake",
         updated_draws="draws",
         updated_shares="weights",
         new_levels="learnt",
@@ -243,6 +254,7 @@ _RESULT = (
         whole="within",
         unsaved="description population regions quantity seed",
     ),
+    Layout("uptake_draws", Uptake, "share"),
     Layout("delta_draws", Drawn, "component scores"),
     Layout(
         "delta",

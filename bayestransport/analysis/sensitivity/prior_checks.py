@@ -19,7 +19,7 @@ from bayestransport.effects.request import Request
 from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.updates.adherence import Mediated
+from bayestransport.effects.updates.adherence import splitter_for
 from bayestransport.evidence.sampling_weights import require_unweighted
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import sample_rows
@@ -182,9 +182,8 @@ def _samples(
         kept = np.flatnonzero(weights)
         shares = ExactShares(weights[kept] / weights.sum())
         people = Population(points.iloc[kept].reset_index(drop=True), shares, np.zeros_like(kept))
-        if description.mediation is None:
-            return people
-        return Mediated.of(description, None, request.seed, random=False).split(people)
+        splitter = splitter_for(description, None, request.seed, lambda _: None, random=False)
+        return splitter.split(people) if splitter else people
 
     reference = description.reference
     counts = reference.counts.sum(axis=1)
@@ -197,8 +196,8 @@ def _samples(
         return found
     if description.mediation is not None:
         raise BayesTransportError(
-            "With mediators, prior_predictive is for the trial's participants alone. Leave the "
-            "target out."
+            "With mediators= or received=, prior_predictive is for the trial's participants "
+            "alone. Leave the target out."
         )
     plan = license_transport(description, target, request)
     sample = sample_rows(target, plan.donors, size=_PEOPLE, **plan.filling(reference.columns))

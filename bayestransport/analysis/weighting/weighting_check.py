@@ -174,7 +174,7 @@ def _model_of_rows(estimand: Estimand) -> Model:
     if model.description.mediation is not None:
         raise BayesTransportError(
             "Weights on baseline covariates cannot check a transport through mediators, whose "
-            "distribution differs too. Check the same model without mediators=."
+            "distribution differs too. Check the same model without mediators= or received=."
         )
     return model
 

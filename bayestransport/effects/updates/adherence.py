@@ -5,6 +5,8 @@ only that arm's values, and the contrast at a point is then a whole effect, to w
 """
 
 import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +18,10 @@ from bayestransport.populations.compression import Probe
 from bayestransport.populations.population import Population
 from bayestransport.populations.shares import FilledShares
 from bayestransport.regression.description import Description
+from bayestransport.regression.outcome_model import Study
 from bayestransport.regression.priors.stated import is_number
 from bayestransport.regression.structure.terms import Grouping
+from bayestransport.regression.uptake.first_stage import FirstStage
 from bayestransport.tables.columns import Covariate, conform, find_column, numbers
 from bayestransport.tables.table import TableLike, read_table
 
@@ -88,8 +92,80 @@ def in_arm(points: pd.DataFrame, arm: int) -> pd.DataFrame:
     return points.assign(**own) if own else points
 
 
+def takers(points: pd.DataFrame, received: str) -> list[Floats]:
+    """1 at the points that take the treatment under control, and at those that do if offered."""
+    return [points[arm_column(received, arm)].to_numpy(float) for arm in (0, 1)]
+
+
+def moved_by_the_arm(points: pd.DataFrame, mediators: Sequence[str], arms: int) -> Floats:
+    """1 at the points whose mediators differ between arms."""
+    first, *others = (in_arm(points, arm)[list(mediators)].to_numpy() for arm in range(arms))
+    return np.any([(own != first).any(axis=1) for own in others], axis=0).astype(float)
+
+
+class Splitter(ABC):
+    """Splits each row of baseline covariates into the same number of points."""
+
+    @abstractmethod
+    def expand(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Integers, Floats]:
+        """The points, the row that each comes from, and its fraction of that row by replicate."""
+
+    @property
+    @abstractmethod
+    def typical(self) -> "Splitter":
+        """The same with one replicate, near their mean."""
+
+    def averaging(self, probe: Probe) -> Probe:
+        """A probe of baseline covariates alone."""
+        typical = self.typical
+
+        def averaged(frame: pd.DataFrame, draws: slice) -> Floats:
+            points, _, fractions = typical.expand(frame)
+            values = probe(points, draws) * fractions[0, :, None, None]
+            return np.asarray(values.reshape(len(frame), -1, *values.shape[1:]).sum(axis=1))
+
+        return averaged
+
+    def split(self, population: Population) -> Population:
+        points, parent, fractions = self.expand(population.points)
+        shares = FilledShares(
+            population.shares, parent, fractions.mean(axis=0), np.arange(len(parent)), fractions
+        )
+        return replace(
+            population, points=points, shares=shares, segments=population.segments[parent]
+        )
+
+
 @dataclass(frozen=True, eq=False)
-class Mediated:
+class Received(Splitter):
+    """Splits rows by whether people take the treatment under each arm. `study_of` places them."""
+
+    column: str
+    first_stage: FirstStage
+    study_of: Callable[[pd.DataFrame], Study]
+
+    @property
+    def typical(self) -> "Received":
+        return replace(self, first_stage=self.first_stage.typical)
+
+    def expand(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Integers, Floats]:
+        # The arms are paired independently. Every answer needs only one arm's value at a time.
+        chances = [(1 - own, own) for own in self.first_stage.chances(frame, self.study_of(frame))]
+        pairs = np.array(list(itertools.product(*self.first_stage.possible)))
+        fractions = np.stack([chances[0][one] * chances[1][two] for one, two in pairs], axis=-1)
+        parent = np.repeat(np.arange(len(frame)), len(pairs))
+        taken = {
+            arm_column(self.column, arm): pd.Categorical.from_codes(
+                np.tile(own, len(frame)), [0, 1]
+            )
+            for arm, own in enumerate(pairs.T)
+        }
+        points = frame.iloc[parent].reset_index(drop=True).assign(**taken)
+        return points, parent, fractions.reshape(len(fractions), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Mediated(Splitter):
     """The mediators' `chances`, as replicates by arms by `strata` by `values`."""
 
     strata: Grouping | None
@@ -122,7 +198,6 @@ class Mediated:
             return cls(strata, values.cells, drawn / drawn.sum(axis=-1, keepdims=True))
 
     def expand(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, Integers, Floats]:
-        """The points, the row that each comes from, and its fraction of that row by replicate."""
         stratum = _index(self.strata, frame)
         if (stratum < 0).any() or np.isnan(self.chances[0][:, stratum]).any():
             raise BayesTransportError(
@@ -151,25 +226,25 @@ class Mediated:
             )
         return points, parent, fractions
 
-    def averaging(self, probe: Probe) -> Probe:
-        """A probe of baseline covariates alone."""
-        mean = replace(self, chances=self.chances.mean(axis=0, keepdims=True))
+    @property
+    def typical(self) -> "Mediated":
+        return replace(self, chances=self.chances.mean(axis=0, keepdims=True))
 
-        def averaged(frame: pd.DataFrame, draws: slice) -> Floats:
-            points, _, fractions = mean.expand(frame)
-            values = probe(points, draws) * fractions[0, :, None, None]
-            return np.asarray(values.reshape(len(frame), -1, *values.shape[1:]).sum(axis=1))
 
-        return averaged
-
-    def split(self, population: Population) -> Population:
-        points, parent, fractions = self.expand(population.points)
-        shares = FilledShares(
-            population.shares, parent, fractions.mean(axis=0), np.arange(len(parent)), fractions
-        )
-        return replace(
-            population, points=points, shares=shares, segments=population.segments[parent]
-        )
+def splitter_for(
+    description: Description,
+    adherence: Adherence | None,
+    seed: int,
+    study_of: Callable[[pd.DataFrame], Study],
+    *,
+    random: bool,
+) -> Splitter | None:
+    """What splits points over the columns that follow assignment, if the model has any."""
+    if (mediation := description.mediation) is None:
+        return None
+    if mediation.first_stage is not None:
+        return Received(mediation.columns[0], mediation.first_stage, study_of)
+    return Mediated.of(description, adherence, seed, random=random)
 
 
 def _index(strata: Grouping | None, frame: pd.DataFrame) -> Integers:

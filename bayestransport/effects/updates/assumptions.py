@@ -32,7 +32,8 @@ class Unmeasured:
     on
         "effect" changes the treated arms; "baseline" changes every arm alike. "missing" is
         instead how the trial's people with no outcome differ from like people who have one, in
-        every arm alike unless `arm` is given.
+        every arm alike unless `arm` is given. "uptake" changes the effect among those who take the
+        treatment at the target's `uptake=`, and would not have in the trial.
     arm
         The one arm that changes. Naming the control describes a stronger or weaker comparator.
     where
@@ -58,7 +59,7 @@ class Unmeasured:
             raise BayesTransportError(f"name={self.name!r} must be text, such as 'delivery'.")
         require_prior("prior", self.prior)
         require_prior("times", self.times)
-        require_choice("on", self.on, ("effect", "baseline", "missing"))
+        require_choice("on", self.on, ("effect", "baseline", "missing", "uptake"))
         require_choice("scale", self.scale, ("link", "outcome", "factor"))
         if not isinstance(self.where, str | None):
             raise BayesTransportError(
@@ -67,6 +68,11 @@ class Unmeasured:
         if self.on == "missing" and (self.scale == "factor" or self.where is not None):
             raise BayesTransportError(
                 f"{self.name!r} is on='missing', which takes neither where= nor scale='factor'."
+            )
+        if self.on == "uptake" and (self.scale == "link" or self.where or self.arm is not None):
+            raise BayesTransportError(
+                f"{self.name!r} is on the uptake, so it needs scale='factor' or scale='outcome', "
+                "and takes neither arm= nor where=."
             )
         if self.on == "baseline" and (self.scale == "factor" or self.arm is not None):
             raise BayesTransportError(

@@ -1,39 +1,138 @@
 """How far the treatment is taken in the target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.formatting import percent
+from bayestransport.core.notes import Note
 from bayestransport.effects.updates.adherence import Adherence
-from bayestransport.effects.updates.delta import Component
+from bayestransport.effects.updates.assumptions import at_scores, require_prior
+from bayestransport.effects.updates.delta import ASSUMED, ESTIMATED, Component
 from bayestransport.effects.updates.update import Intervals, Update
+from bayestransport.effects.updates.uptake import Uptake
 from bayestransport.regression.description import Description
-from bayestransport.regression.diagram.sharing import Row, distribution_of
+from bayestransport.regression.diagram.sharing import SHARED, SPECIFIC, Row, distribution_of
+from bayestransport.regression.priors.stated import Prior
+
+# The SD of the assumed factor on the effect among takers who are not the trial's compliers.
+_NEW_TAKERS = 0.5
+# The component that changes the offer's effect and not the compliers'.
+STUDY_UPTAKE = "uptake of a new study"
+_OFFERED = np.array([[0.0], [1.0]])
 
 
 class Delivery(Update):
     """As in the trial. The points were split over any mediators when the target was prepared."""
 
-    learned_from = "the trial, by arm"
+    learned_from, is_stated = "the trial, by arm", False
 
     def apply(self, intervals: Intervals) -> Intervals:
         return intervals
 
+    def components(self, description: Description, sites: int) -> list[Component]:
+        """Uptake differs between studies, and the offer's effect in proportion."""
+        first_stage = description.mediation and description.mediation.first_stage
+        if self.is_stated or not first_stage or not first_stage.spread:
+            return []
+        prior = Prior("Normal", mu=1, sigma=first_stage.spread / np.sqrt(sites))
+        return [Component(STUDY_UPTAKE, ESTIMATED, "effect", "factor", prior, _OFFERED)]
+
     def sharing(
         self, rows: dict[str, Row], description: Description, delta: Sequence[Component]
     ) -> dict[str, Row]:
+        if description.received is not None:
+            return {"uptake": Row(SHARED, "the trial, by arm", "no uptake= was given")}
         names = map(distribution_of, description.mediators)
         return {name: rows[name]._replace(learned_from=self.learned_from) for name in names}
+
+    def notes(self, description: Description) -> list[str]:
+        if description.received is None:
+            return []
+        return [
+            "The target's effect is that of the offer, taken up as by like people in the trial.",
+            _instrument_note(description),
+        ]
 
 
 @dataclass(frozen=True, eq=False)
 class OwnAdherence(Delivery):
     adherence: Adherence
-    learned_from = "the target, by arm"
+    learned_from, is_stated = "the target, by arm", True
 
     def require_suits(self, description: Description) -> None:
-        if not description.arguments["mediators"] or not isinstance(self.adherence, Adherence):
+        if not description.named_mediators or not isinstance(self.adherence, Adherence):
             raise BayesTransportError(
                 "adherence= takes an Adherence table, for a Model that names mediators=. "
                 "Give both or neither."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class OwnUptake(Delivery):
+    """`unmeasured` is the request's, which says whether new takers get an assumed delta."""
+
+    uptake: Prior | float
+    unmeasured: Any
+    data, is_stated = ("uptake",), True
+
+    def require_suits(self, description: Description) -> None:
+        if description.received is None:
+            raise BayesTransportError(
+                "uptake= needs to know who took the treatment in the trial. Name that column in "
+                "the Trial's received=."
+            )
+        require_prior("uptake", self.uptake)
+        # A normal prior's tails may pass the ends, and are held there.
+        lower, upper = at_scores(self.uptake, np.array([-1.6, 1.6]))
+        if lower < 0 or upper > 1:
+            raise BayesTransportError(
+                f"uptake={self.uptake!r} must lie between 0 and 1. For 30%, give 0.3, or "
+                "Prior.between(0.2, 0.4, name='Beta')."
+            )
+
+    def apply(self, intervals: Intervals) -> Intervals:
+        total = intervals.total
+        if total.anchor is not None and total.anchor.arm != 0:
+            raise BayesTransportError(
+                "With uptake=, baseline= must be observed under control. Leave its arm= out."
+            )
+        scores = np.random.default_rng([total.seed, 11]).standard_normal(len(total.draws))
+        uptake = Uptake(np.clip(at_scores(self.uptake, scores), 0, 1))
+        if self.unmeasured in ("default", "wide"):
+            prior = Prior(
+                "Normal", mu=1, sigma=_NEW_TAKERS * (2 if self.unmeasured == "wide" else 1)
+            )
+            total = total.with_components(
+                [Component("new takers", ASSUMED, "uptake", "factor", prior, _OFFERED)]
+            )
+        total, statistical = (replace(own, uptake=uptake) for own in (total, intervals.statistical))
+        return replace(intervals, total=total, statistical=statistical)
+
+    def sharing(
+        self, rows: dict[str, Row], description: Description, delta: Sequence[Component]
+    ) -> dict[str, Row]:
+        return {"uptake": Row(SPECIFIC, f"stated: {self._shown}", "uptake=")}
+
+    def notes(self, description: Description) -> list[str]:
+        return [
+            f"The target's effect is that of an offer which {self._shown} take up who otherwise "
+            "would not. The statistical interval assumes that they respond as the compliers do.",
+            _instrument_note(description),
+        ]
+
+    @property
+    def _shown(self) -> str:
+        return f"a share {self.uptake}" if isinstance(self.uptake, Prior) else percent(self.uptake)
+
+
+def _instrument_note(description: Description) -> Note:
+    text = (
+        "Compliers take the treatment if, and only if, it is offered. Their effect, and that at "
+        f"another uptake, assume that assignment changes {description.outcome} only through "
+        f"{description.received} (exclusion), and stops nobody from taking it (monotonicity)."
+    )
+    return Note("instrument", text)

@@ -28,6 +28,8 @@ STATED = "stated by the user"
 UNSUPPORTED = "<unsupported>"
 # And for those outside the evidence's studies, in a target whose other people are in them.
 NEW_STUDY = "<new study>"
+# And for those whose mediators the arm changes, where it acts through nothing else.
+MOVED = "<moved>"
 
 
 @stored("centring")
@@ -143,7 +145,9 @@ class Component:
         if self.on == "missing":
             return f"{text} for those with no outcome"
         return text + (
-            f" where {self.where}" if self.where not in (None, UNSUPPORTED, NEW_STUDY) else ""
+            f" where {self.where}"
+            if self.where not in (None, UNSUPPORTED, NEW_STUDY, MOVED)
+            else ""
         )
 
 

@@ -92,6 +92,11 @@ class PilotLevel(Level):
     def require_suits(self, description: Description) -> None:
         require_regression(description, "pilot=")
         _require_no_baseline_risk(description)
+        if description.received is not None:
+            raise BayesTransportError(
+                "pilot= cannot update a model with received=. Add the pilot to the evidence "
+                "instead, as in Model([trial, pilot]), or give baseline=."
+            )
 
     def require_repeatable(self) -> None:
         if self.source is None:

@@ -27,14 +27,14 @@ def sharing_rows(description: Description) -> dict[str, Row]:
     from bayestransport.graph.sharing import covariate_sharing, outcome_sharing
 
     diagram, treatment = (
-        diagram_of_used(description.diagram, description.domains),
+        diagram_of_used(description.offer_diagram, description.domains),
         description.treatment,
     )
     graph, implied = (
         diagram.to_networkx(),
         "" if description.has_diagram else " (implied: no diagram was given)",
     )
-    mediators = description.mediators
+    mediators = description.named_mediators
     rows = {}
     for column in (*(description.donors or description.reference).columns, *mediators):
         parents = (

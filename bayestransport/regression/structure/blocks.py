@@ -61,6 +61,7 @@ class BlockBuilder:
     arms: tuple[Label, ...]
     classes: Sequence[int]
     has_baseline: bool = True
+    has_effect: bool = True  # of the arm itself, beside any mediators
     blocks: list[Block] = field(default_factory=list)
     scales: list[Parameter] = field(default_factory=list)
     # The names under which a prior could have been stated, and those that took effect.
@@ -133,7 +134,7 @@ class BlockBuilder:
         sigma = width("intercept" if self.has_baseline else "prognostic")
         default = Prior("Normal", mu=self.yardstick.centre, sigma=sigma)
         self._add_fixed(block, self._stated((), "intercept"), default)
-        if len(self.arms) > 1:
+        if len(self.arms) > 1 and self.has_effect:
             stated = self._stated((), "effect")
             coding = self._coding(stated, range(len(self.arms)))
             # A stated intercept is the control's. The default is the average arm's, so that the

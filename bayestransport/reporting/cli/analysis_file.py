@@ -136,6 +136,7 @@ _TRANSPORT = Section(
     pilot=read_data,
     quantity=_quantity,
     adherence=_ADHERENCE,
+    uptake=_prior,
 )
 _SCOPE = Section("Scope")
 _GIVEN = ("result", "fit", "model", "target", "evidence")

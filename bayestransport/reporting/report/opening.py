@@ -35,6 +35,7 @@ def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
         failure = "The fit failed its convergence checks, so do not rely on these numbers."
         yield Text(" ".join([failure, *diagnostics.problems]), "caution")
     yield from figures
+    yield from _compliers(q)
     yield from (Text(text, "caution") for text in [*_limits(q), *cautions])
     if (chances := q.result.chances) is not None:
         bounds = {capital(n).replace("_", " "): list(map(percent, chances[n])) for n in chances}
@@ -42,6 +43,20 @@ def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
         yield from notes(chances)
     absent = ("intervention", "comparator") * q.is_plain
     yield Facts({title: getattr(q.scope, n) for n, title in BOUNDARY.items() if n not in absent})
+
+
+def _compliers(q: Question) -> Iterator[Block]:
+    """What the answer is the effect of, where some who are offered the treatment do not take it."""
+    if q.estimand.description.received is None:
+        return
+    table = q.summary.xs("compliers, total", level="estimate")
+    row, write = table.iloc[0], Numerals.suiting(table, q.null or 0.0)
+    estimate = write.estimate(*row[[headline(table), "lower", "upper"]])
+    yield Text(
+        f"{' '.join(q.estimand.delivery_notes)} The {q.what[0].lower()}{q.what[1:]} among "
+        f"compliers, who are {percent(row['share'])} of the target, is {estimate} by the total "
+        "interval."
+    )
 
 
 def _where(q: Question) -> str:

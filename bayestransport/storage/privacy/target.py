@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats
+from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.disclosure import FEWEST_PEOPLE, DisclosureError, is_small
 from bayestransport.effects.estimand import Estimand
-from bayestransport.effects.linear_predictor import STUDY
+from bayestransport.effects.linear_predictor import STUDY, study_of
 from bayestransport.effects.preparation import Placement, place_trial
 from bayestransport.effects.quantities.base import Quantity
 from bayestransport.effects.quantities.expected import Expected
 from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.quantities.own_outcomes import Correction
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.updates.adherence import Adherence, arm_column
+from bayestransport.effects.updates.adherence import Adherence, arm_column, splitter_for
 from bayestransport.evidence.reference import Reference
 from bayestransport.populations.population import Population, Shares
 from bayestransport.populations.shares import ExactShares, FilledShares, GammaShares, WithheldShares
@@ -48,9 +49,12 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
     if estimand.is_profile or (old.population.size or np.inf) < FEWEST_PEOPLE:
         raise DisclosureError(f"This result is for fewer than {FEWEST_PEOPLE} people")
     rare = redaction.rare if redaction else {}
-    people = _people(estimand)
-    points, labels = _model_columns(old.population, real, people, rare)
-    placement, moved = _placed(old, points, people)
+    whole = _before_uptake(old, real)
+    people = _people(replace(estimand, placement=whole))
+    points, labels = _model_columns(whole.population, real, people, rare)
+    placement, moved = _placed(whole, points, people)
+    if whole is not old:
+        placement = _by_uptake(placement, fit.description)
     support, censor = without_small_cells(old.support, old.population.size, labels)
     request = replace(
         estimand.request,
@@ -89,6 +93,36 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
     ).over(fit, placement)
 
 
+def _before_uptake(split: Placement, description: Description) -> Placement:
+    """The target with each person in one point, and not split by who takes the treatment."""
+    population, shares = split.population, split.population.shares
+    if description.received is None or not isinstance(shares, FilledShares):
+        return split
+    first = np.unique(shares.parent, return_index=True)[1]
+    points = population.points.iloc[first].reset_index(drop=True)
+    return _like(split, first, points, shares.base)
+
+
+def _by_uptake(whole: Placement, description: Description) -> Placement:
+    splitter = splitter_for(description, None, 0, partial(study_of, study=whole.study), random=True)
+    assert splitter is not None
+    split = splitter.split(whole.population)
+    parent = np.arange(len(split.points)) * len(whole.reasons) // len(split.points)
+    return _like(whole, parent, split.points, split.shares)
+
+
+def _like(old: Placement, like: Integers, points: pd.DataFrame, shares: Shares) -> Placement:
+    """The placement on other points, each in the segment and regions of the one it is `like`."""
+    segments = old.population.segments[like]
+    return replace(
+        old,
+        population=replace(old.population, points=points, shares=shares, segments=segments),
+        reasons=old.reasons[like],
+        regions={name: mask[like] for name, mask in old.regions.items()},
+        groups=old.groups[like],
+    )
+
+
 def _drift(estimand: Estimand, fit: Fit, population: Population) -> float:
     """How far the stand-ins move an arm's mean, or its gap from the first, in posterior SDs."""
     quantity, seed = estimand.quantity.observable, estimand.seed
@@ -125,7 +159,7 @@ def _model_columns(
     population: Population, description: Description, people: Floats, rare: Renamed
 ) -> tuple[pd.DataFrame, list[Label]]:
     """The points as the model reads them, and the labels that were taken out of them."""
-    mediators = description.mediators
+    mediators = description.named_mediators
     names = [arm_column(name, arm) for name in mediators for arm in range(len(description.arms))]
     names += [*description.reference.columns, *([STUDY] if STUDY in population.points else [])]
     points, labels = population.points[names], []
@@ -156,17 +190,7 @@ def _placed(
     made = synthesize(frame, people, weights, by=_SEGMENT, most=_MOST_ROWS)
     like = first[made.rows[_SEGMENT].cat.codes]
     rows = made.rows.drop(columns=_SEGMENT).astype(points.dtypes)
-    shares = _shares(population.shares, made)
-    placement = replace(
-        old,
-        population=replace(
-            population, points=rows, shares=shares, segments=population.segments[like]
-        ),
-        reasons=old.reasons[like],
-        regions={name: mask[like] for name, mask in old.regions.items()},
-        groups=old.groups[like],
-    )
-    return placement, made.spread
+    return _like(old, like, rows, _shares(population.shares, made)), made.spread
 
 
 def _shares(real: Shares, made: Synthetic) -> Shares:

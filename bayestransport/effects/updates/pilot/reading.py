@@ -14,8 +14,8 @@ from bayestransport.effects.quantities.base import Mean, Quantity
 from bayestransport.effects.quantities.hazards import survival_of
 from bayestransport.effects.quantities.survival import SurvivalAt, UpToTime
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.updates.adherence import arm_column
-from bayestransport.effects.updates.delta import UNSUPPORTED
+from bayestransport.effects.updates.adherence import arm_column, moved_by_the_arm
+from bayestransport.effects.updates.delta import MOVED, UNSUPPORTED
 from bayestransport.effects.updates.pilot.likelihood import CLUSTER_SD, Pilot
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import PublishedEffects
@@ -200,7 +200,7 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
     frame, covariates = people.covariates, {c.name: c for c in description.reference.covariates}
     if description.mediation is not None:
         covariates |= {c.name: c for c in description.mediation.trial.covariates}
-    conditions = [text for text in scenario.regions if text != UNSUPPORTED]
+    conditions = [text for text in scenario.regions if text not in (UNSUPPORTED, MOVED)]
     needed = [*covariates, *(c for text in conditions for c in columns_in(text, target))]
     lacking = [c for c in dict.fromkeys(needed) if match_column(frame.columns, c) is None]
     on_means = any(drawn.component.scale == "outcome" for drawn in scenario.delta)
@@ -229,6 +229,8 @@ def _placed(people: Participants, scenario: Scenario) -> Pilot:
     regions = {text: mask[first].astype(float) for text, mask in met.items()}
     if any(drawn.component.where == UNSUPPORTED for drawn in scenario.delta):
         regions[UNSUPPORTED] = _unsupported(points, scenario)
+    if MOVED in scenario.regions:
+        regions[MOVED] = moved_by_the_arm(points, description.mediators, len(description.arms))
     pilot = _collapsed(people, pattern, description.family, scenario)
     return replace(pilot, points=points, regions=regions, warnings=warnings)
 
@@ -241,7 +243,10 @@ def _by_arm(points: pd.DataFrame, scenario: Scenario) -> pd.DataFrame:
     under_control = target[[arm_column(name, 0) for name in mediation.columns]].drop_duplicates()
     if len(under_control) == 1:
         return points.join(under_control.iloc[np.zeros(len(points), int)].set_axis(points.index))
-    if any(drawn.component.scale in ("factor", "replace") for drawn in scenario.delta):
+    if any(
+        d.component.scale in ("factor", "replace") or d.component.where == MOVED
+        for d in scenario.delta
+    ):
         raise BayesTransportError(
             "The mediators vary under control, so pilot= does not show the effect that delta "
             "multiplies or replaces. Leave the mediators' columns out of the pilot, or give an "

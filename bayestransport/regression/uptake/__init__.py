@@ -1,0 +1,1 @@
+"""Who takes a treatment that is offered."""
