@@ -85,7 +85,8 @@ def _doubt(rows: Participants) -> str:
     )
     if zeros >= _MANY_ZEROS and zeros * rows.count.sum() > 2:
         return f"is 0 for {zeros:.0%} of people and never below. {advice}"
-    # A count's variance grows with its mean however far that is from 0, so less skew is enough.
-    if skew > 0.5 and sd > mean / (3 if is_whole else 1):
+    # A count's variance grows with its mean, so less is enough: least of all for a small count.
+    least_skew = 0.5 if is_whole and mean < 100 else 1.0
+    if skew > least_skew and sd > mean / (3 if is_whole else 1):
         return f"is never below 0, and skewed (mean {mean:.3g}, SD {sd:.3g}). {advice}"
     return ""
