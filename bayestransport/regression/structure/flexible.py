@@ -48,7 +48,7 @@ def make_flexible(
         return predictor
     yardstick = builder.yardstick
     unit = 2 * yardstick.width("modifier")
-    first, *_ = response.predictors(pooled.participants, yardstick.link)
+    first, *others = response.predictors(pooled.participants, yardstick.link)
     cells = Cells.of(pooled.participants, pooled.own_pattern, first, unit)
     modifiers = [b.source for b in predictor.of_kind("modifier") if b.source in terms]
     found = _Candidates(terms, set(modifiers), pooled.reference.cells, cells, unit)
@@ -58,9 +58,11 @@ def make_flexible(
         for block in predictor.blocks
     ]
     derived = list(found.derived())
+    # A predictor that only departs from the first has the first's curves and products already.
+    parts = ["", *(part.name for part in others if part.width == 1)]
     blocks += [
         replace(block, part=part)
-        for part in predictor.parts
+        for part in parts
         for column, modifies in derived
         for block in _blocks_for(column, modifies, found, builder)
     ]
