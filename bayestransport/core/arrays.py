@@ -14,6 +14,9 @@ type Elementwise = Callable[[Tensor], Tensor]
 
 # Numbers in one working array: small enough to stay in the processor's cache.
 CHUNK = 131_072
+# Once glibc has freed a block this large, it reuses smaller ones. Until then it returns each
+# working array to the system, and page faults take a third of the time.
+np.empty(16 * CHUNK)
 
 
 @dataclass(frozen=True)

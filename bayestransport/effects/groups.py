@@ -124,7 +124,10 @@ class _Summer:
                 self.count = count  # the next groups are likely to need as many
                 return found
             count *= 2
-        return np.asarray(self._summed(points, sizes, draws).means[0])
+        summed = self._summed(points, sizes, draws)
+        if len(self.shares) == draws:
+            return np.asarray(summed.means[0])
+        return self._with_shares(summed.at_mean_shares[0], summed)
 
     def _summed(self, points: Integers, sizes: Integers, count: int) -> Standardized:
         from scipy import sparse
@@ -154,10 +157,15 @@ class _Summer:
         if not (_is_close(guessed, straight) and _is_close(back(guessed), at_mean)):
             return None
         found = np.stack([how.everywhere(values) for how, values in arms], axis=-1)
-        # What the shares add is borrowed from a summed draw, less its chance average.
-        added = forward(drawn) - straight
+        return self._with_shares(back(found), summed)
+
+    def _with_shares(self, means: Floats, summed: Standardized) -> Floats:
+        """`means` with what the shares add in a summed draw, less its chance average."""
+        drawn, at_mean = summed.means[0], summed.at_mean_shares[0]
+        forward, back = straightening(self._bounds, drawn, at_mean, means)
+        added = forward(drawn) - forward(at_mean)
         added -= forward(drawn.mean(axis=0)) - forward(at_mean.mean(axis=0))
-        return back(found + added[np.arange(len(found)) % count])
+        return back(forward(means) + added[np.arange(len(means)) % len(added)])
 
     @cached_property
     def _features(self) -> list[Floats]:

@@ -13,7 +13,7 @@ from bayestransport.effects.head_to_head import trial_means
 from bayestransport.effects.preparation import Placement
 from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.updates.centring import centred
+from bayestransport.effects.updates.centring import centred, on_few_points
 from bayestransport.effects.updates.delta import (
     NEW_STUDY,
     STATED,
@@ -152,7 +152,8 @@ def all_means(
     shared = [shift for shift in shifts if shift.component.statistical]
     own = [shift for shift in shifts if not shift.component.statistical]
     variants = {"total": list(shifts), "without delta": shared}
-    variants |= {f"with {shift.component.name}": [*shared, shift] for shift in own}
+    plain_shifts = [shift for shift in own if shift.component.centring is None]
+    variants |= {f"with {shift.component.name}": [*shared, shift] for shift in plain_shifts}
     # A stated effect for the unsupported is held at its centre, to count as a source of its own.
     stated = [
         replace(s, values=np.broadcast_to(s.values.mean(axis=0), s.values.shape))
@@ -166,6 +167,8 @@ def all_means(
     done = total.standardize(list(unique.values()), groups)
     position = {name: list(unique).index(key) for name, key in keys.items()}
     means = {name: done.means[i, :, 0] for name, i in position.items()}
+    for name, added in _added_by_centred(total, groups[0]).items():
+        means[f"with {name}"] = means["without delta"] + added
     means["at mean shares"] = done.at_mean_shares[position["sampled"], :, 0]
     if statistical.draws is total.draws:
         plain = done.means[position["without delta"]]
@@ -176,6 +179,18 @@ def all_means(
     if request.knows_means(total.description):
         _require_possible(means, total, request)
     return means | _in_trial(fit, placement.trial, request)
+
+
+def _added_by_centred(total: Scenario, inside: NDArray[np.bool]) -> dict[str, Floats]:
+    """What each centred component adds alone. Only its own row needs that, so few points serve."""
+    if not any(drawn.component.centring for drawn in total.delta):
+        return {}
+    few, inside = on_few_points(total, inside)
+    shared = [shift for shift in few.shifts if shift.component.statistical]
+    own = [s for s in few.shifts if s.component.centring and not s.component.statistical]
+    variants = [shared, *([*shared, shift] for shift in own)]
+    plain, *moved = few.standardize(variants, inside[None]).means[:, :, 0]
+    return {shift.component.name: each - plain for shift, each in zip(own, moved, strict=True)}
 
 
 def _in_trial(fit: Fit, trial: Population, request: Request) -> dict[str, Floats]:

@@ -15,7 +15,7 @@ KINDS = {
     "probit": {"outcome": "event", "link": "probit"},
     "cloglog": {"outcome": "event", "link": "cloglog"},
     "log": {"outcome": "claims", "family": "poisson"},
-    "cost": {"outcome": "cost"},
+    "cost": {"outcome": "cost", "family": "gaussian"},
     "survival": {"outcome": "time", "event": "event"},
 }
 
@@ -102,7 +102,9 @@ def test_a_cost_stays_above_zero_and_a_loss_below_it():
     rows = people().assign(loss=-people()["cost"])
     mix = bt.Target.from_shares({"group": ["high"], "share": [1]}, share="share")
     for outcome, sign in (("cost", 1), ("loss", -1)):
-        result = bt.transport(fitted(rows, outcome=outcome), mix, unmeasured="wide")
+        result = bt.transport(
+            fitted(rows, outcome=outcome, family="gaussian"), mix, unmeasured="wide"
+        )
         assert (sign * result.arm_means() > 0).all()
         assert_kept(result)
 
@@ -136,7 +138,7 @@ def scores(fit, **names):
 
 
 def test_separate_fits_get_independent_deltas_under_one_seed():
-    other = fitted(people().assign(cost=people()["cost"] ** 0.9), outcome="cost")
+    other = fitted(people().assign(cost=people()["cost"] ** 0.9), **KINDS["cost"])
     each = np.corrcoef([scores(fit) for fit in (other, *map(fit_of, ("cost", "log", "logit")))])
     assert np.abs(each - np.eye(4)).max() < 4 / 2000**0.5
 
@@ -144,7 +146,11 @@ def test_separate_fits_get_independent_deltas_under_one_seed():
 def test_order_units_and_labels_do_not_change_the_delta():
     names = {"low": "a", "high": "z"}
     rows = people()[::-1].replace({"group": names}).rename(columns={"cost": "euros"})
-    again = fitted(rows.assign(euros=rows["euros"] * 1.17, arm=1 - rows["arm"]), outcome="euros")
+    again = fitted(
+        rows.assign(euros=rows["euros"] * 1.17, arm=1 - rows["arm"]),
+        outcome="euros",
+        family="gaussian",
+    )
     np.testing.assert_array_equal(scores(again, **names), scores(fit_of("cost")))
 
 

@@ -8,7 +8,6 @@ from typing import ClassVar
 import pandas as pd
 
 from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
-from bayestransport.core.stored import stored
 from bayestransport.outcomes.links import Link
 from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
@@ -112,7 +111,6 @@ class Quantity(ABC):
         return None
 
 
-@stored("mean")
 @dataclass(frozen=True)
 class Mean(Quantity):
     """The outcome's mean: a risk for a 0/1 outcome, and a rate for a count with exposure."""

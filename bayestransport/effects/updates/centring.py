@@ -17,7 +17,7 @@ _TOLERANCE = 1e-3
 # No offset goes past this many SDs of delta. Only a quantity that is not monotone can ask for more.
 _REACH = 2.0
 _STEPS = 8
-_BINS = 128
+_BINS = 64
 
 
 def centred(scenario: Scenario, inside: NDArray[np.bool], known_arm: int | None) -> Scenario:
@@ -84,7 +84,7 @@ def _with_offsets(scenario: Scenario, names: list[str], amount: Floats) -> Scena
     return replace(scenario, delta=tuple(map(offset, scenario.delta)))
 
 
-def _on_few_points(
+def on_few_points(
     scenario: Scenario, inside: NDArray[np.bool]
 ) -> tuple[Scenario, NDArray[np.bool]]:
     """The target at its mean shares, with one point for those that are alike in risk and region."""
@@ -92,15 +92,16 @@ def _on_few_points(
     shares, kept = population.shares.mean, np.arange(len(inside))
     if len(inside) > _BINS:
         ready = predictions(scenario.description.outcome_model, population.points, posterior.study)
-        eta = np.reshape(ready.typical(posterior), (-1, len(inside))).mean(axis=0)
+        by_arm = np.reshape(ready.typical(posterior), (-1, len(inside)))
+        eta = by_arm.mean(axis=0)
         masks = [mask.astype(np.int64) for mask in (inside, *scenario.regions.values())]
         order = np.argsort(eta)
         # Bins are narrow in share and in risk, so that both the bulk and the tails are resolved.
         rank = np.interp(eta, eta[order], np.cumsum(shares[order]))
         place = (rank + (eta - eta.min()) / (np.ptp(eta) or 1)) / 2
         own, _ = distinct((place * _BINS).astype(np.int64), *masks)
-        middle = np.bincount(own, eta) / np.bincount(own)
-        nearest = np.lexsort([np.abs(eta - middle[own]), own])
+        middles = np.array([np.bincount(own, arm) for arm in by_arm]) / np.bincount(own)
+        nearest = np.lexsort([((by_arm - middles[:, own]) ** 2).sum(axis=0), own])
         kept, shares = (
             nearest[np.unique(own[nearest], return_index=True)[1]],
             np.bincount(own, shares),
@@ -119,7 +120,7 @@ def _solve(
     scenario: Scenario, names: list[str], inside: NDArray[np.bool], known_arm: int | None
 ) -> Floats:
     """The amounts at which each arm's posterior mean is what it is without these components."""
-    scenario, inside = _on_few_points(scenario, inside)
+    scenario, inside = on_few_points(scenario, inside)
     arms = len(scenario.description.arms)
     near, far = np.zeros(arms), 0.1 * (np.arange(arms) != known_arm)
     others = [shift for shift in scenario.shifts if shift.component.name not in names]
