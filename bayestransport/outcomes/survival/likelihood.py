@@ -1,25 +1,26 @@
 """Likelihoods of censored times. Neither spreads people over intervals for each draw."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestransport.core.arrays import CHUNK, NUMPY, Floats, Integers, Ops, Tensor, slices
+from bayestransport.core.arrays import NUMPY, Floats, Integers, Ops, Tensor, slices
 from bayestransport.core.design import Design
 from bayestransport.core.threads import in_threads
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.outcomes.base import Parameters
 from bayestransport.outcomes.likelihoods.arms import by_record, padded_points
-from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic, RowByRow
+from bayestransport.outcomes.likelihoods.rows import Likelihood, Quadratic
 from bayestransport.outcomes.outcome import Arms
 from bayestransport.outcomes.protocols import Layout
 from bayestransport.outcomes.survival.events import CAUSES, entry_of
 from bayestransport.outcomes.survival.hazard import Timeline
 from bayestransport.outcomes.survival.ties import untied
 
-_TILE_DRAWS = 128
+_TILE_DRAWS, _TILE_ROWS = 128, 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,37 +78,52 @@ class Times:
             ..., self.position
         ] * self.partial
 
-    def by_interval(self, relative: Floats, coefficients: Floats) -> Any:
-        """Expected events per person, as a sparse matrix of groups by rows of `shape`.
+    def hazards(self, coefficients: Floats) -> Floats:
+        """The baseline hazard, as draws by strata by intervals."""
+        logs = self.shape.predict(coefficients)
+        return np.asarray(np.exp(logs).reshape(len(logs), -1, len(self.earlier)))
 
-        `relative` is the groups' relative hazards by draw, over which this is averaged.
-        """
-        from scipy import sparse
+    def spent(self) -> Floats:
+        """Each group's time in each interval."""
+        last = self.position % len(self.earlier)
+        spent = self.earlier.T[last]
+        spent[np.arange(len(last)), last] = self.partial
+        return spent
 
-        intervals = len(self.earlier)
-        stratum, last = np.divmod(self.position, intervals)
-        hazard = np.exp(self.shape.predict(coefficients)).reshape(len(coefficients), -1, intervals)
-        expected = self.earlier.T[last]
-        expected[np.arange(len(last)), last] = self.partial
-        for number in np.unique(stratum):
-            rows = stratum == number
-            expected[rows] *= relative[:, rows].T @ hazard[:, number] / len(coefficients)
-        columns = stratum[:, None] * intervals + np.arange(intervals)
-        layout = columns.ravel(), np.arange(0, expected.size + 1, intervals)
-        return sparse.csr_array(
-            (expected.ravel(), *layout), shape=(len(last), len(self.shape.dense))
-        )
+    def strata(self) -> Iterator[tuple[int, Integers]]:
+        """Each stratum's groups in the order of their times, a few at once."""
+        order = np.argsort(self.position, kind="stable")
+        stratum = self.position[order] // len(self.earlier)
+        for own in np.split(order, np.flatnonzero(np.diff(stratum)) + 1):
+            for rows in slices(len(own), _TILE_ROWS):
+                yield int(self.position[own[0]]) // len(self.earlier), own[rows]
+
+
+class _Tile(NamedTuple):
+    """Some rows of one stratum.
+
+    Attributes
+    ----------
+    spent
+        Their people's time in each interval.
+    ends, weights
+        The few intervals in which they end, and their people and time there.
+    """
+
+    stratum: int
+    rows: Integers
+    design: Design
+    spent: Floats
+    ends: Integers
+    weights: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class SurvivalRows(RowByRow):
+class SurvivalRows(Likelihood):
     """People whose covariates are known."""
 
     design: Design
     times: Times
-
-    def take(self, rows: Any) -> Self:
-        return replace(self, design=self.design.take(rows), times=self.times.take(rows))
 
     def each(self, ops: Ops, coefficients: Tensor) -> Tensor:
         """The log likelihood per person."""
@@ -120,65 +136,60 @@ class SurvivalRows(RowByRow):
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         return (self.each(ops, coefficients) * self.times.weight).sum(axis=-1)
 
+    @cached_property
+    def _tiles(self) -> list[_Tile]:
+        tiles = []
+        for stratum, rows in self.times.strata():
+            times = self.times.take(rows)
+            last, weight = times.position % len(times.earlier), times.weight[:, None]
+            people = (last[:, None] == np.unique(last)) * weight
+            weights = np.hstack([people, people * times.partial[:, None]])
+            design, spent = self.design.take(rows), times.spent() * weight
+            tiles.append(_Tile(stratum, rows, design, spent, np.unique(last), weights))
+        return tiles
+
+    def _event_totals(self, size: int) -> Floats:
+        """The slope of the events' part of the log likelihood, which is linear."""
+        times, events = self.times, self.times.weight * self.times.events
+        ended = np.bincount(times.position, events, len(times.shape.dense))
+        return self.design.transposed_times(events, size) + times.shape.transposed_times(ended, size)
+
     def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
         # Only an exponential is needed for each row and draw. The rest is summed beforehand.
-        times, size = self.times, coefficients.shape[1]
-        events = times.weight * times.events
-        ended = np.bincount(times.position, events, len(times.shape.dense))
-        slope = self.design.transposed_times(events, size)
-        slope += times.shape.transposed_times(ended, size)
-
         def expected(draws: slice) -> Floats:
             own = coefficients[draws]
-            hazard = np.exp(times.shape.predict(own))
-            before = (hazard.reshape(-1, len(times.earlier)) @ times.earlier).reshape(hazard.shape)
-            both, total = np.hstack([before, hazard]), np.zeros(len(own))
-            for design, columns, exposure in self._tiles:
-                eta = design.predict(own)
-                total += np.vecdot(np.exp(eta, out=eta) @ exposure, both[:, columns])
+            hazard, total = self.times.hazards(own), np.zeros(len(own))
+            before = hazard @ self.times.earlier
+            for tile in self._tiles:
+                eta = tile.design.predict(own)
+                both = np.hstack([each[:, tile.stratum, tile.ends] for each in (before, hazard)])
+                total += np.vecdot(np.exp(eta, out=eta) @ tile.weights, both)
             return total
 
         parts = in_threads(expected, list(slices(len(coefficients), _TILE_DRAWS)))
-        return np.asarray(coefficients @ slope - np.concatenate(parts))
-
-    @cached_property
-    def _tiles(self) -> list[tuple[Design, Integers, Floats]]:
-        """Rows that end in a few intervals: their design, and their weights on those intervals."""
-        order, tiles = np.argsort(self.times.position, kind="stable"), []
-        for rows in slices(len(order), CHUNK // 2 // _TILE_DRAWS):
-            times = self.times.take(order[rows])
-            columns = np.unique(times.position)
-            weights = (times.position[:, None] == columns) * times.weight[:, None]
-            exposure = np.hstack([weights, weights * times.partial[:, None]])
-            columns = np.append(columns, columns + len(times.shape.dense))
-            tiles.append((self.design.take(order[rows]), columns, exposure))
-        return tiles
+        events = coefficients @ self._event_totals(coefficients.shape[1])
+        return np.asarray(events - np.concatenate(parts))
 
     def quadratic(self, coefficients: Floats, given: Parameters) -> Quadratic:
-        size = coefficients.shape[1]
-        shape, total = self.times.shape, []
-        for rows in slices(len(self.design.dense), CHUNK // 2):
-            design, times = self.design.take(rows), self.times.take(rows)
-            expected = times.by_interval(
-                np.exp(design.predict(coefficients)) * times.weight, coefficients
-            )
-            by_row, by_interval, events = (
-                expected.sum(axis=1),
-                expected.sum(axis=0),
-                times.weight * times.events,
-            )
-            residuals = np.bincount(times.position, events, len(by_interval)) - by_interval
-            gradient = design.transposed_times(events - by_row, size) + shape.transposed_times(
-                residuals, size
-            )
-            cross = (design.matrix(size).T @ expected) @ shape.matrix(size)
-            total.append(
-                Quadratic(
-                    gradient,
-                    design.gram(by_row, size) + shape.gram(by_interval, size) + cross + cross.T,
-                )
-            )
-        return sum(total[1:], total[0])
+        from scipy import sparse
+
+        (draws, size), design, shape = coefficients.shape, self.design, self.times.shape
+        hazard, by_row = self.times.hazards(coefficients) / draws, np.empty(len(design.dense))
+        # Expected events by each coefficient of the rows' own, and by stratum and interval.
+        by_interval, crossed = np.zeros(hazard.shape[1:]), np.zeros((size, *hazard.shape[1:]))
+        for tile in self._tiles:
+            relative = np.exp(tile.design.predict(coefficients))
+            expected = relative.T @ hazard[:, tile.stratum] * tile.spent
+            by_row[tile.rows] = expected.sum(axis=1)
+            by_interval[tile.stratum] += expected.sum(axis=0)
+            crossed[: design.width, tile.stratum] += tile.design.dense.T @ expected
+            if design.lookups:
+                crossed[design.width :, tile.stratum] += tile.design.sparse(size).T @ expected
+        cross = sparse.csr_array(crossed.reshape(size, -1)) @ shape.matrix(size)
+        gradient = self._event_totals(size) - design.transposed_times(by_row, size)
+        gradient -= shape.transposed_times(by_interval.ravel(), size)
+        own = design.gram(by_row, size) + shape.gram(by_interval.ravel(), size)
+        return Quadratic(gradient, own + cross + cross.T)
 
     def watched(self) -> tuple[Design, ...]:
         return self.design, self.times.shape
@@ -234,10 +245,11 @@ class SurvivalMixture(Likelihood):
                 @ design.toarray()
             )
             scores += shape[times.position].toarray() * times.events[:, None]
-            scores -= (
-                times.by_interval((joint * relative).sum(axis=1)[None], draw[None])
-                @ shape.toarray()
-            )
+            relative, hazard = (joint * relative).sum(axis=1), times.hazards(draw[None])[0]
+            for stratum, rows in times.strata():
+                expected = times.take(rows).spent() * hazard[stratum] * relative[rows, None]
+                first = stratum * len(times.earlier)
+                scores[rows] -= expected @ shape[first : first + len(times.earlier)].toarray()
             # The scores' own spread estimates the information, and unlike the Hessian is never
             # negative.
             gradient += times.weight @ scores
