@@ -25,6 +25,8 @@ def analyse(case, family, seed, priors=None):
         result, refused = carry(unsupported="extrapolate"), True
     facts = {"nuts": fit.engine == "nuts", "refused": refused, "why": fit.diagnostics.choice}
     draws = result.effect(uncertainty="statistical")
+    if case.arm is not None:
+        draws = result.mean_outcome(uncertainty="statistical").sel(arm=case.arm)
     if case.slope:
         draws = fit.idata.posterior["modifier"].sel(modifier_term=case.slope)
     return result, facts | judge(draws.to_numpy(), case.truth)

@@ -35,6 +35,8 @@ NUISANCES = {
 CELLS = pd.DataFrame(
     itertools.product([-1.0, 0.0, 1.0], range(4), range(2)), columns=["x", "a", "b"]
 )
+# The hazard of competing events. Its priors cannot be stated, so they are wide and it is fixed.
+OTHER = 0.5
 STUDIES, CLUSTERS, TARGET_SIZE = 4, 20, 12
 
 # Four levels: the SD of their log gaps, and the gaps of equally common levels under a logit.
@@ -43,7 +45,10 @@ GAP_SD, EVEN_GAP = 0.3, np.log(3)
 
 @dataclass(frozen=True)
 class Design:
-    """`extra` is "subgroups", "studies", "clusters" or "published". `fault` breaks the analysis."""
+    """`extra` is "subgroups", "studies", "clusters", "published" or "competing".
+
+    `fault` breaks the analysis.
+    """
 
     family: str
     link: str
@@ -121,6 +126,10 @@ class World:
         if self.design.family != "survival":
             return rows.assign(y=y)
         end = rng.uniform(0.5, 3, len(rows))
+        if self.design.extra == "competing":  # a flat hazard starts afresh at a late entry
+            entry, other = rng.uniform(-1, 1, len(rows)).clip(0), rng.exponential(1 / OTHER, len(y))
+            times = np.array([end, y, other])
+            return rows.assign(y=entry + times.min(axis=0), event=times.argmin(axis=0), entry=entry)
         return rows.assign(y=np.minimum(y, end), event=(y <= end).astype(int))
 
     def truth(self, shares):
@@ -128,6 +137,8 @@ class World:
         shift = self.cluster_sd * NODES[:, None]
         means = np.array([self.mean(CELLS, arm, shift) for arm in (0, 1)])
         values = np.exp(-means) if self.design.family == "survival" else means
+        if self.design.extra == "competing":
+            values = means / (means + OTHER) * -np.expm1(-means - OTHER)
         if self.design.family == "two_part":
             values = means * self.chance_of_any(np.arange(2))[:, None, None]
         if self.design.family == "ordinal":
@@ -156,6 +167,7 @@ def evidence(design, rows):
     )
     roles = {} if design.fault == "clusters ignored" else roles
     roles |= {"event": "event"} if design.family == "survival" else {}
+    roles |= {"cause": 1, "entry": "entry"} if design.extra == "competing" else {}
     roles |= {"levels": range(4)} if design.family == "ordinal" else {}
     common = {"outcome": "y", "treatment": "arm", "family": design.family}
     if design.extra != "published":
@@ -178,7 +190,8 @@ def model(design, rows):
         for name, (mu, sigma) in NUISANCES.get(design.family, {}).items()
     }
     if design.family == "survival":  # the cuts follow the data, so only a flat hazard has a prior
-        named["hazard_sd"] = bt.Prior("HalfNormal", sigma=0.01)
+        named["hazard_sd"] = named["arm_hazard_sd"] = bt.Prior("HalfNormal", sigma=0.01)
+        named["hazard_trend"] = bt.Prior("Normal", sigma=0.01)
     if design.family == "ordinal":
         named["log_gap"] = bt.Prior("Normal", sigma=GAP_SD)
         named["bend_sd"] = bt.Prior("HalfNormal", sigma=0.01)
@@ -188,7 +201,7 @@ def model(design, rows):
         scales = {"subgroup_sd": scale}
     elif design.extra == "clusters":
         scales = {"cluster_sd": scale}
-    elif design.extra:
+    elif design.extra in ("studies", "published"):
         scales = {"study_sd": scale, "baseline_sd": scale}
     priors = bt.Priors(
         intercept=bt.Prior("Normal", sigma=INTERCEPT),
@@ -226,6 +239,7 @@ def rank(design, seed):
         # Leaving out a replicate for what its data look like keeps the ranks uniform.
         return {"rank": np.nan, "why": str(error)}
     quantity = bt.SurvivalAt(1) if design.family == "survival" else None
+    quantity = bt.IncidenceAt(1) if design.extra == "competing" else quantity
     result = bt.transport(
         fit, target, unmeasured=None, unsupported="extrapolate", quantity=quantity
     )
@@ -264,6 +278,7 @@ _BOTH = [
     ("binomial", "cloglog", ""),
     ("poisson", "log", "studies"),
     ("survival", "log", ""),
+    ("survival", "log", "competing"),
     ("two_part", "log", ""),
     ("ordinal", "logit", ""),
     ("beta", "logit", ""),

@@ -23,7 +23,8 @@ WEIGHTS = WEIGHTS / WEIGHTS.sum()
 class Case:
     """One replicate. `fixed` is the target with its sample taken for the population.
 
-    With `slope`, the truth is that modifier's and not the target's effect.
+    With `slope`, the truth is that modifier's and not the target's effect. With `arm`, it is that
+    arm's mean.
     """
 
     rows: pd.DataFrame
@@ -35,6 +36,7 @@ class Case:
     cells: pd.DataFrame | None = None
     quantity: object = None
     slope: str | None = None
+    arm: int | None = None
 
 
 def mean_of(family, eta):
@@ -228,6 +230,33 @@ def delayed_effect(rng, family):
     return Case(rows, target, 0.0, terms, {"event": "event"}, quantity=bt.SurvivalAt(0.5))
 
 
+def lifetime(rng, family, *, cumulative, hazard=None):
+    """300 people in each arm, followed for 36 months. The truth is the control's mean to 480."""
+    months, arm = np.linspace(0, 480, 9601), np.arange(600) % 2
+    time = np.interp(rng.exponential(size=600) / 0.7**arm, cumulative(months), months)
+    rows = pd.DataFrame({"arm": arm, "y": time.clip(max=36), "event": time < 36})
+    truth, roles = np.trapezoid(np.exp(-cumulative(months)), months), {"event": "event"}
+    quantity = bt.RestrictedMean(480, extrapolate=True)
+    return Case(rows, None, truth, {"hazard": hazard}, roles, quantity=quantity, arm=0)
+
+
+def competing_events(rng, family):
+    """Other events strike the frail (g) three times as fast, and half of all people enter late."""
+    arm, g = rng.integers(0, 2, (2, 600))
+    times = rng.exponential(size=(2, 600)) / [0.4 * 0.6**arm, 0.15 * 3.0**g]
+    time, end = times.min(axis=0), rng.uniform(2, 4, 600)
+    rows = pd.DataFrame({"g": g, "arm": arm, "y": np.minimum(time, end)})
+    rows = rows.assign(event=(1 + times.argmin(axis=0)) * (time < end))
+    rows = rows.assign(entry=rng.uniform(-1, 1, 600).clip(0)).query("y > entry")
+    own = np.array([0.4, 0.24])
+    truth = np.diff(own / (own + 0.45) * -np.expm1(-2 * (own + 0.45)))[0]
+    target, roles = (
+        bt.Target.from_rows({"g": [1]}),
+        {"event": "event", "cause": 1, "entry": "entry"},
+    )
+    return Case(rows, target, truth, {"prognostic": "g"}, roles, quantity=bt.IncidenceAt(2))
+
+
 def overdispersed(rng, family):
     """People's rates vary as much as their mean does."""
     arm, x = rng.integers(0, 2, 600), rng.normal(size=600)
@@ -258,6 +287,10 @@ WORLDS = {
     "unequal allocation/binomial": sites,
     "clusters/binomial": clusters,
     "rising hazard/survival": rising_hazard,
+    "competing events/survival": competing_events,
+    "lifetime, as a Weibull/survival": partial(
+        lifetime, cumulative=lambda t: (t / 55) ** 1.5, hazard="weibull"
+    ),
 }
 
 # Worlds that break an assumption of a plain multilevel regression.
@@ -275,5 +308,9 @@ AWKWARD = {
     "site means, target/gaussian": partial(site_means, slope=None),
     "cluster means, slope/gaussian": partial(site_means, role="cluster", count=40, size=30),
     "delayed effect/survival": delayed_effect,
+    "lifetime, rising/survival": partial(lifetime, cumulative=lambda t: (t / 55) ** 1.5),
+    "lifetime, Gompertz/survival": partial(lifetime, cumulative=lambda t: 0.32 * np.expm1(t / 40)),
+    "lifetime, falling/survival": partial(lifetime, cumulative=lambda t: (t / 70) ** 0.6),
+    "lifetime, humped/survival": partial(lifetime, cumulative=lambda t: np.log1p((t / 30) ** 2)),
     "overdispersed/poisson": overdispersed,
 }

@@ -31,6 +31,11 @@ class Weighted:
     ) -> None:
         self.estimand, self.design, people = estimand, design, samples.people
         self.values = observed_means.observed_values(people, estimand.quantity)
+        if np.any(people.extra.get("entry", 0) > 0):
+            raise BayesTransportError(
+                "Late entry selects people by their outcomes, which weights do not undo. "
+                "Check the trial's curves with plot_survival(observed=True)."
+            )
         if np.isnan(self.values[design > 0]).any():
             raise BayesTransportError(
                 f"An arm of some study was not followed long enough to give the {estimand.label}. "

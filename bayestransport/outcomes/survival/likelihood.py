@@ -152,7 +152,9 @@ class SurvivalRows(Likelihood):
         """The slope of the events' part of the log likelihood, which is linear."""
         times, events = self.times, self.times.weight * self.times.events
         ended = np.bincount(times.position, events, len(times.shape.dense))
-        return self.design.transposed_times(events, size) + times.shape.transposed_times(ended, size)
+        return self.design.transposed_times(events, size) + times.shape.transposed_times(
+            ended, size
+        )
 
     def evaluate(self, coefficients: Floats, given: Parameters) -> Floats:
         # Only an exponential is needed for each row and draw. The rest is summed beforehand.
