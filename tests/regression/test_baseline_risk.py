@@ -31,10 +31,12 @@ def test_certolizumab(shared):
 
 
 def test_chance_in_the_control_arm_is_not_a_slope():
-    table = simulated(0, 0.4, 40)
-    logits = special.logit((table["r"] + 0.5) / 41).to_numpy().reshape(-1, 2)
+    table = simulated(0, 0.6, 100, 60)
+    logits = special.logit((table["r"] + 0.5) / 101).to_numpy().reshape(-1, 2)
     naive = np.polyfit(logits[:, 0], logits[:, 1] - logits[:, 0], 1)[0]
-    slope = fitted(arms(table, control="P"), baseline_risk=True).idata.posterior["baseline_slope"]
+    priors = bt.Priors(study_sd=0)
+    fit = fitted(arms(table, control="P"), baseline_risk=True, priors=priors)
+    slope = fit.idata.posterior["baseline_slope"]
     assert np.quantile(slope, 0.005) < 0 < np.quantile(slope, 0.995)
     assert naive < np.quantile(slope, 0.1)
 

@@ -96,6 +96,13 @@ class Block:
     def size(self) -> int:
         return len(self.labels) * int(self.coding.shape[1])
 
+    @cached_property
+    def usual_contrasts(self) -> int:
+        """Enough contrasts for any label's own arms, so that all their designs have one shape."""
+        if self.by_label is None:
+            return int(self.coding.shape[1])
+        return int((self.by_label[..., -1] == 0).sum(axis=1).max()) + 1
+
     @property
     def is_normal(self) -> bool:
         return self.prior is None or self.prior.name == "Normal"
@@ -211,7 +218,7 @@ class Predictor(OutcomeModel):
                 coding = np.atleast_2d(block.by_label[source, arm])
             contrasts = coding.shape[1]
             for k in range(contrasts):
-                if block.by_label is not None and not coding[:, k].any():
+                if k >= block.usual_contrasts and not coding[:, k].any():
                     continue
                 if block.indexed:
                     index.append(
