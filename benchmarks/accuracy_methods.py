@@ -113,12 +113,13 @@ def forest(case, rng):
     """stochtree's Bayesian causal forest at its defaults, told the share who were treated."""
     from stochtree import BCFModel
 
-    x, target = case.trial[list(case.target)].to_numpy(float), case.target.to_numpy(float)
-    arm, model = case.trial.arm.to_numpy(float), BCFModel()
+    # It needs arrays that it may write to.
+    tables = case.trial[list(case.target)], case.trial.arm, case.trial.y, case.target
+    (x, arm, y, target), model = (np.array(table, dtype=float) for table in tables), BCFModel()
     model.sample(
         X_train=x,
         Z_train=arm,
-        y_train=case.trial.y.to_numpy(float),
+        y_train=y,
         propensity_train=np.full(len(x), arm.mean()),
         X_test=target,
         Z_test=np.ones(len(target)),
