@@ -160,6 +160,11 @@ def _fit_of(subject: object) -> Fit:
 
 
 def _contrasts(fit: Fit, arm: Label | None, versus: Label | None) -> dict[str, ModifierParts]:
+    if fit.description.mediators:
+        raise BayesTransportError(
+            "With mediators= or received=, a covariate also acts through what people take, which "
+            "its own coefficients leave out. Use effect_by on a result."
+        )
     arms, unit = fit.description.arms, np.eye(len(fit.description.arms))
     control = 0 if versus is None else find_label(versus, arms, argument="versus")
     treated = range(len(arms)) if arm is None else [find_label(arm, arms, argument="arm")]

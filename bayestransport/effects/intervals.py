@@ -15,6 +15,8 @@ from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.updates.centring import centred, on_few_points
 from bayestransport.effects.updates.delta import (
+    ASSUMED,
+    MOVED,
     NEW_STUDY,
     STATED,
     UNSUPPORTED,
@@ -49,11 +51,6 @@ def updated(
     for update in (AddDelta(delta_components(description, placement, request)), *updates):
         intervals = update.apply(intervals)
     return intervals
-
-
-def with_delta(fit: Fit, placement: Placement, request: Request) -> Scenario:
-    """The fit in the target, before any baseline or pilot."""
-    return updated(fit, placement, request, ()).total
 
 
 def included(placement: Placement, request: Request) -> NDArray[np.bool]:
@@ -98,6 +95,7 @@ def delta_components(
     elif request.unmeasured is not None:
         stated = None if request.unmeasured == "default" else request.stated
         found = components(description, stated, sites=request.sites, baseline_is_known=known)
+        found += request.delivery.components(description, request.sites)
         if is_new is not None:
             found = [c if c.origin == STATED else replace(c, where=NEW_STUDY) for c in found]
     if request.unmeasured is not None:
@@ -106,6 +104,11 @@ def delta_components(
         found += assumed_effect(description, 2)
         if not known:
             found.append(assumed_baseline(description, 2))
+    if MOVED in placement.regions:
+        found = [
+            replace(c, where=MOVED) if (c.on, c.origin, c.where) == ("effect", ASSUMED, None) else c
+            for c in found
+        ]
     if not placement.supported.all() and request.unsupported != "restrict":
         effect = None if isinstance(request.unsupported, str) else request.unsupported
         if effect is not None or request.unmeasured is not None:

@@ -202,6 +202,9 @@ def assumptions(description: Description) -> list[Note]:
             )
             found.append(Note("same_modifiers", text, {"arms": list(group)}))
         found += _study_means(description)
+    elif description.mediators:
+        text = f"By the diagram, the arm acts through {', '.join(description.mediators)} alone."
+        found.append(Note("no_direct_effect", text, {}))
     else:
         text = "The model has no modifiers, so a target's covariates cannot change the effect"
         if description.link.name != "identity" and any(predictor.of_kind("prognostic", "cell")):

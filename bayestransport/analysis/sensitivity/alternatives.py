@@ -99,7 +99,8 @@ def standard_priors(description: Description) -> dict[str, Priors]:
         return {}
     found = {}
     kind = "prognostic" if description.treatment is None else "modifier"
-    if description.treatment is not None:
+    # With mediators no one coefficient is the effect.
+    if description.treatment is not None and not description.mediators:
         sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
         found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
     slopes = [b for b in predictor.of_kind(kind, f"flexible_{kind}") if b.prior]

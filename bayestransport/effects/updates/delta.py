@@ -8,7 +8,6 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats, Tensor
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.stored import stored
 from bayestransport.effects.quantities.base import Posterior
 from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
 from bayestransport.outcomes import all_families
@@ -32,7 +31,6 @@ NEW_STUDY = "<new study>"
 MOVED = "<moved>"
 
 
-@stored("centring")
 @dataclass(frozen=True, eq=False)
 class Centring:
     """How a component is made to keep each arm's mean.
@@ -53,7 +51,6 @@ class Centring:
     offset: Floats
 
 
-@stored("component")
 @dataclass(frozen=True, eq=False)
 class Component:
     """One unknown difference. Its value in each arm is a function of standard normal scores.
