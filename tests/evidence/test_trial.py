@@ -75,7 +75,7 @@ def test_blanks_are_dropped_and_counted_by_arm_and_a_blank_arm_is_not_the_contro
     rows.loc[[1, 3, 5], "arm"] = None
     rows.loc[7, "prep"] = None
     with pytest.warns(bt.BayesTransportWarning) as caught:
-        fit = fitted(harbor_trial(rows), modifiers="prep")
+        fit = fitted(harbor_trial(rows, missing="drop"), modifiers="prep")
     result = bt.transport(fit, ridge())
     assert result.dropped == {"usual": 2, "tutoring": 1, "no arm recorded": 3}
     assert list(result.warnings) == [str(warning.message) for warning in caught]

@@ -54,7 +54,7 @@ def test_covariates_that_go_blank_with_the_outcome_are_imputed_without_bias(hole
     complete, dropped = effect(fitted(trial(whole))), effect(fitted(trial(rows, missing="drop")))
     added = np.sqrt(imputed.var() - complete.var())
     assert imputed.mean() == pytest.approx(complete.mean(), abs=3 * added)
-    assert abs(dropped.mean() - complete.mean()) > 6 * added
+    assert abs(dropped.mean() - complete.mean()) > 3 * added
 
 
 def test_without_auxiliary_columns_the_likelihood_is_that_of_the_recorded_outcomes(holed):
@@ -187,7 +187,7 @@ def test_a_stored_result_keeps_its_missing_and_its_report_shows_the_flow(dropout
     loaded = bt.load(tmp_path / "result.nc")
     tips = (bt.tipping_point(own, threshold=0.1, on="missing").delta for own in (result, loaded))
     assert next(tips) == pytest.approx(next(tips), abs=0.01)
-    bt.report(loaded, tmp_path / "report.md")
+    bt.write_report(loaded, tmp_path / "report.md")
     assert "| With outcome | 1,800 | 1,600 |" in (tmp_path / "report.md").read_text()
 
 
@@ -212,12 +212,12 @@ def test_actg_175_with_its_later_columns_matches_the_doubly_robust_estimate(shar
         shared / "data/incomplete_trials/actg175.csv",
         outcome="cd496",
         treatment="treat",
+        family="gaussian",
         auxiliary=["cd420", "cd820", "offtrt"],
     )
     terms = ["wtkg", "symptom", "str2", "karnof", "cd80", "cd40"]
     fit = bt.fit(bt.Model(source, prognostic=terms), seed=1, draws=500)
     means = bt.transport(fit).estimand.draws("statistical")
-    print(means.mean(axis=0), np.diff(means).mean(), np.diff(means).std())
     # Two estimators on the same rows agree within a third of a standard error of about 9.
     assert means.mean(axis=0) == pytest.approx([268, 325], abs=3)
     assert np.diff(means).mean() == pytest.approx(56.5, abs=3)

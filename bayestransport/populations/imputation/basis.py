@@ -1,6 +1,6 @@
 """The predictors of every imputation model, as one design that is quick to rebuild."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import combinations, product
@@ -62,21 +62,17 @@ class Basis:
         weights: Floats,
         is_factor: Sequence[bool],
         *,
-        leading: Iterable[Term] = (),
-        named: Iterable[Term] = (),
+        named: Mapping[Term, Kind] | None = None,
         has_spare: bool = False,
     ) -> Self:
-        """Every column, the `leading` and `named` products, and what else there is room for.
+        """Every column, the `named` products, and what else there is room for.
 
         With `has_spare`, each factor gets a feature for code -1, a level that no row here has.
         """
         built = _Features(values, weights, is_factor, has_spare)
         columns = range(values.shape[1])
-        terms = {tuple(sorted(term)): Kind.LEADING for term in leading}
-        terms = {(c,): Kind.MAIN for c in columns} | terms
-        terms = {
-            tuple(sorted(t)): Kind.NAMED for t in named if built.width(t) <= MOST_LEVELS
-        } | terms
+        terms = {(c,): Kind.MAIN for c in columns}
+        terms |= {t: kind for t, kind in (named or {}).items() if built.width(t) <= MOST_LEVELS}
         pairs = [pair for pair in combinations(columns, 2) if pair not in terms]
         # Narrower pairs first, and all of one width or none, so that names decide nothing.
         widths = np.array([built.width(pair) for pair in pairs])

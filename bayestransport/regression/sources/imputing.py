@@ -5,6 +5,7 @@ The model is built on the first imputation. `posterior/imputed.py` spreads its d
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.evidence.participants import Participants
 from bayestransport.evidence.stacked import unstacked
-from bayestransport.populations.imputation.basis import MOST_LEVELS, Basis
+from bayestransport.populations.imputation.basis import MOST_LEVELS, Basis, Kind, Term
 from bayestransport.populations.imputation.chain import Chain
 from bayestransport.populations.imputation.coding import Coding, repeated
 
@@ -152,8 +153,8 @@ def impute(
     values, count = coding.encode(table)[order], people.count[order]
     wanted = np.flatnonzero(np.isnan(values).any(axis=0)).tolist()
     coding.require_fillable(values, [coding.names[column] for column in wanted])
-    leading, named = _products(coding.names, list(outcomes), products)
-    basis = Basis.learn(values, count, coding.is_factor, leading=leading, named=named)
+    named = _products(coding.names, list(outcomes), products)
+    basis = Basis.learn(values, count, coding.is_factor, named=named)
     rng = np.random.default_rng(0)
     chain = Chain(values, count, coding.is_factor, basis, wanted, rng, with_tails=True)
     cells = {
@@ -179,19 +180,23 @@ def _outcome_columns(people: Participants, is_timed: bool) -> dict[str, Floats]:
 
 def _products(
     names: Sequence[str], outcomes: Sequence[str], products: Sequence[Sequence[str]]
-) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-    """The terms that keep each arm's link between outcome and covariates, and the interactions."""
+) -> dict[Term, Kind]:
+    """Each arm has slopes of its own, and the model's products are not shrunk either.
+
+    To borrow slopes between arms would bias their contrast.
+    """
     by_arm: list[tuple[str, ...]] = [(), (_ARM,)] if _ARM in names else [()]
     leading = [(*arm, *y) for arm in by_arm for y in [(), *zip(outcomes, strict=True)]]
     others = [name for name in names if name not in (_ARM, _CLUSTER, *outcomes)]
-    named = [(*term, name) for term in [*by_arm, *zip(outcomes, strict=True)] for name in others]
-    named = [term for term in named if _STUDY not in term or _ARM in term]
-    for columns in products:
-        named += [(*arm, *columns) for arm in by_arm]
-        for column in columns:
-            rest = [other for other in columns if other != column]
-            named += [(*term, *rest) for term in leading]
-    return (
-        [tuple(map(names.index, term)) for term in leading if term],
-        [tuple(map(names.index, term)) for term in named],
-    )
+    main = [(*arm, *term) for arm in by_arm for term in (*zip(others, strict=True), *products)]
+    # In the log likelihood, a product multiplies the outcome as well.
+    rests = [rest for columns in products for rest in combinations(columns, len(columns) - 1)]
+    main += [(*term, *rest) for term in leading for rest in rests]
+    possible = [(y, name) for y in outcomes for name in others if name != _STUDY]
+    kinds = {Kind.NAMED: possible, Kind.MAIN: main, Kind.LEADING: leading}
+    return {
+        tuple(sorted(map(names.index, term))): kind
+        for kind, terms in kinds.items()
+        for term in terms
+        if term
+    }
