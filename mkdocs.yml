@@ -6,6 +6,7 @@ nav:
   - Tutorial: tutorial.md
   - How-to:
       - models.md
+      - missing-data.md
       - evidence.md
       - survival.md
       - diagrams.md

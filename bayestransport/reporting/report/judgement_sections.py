@@ -39,8 +39,23 @@ def robustness(q: Question, sensitivity: bool | pd.DataFrame | None) -> Iterator
     """The tipping point and prior sensitivity."""
     if q.line is not None:
         yield from unless_refused("The tipping point", _tipping(q, q.line))
+        if (missing := q.estimand.description.missing) and missing.unobserved is not None:
+            yield from unless_refused("The tipping point for the missing", _dropouts(q, q.line))
     if sensitivity is not False:
         yield from unless_refused("Prior sensitivity", _sensitivity(q, sensitivity))
+
+
+def _dropouts(q: Question, line: float) -> Iterator[Block]:
+    name, pair = next(iter(q.each.items()))
+    point = tipping_point(q.result, threshold=line, on="missing", **pair)
+    whose = "" if q.is_plain else f" in the first arm of {name}"
+    if not point.reachable:
+        yield Text(f"No outcomes of those{whose} who lack one bring the median to {q.line_name}.")
+        return
+    yield Text(
+        f"The median reaches {q.line_name} if those{whose} who have no outcome differ from like "
+        f"people who have one by {Numerals()(point.delta)}, in {delta_units(point)}."
+    )
 
 
 def _tipping(q: Question, line: float) -> Iterator[Block]:
