@@ -71,7 +71,7 @@ class Basis:
         """
         built = _Features(values, weights, is_factor, has_spare)
         columns = range(values.shape[1])
-        terms = {(c,): Kind.MAIN for c in columns}
+        terms: dict[Term, Kind] = {(c,): Kind.MAIN for c in columns}
         terms |= {t: kind for t, kind in (named or {}).items() if built.width(t) <= MOST_LEVELS}
         pairs = [pair for pair in combinations(columns, 2) if pair not in terms]
         # Narrower pairs first, and all of one width or none, so that names decide nothing.

@@ -192,7 +192,9 @@ def _products(
     # In the log likelihood, a product multiplies the outcome as well.
     rests = [rest for columns in products for rest in combinations(columns, len(columns) - 1)]
     main += [(*term, *rest) for term in leading for rest in rests]
-    possible = [(y, name) for y in outcomes for name in others if name != _STUDY]
+    possible: list[tuple[str, ...]] = [
+        (y, name) for y in outcomes for name in others if name != _STUDY
+    ]
     kinds = {Kind.NAMED: possible, Kind.MAIN: main, Kind.LEADING: leading}
     return {
         tuple(sorted(map(names.index, term))): kind
