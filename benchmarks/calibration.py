@@ -7,6 +7,7 @@ coverage   the 95% statistical interval under default priors
 awkward    the same, with unequal blocks, site means, a delayed effect and overdispersion
 surveys    the same, with a trial's sampling weights
 replicates the same for a target's replicate weights, with no trial
+families   the same for amounts with zeros, ordered levels and bounded scores
 broken     the same, with one thing wrong on purpose
 defaults   coverage and error as a default prior's scale is varied
 
@@ -22,6 +23,7 @@ import warnings
 from pathlib import Path
 
 import calibration_coverage as intervals
+import calibration_families as families
 import calibration_ranks as ranks
 import pandas as pd
 from calibration_surveys import REPLICATES
@@ -35,6 +37,7 @@ CHECKS = {
     "awkward": (intervals.AWKWARD, intervals.coverage, intervals.summarize, 200),
     "surveys": (intervals.SURVEYS, intervals.coverage, intervals.summarize, 400),
     "replicates": (REPLICATES, intervals.replicated, intervals.summarize, 1000),
+    "families": (families.WORLDS, families.coverage, intervals.summarize, 100),
     "broken": (intervals.BROKEN, intervals.broken, intervals.summarize, 200),
     "defaults": (intervals.SWEEPS, intervals.sweep, intervals.summarize, 50),
 }

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import bayestransport as bt
 
-SIZE, EVERYONE = 800, 4_000_000
+SIZE, EVERYONE = 800, 1_000_000
 
 
 def amounts(rng, rows, *, sigma=None):
@@ -70,11 +70,12 @@ def coverage(name, seed):
     rng, family = np.random.default_rng(seed), name.split("/")[1]
     rows = randomized(rng, SIZE).assign(years=rng.uniform(0.1, 1.5, SIZE))
     rows["y"] = WORLDS[name](rng, rows)
+    bends = {"proportional": False} if family == "ordinal" else {}
     case = Case(
         rows,
         bt.Target.from_rows(people(rng, 100, target=True)),
         truth(name),
-        {"modifiers": ["x", "g"]},
+        {"modifiers": ["x", "g"], "flexible": False} | bends,
         {"exposure": "years"} if "exposure" in name else {},
         quantity=bt.AtLeast(4) if family == "ordinal" else None,
     )

@@ -86,7 +86,8 @@ class Model:
         A `Priors`. Print the model to see every prior as resolved.
     proportional
         For a time to an event: False gives each arm's hazard a shape of its own, shrunk to the
-        common one, and True never does. By default it does unless `flexible=False`.
+        common one, and True never does. By default it does unless `flexible=False`. Likewise for
+        an ordered outcome's cut-points.
     hazard
         For a time to an event: "exponential", "weibull" or "gompertz", in place of a smooth hazard
         of any shape.
@@ -320,8 +321,8 @@ def _require_coherent(
     require_choice("proportional", proportional, (True, False, None))
     if proportional is False and ("proportional" not in response.settings or len(people.arms) == 1):
         raise BayesTransportError(
-            "proportional=False is about the hazards of two or more arms. "
-            "Give the evidence event=, or leave it out."
+            "proportional=False is about the hazards or ordered levels of two or more arms. "
+            "Give the evidence event= or levels=, or leave it out."
         )
     if hazard is not None and "hazard" not in response.settings:
         raise BayesTransportError(

@@ -62,7 +62,7 @@ class Cuts:
         from scipy import sparse
 
         gaps = self.gaps(NUMPY, coefficients).mean(axis=0)
-        by_gap = sparse.block_diag([self.spacing.T * own for own in gaps], format="csr")
+        by_gap = sparse.block_diag([sparse.csr_array(self.spacing.T * own) for own in gaps])
         return by_gap @ self.design.matrix(coefficients.shape[1])
 
     def gap_scores(self, coefficients: Floats, scores: Floats) -> Floats:
