@@ -151,8 +151,9 @@ def median_survival(
             rows[f"{arm} vs {arms[0]}", interval] = _quantiles(least, most, probability)
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "uncertainty"])
     whom = estimand.name_of(population)
+    what = " to any event" if survival_of(description).competes else ""
     return annotated(
-        table, f"Median {description.outcome} in {whom}, {100 * probability:g}% intervals"
+        table, f"Median {description.outcome}{what} in {whom}, {100 * probability:g}% intervals"
     )
 
 

@@ -175,7 +175,9 @@ class Parametric(Timeline):
     ) -> "Parametric":
         if form == "exponential":
             return cls(np.array([origin]), np.zeros((1, 0)), follow_up, None, form, 0.0, 0.0)
-        length, steps = time.max() - origin, np.arange(1, 65)
+        # The grid hangs on the mean time, since the longest is one person's and would be stored.
+        mean, steps = time.mean() - origin, np.arange(1, 65)
+        length = mean * 2 ** (np.ceil(8 * np.log2((time.max() - origin) / mean)) / 8)
         # Ever wider on the log scale, down to just before the first time.
         cuts = length * 2 ** -(steps / 8 + (steps / 32) ** 4)
         cuts = cuts[cuts > (time[time > origin].min() - origin) / 8]

@@ -100,9 +100,9 @@ def _survival(q: Question) -> Iterator[Block]:
         "rule out an effect.",
         partial(effect_plots.plot_survival, q.result),
     )
-    yield _side_by_side(
-        f"Median {q.estimand.description.outcome}, unknown if past follow-up", medians, "median"
-    )
+    description = q.estimand.description
+    time = description.outcome + (" to any event" if survival_of(description).competes else "")
+    yield _side_by_side(f"Median {time}, unknown if past follow-up", medians, "median")
 
 
 def _overlay(q: Question) -> Iterator[Block]:
