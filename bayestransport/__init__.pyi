@@ -40,6 +40,7 @@ from .effects.quantities.levels import MeanUtility as MeanUtility
 from .effects.quantities.survival import IncidenceAt as IncidenceAt
 from .effects.quantities.survival import RestrictedMean as RestrictedMean
 from .effects.quantities.survival import SurvivalAt as SurvivalAt
+from .effects.quantities.visit import AtVisit as AtVisit
 from .effects.result import Result as Result
 from .effects.transport import transport as transport
 from .effects.updates.adherence import Adherence as Adherence

@@ -220,6 +220,10 @@ def _require_plain_means(trial: Trial) -> None:
 
 def _complete_cases(trial: Trial) -> Trial:
     """A model that was fitted elsewhere learnt nothing from our imputations."""
+    if trial.missing == "reference":
+        raise BayesTransportError(
+            "missing='reference' needs the package's own imputations. Fit the trial with Model."
+        )
     if trial.missing != "impute":
         return trial
     blanks = {trial.outcome: np.isnan(trial.everyone.outcome)}

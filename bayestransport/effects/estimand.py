@@ -109,7 +109,7 @@ class Estimand:
     @property
     def label(self) -> str:
         """What is averaged, such as "risk of stroke"."""
-        return self.quantity.label(self.description)
+        return self.quantity.label(self.description) + self.description.when
 
     @property
     def bounds(self) -> tuple[float, float]:

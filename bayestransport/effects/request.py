@@ -6,6 +6,7 @@ from typing import Any
 
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.effects.quantities.base import Mean, Quantity
+from bayestransport.effects.quantities.visit import AtVisit
 from bayestransport.effects.updates.adherence import Adherence
 from bayestransport.effects.updates.assumptions import Baseline, Unmeasured
 from bayestransport.effects.updates.delivery import Delivery, OwnAdherence, OwnUptake
@@ -48,7 +49,7 @@ class Request:
         unsupported: Any,
         baseline: Baseline | None,
         pilot: Any,
-        quantity: Quantity | None,
+        quantity: Quantity | AtVisit | None,
         sites: int,
         seed: int,
         adherence: Adherence | None = None,
@@ -58,6 +59,10 @@ class Request:
         if baseline is not None and pilot is not None:
             raise BayesTransportError(
                 "baseline= and pilot= both say what the target's baseline is. Give one of them."
+            )
+        if isinstance(quantity, AtVisit):
+            raise BayesTransportError(
+                f"Only transport takes AtVisit. Here, give the Model visit={quantity.visit!r}."
             )
         if not isinstance(quantity, Quantity | None):
             raise BayesTransportError(

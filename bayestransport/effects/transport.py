@@ -6,6 +6,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.own_population import OWN, own_population
 from bayestransport.effects.quantities.base import Quantity
+from bayestransport.effects.quantities.visit import AtVisit
 from bayestransport.effects.request import Delta, Request
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.adherence import Adherence
@@ -23,7 +24,7 @@ def transport(
     unsupported: str | Prior | float | None = None,
     baseline: Baseline | None = None,
     pilot: Any = None,
-    quantity: Quantity | None = None,
+    quantity: Quantity | AtVisit | None = None,
     sites: int = 1,
     seed: int | None = None,
     adherence: Adherence | None = None,
@@ -54,6 +55,7 @@ def transport(
         Outcomes from the target itself, which update the trial's effects and delta together.
     quantity
         What to average: by default the mean, or `SurvivalAt`, `RestrictedMean` or `Expected`.
+        With repeated measures, `AtVisit` picks a visit other than the model's.
     sites
         With several studies, the number of new sites that the target spans.
     seed
@@ -68,6 +70,8 @@ def transport(
         raise BayesTransportError(
             f"fit must be a Fit, not {type(fit).__name__}. Call transport(fit(model), target)."
         )
+    if isinstance(quantity, AtVisit):
+        fit, quantity = fit.at_visit(quantity.visit), quantity.quantity
     target = own_population(fit) if target is None else target
     if not isinstance(target, Target):
         raise BayesTransportError(

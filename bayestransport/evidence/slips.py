@@ -91,7 +91,8 @@ def check_covariates(trials: Sequence["Trial"], patterns: pd.DataFrame) -> tuple
                 f"{trial.name!r} looks like a table of counts, but each of its {len(frame):,} rows "
                 f"is read as one person. If {count!r} counts people, give count={count!r}."
             )
-        found += _copied_rows([trial]) or _repeated_people(trial, frame)
+        if "person" not in trial.roles:  # which has told its people apart
+            found += _copied_rows([trial]) or _repeated_people(trial, frame)
     for pair in combinations([trial for trial in trials if "count" not in trial.roles], 2):
         _refuse_imputations(*pair)
         if copied := _copied_rows(pair):
@@ -126,7 +127,7 @@ def _copied_rows(trials: Sequence["Trial"]) -> list[str]:
     return [
         f"{spare:,} rows of {' and '.join(repr(trial.name) for trial in trials)} repeat others in "
         f"every column, starting with row {parts[0].row[first[0]]}. People counted twice make "
-        "every interval too narrow. Keep one row for each person."
+        "every interval too narrow. Keep one row for each person, or give person= and visit=."
     ]
 
 
@@ -168,7 +169,7 @@ def _twins(frame: pd.DataFrame) -> tuple[Integers, Integers]:
 
 def _repeated_people(trial: "Trial", frame: pd.DataFrame) -> list[str]:
     """A column whose values each mark a few rows of one arm, as a person's visits do."""
-    if trial.roles.keys() & {"cluster", "person"} or len(trial.arms) < 2:
+    if "cluster" in trial.roles or len(trial.arms) < 2:
         return []
     arm = pd.Series(trial.participants.arm, frame.index)
     for name in trial.columns:
@@ -185,7 +186,8 @@ def _repeated_people(trial: "Trial", frame: pd.DataFrame) -> list[str]:
             return [
                 f"In {trial.name!r}, {len(repeated):,} values of {name!r} have several rows, all "
                 f"in one arm (first in {row}). If these are one person's rows, each is being "
-                f"counted as a new person: keep one row each, or give cluster={name!r}."
+                f"counted as a new person: keep one row each, or give person={name!r} and visit=. "
+                f"If they are groups of people, give cluster={name!r}."
             ]
     return []
 

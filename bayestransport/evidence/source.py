@@ -55,6 +55,11 @@ class Source:
         return self.participants.studies
 
     @property
+    def visit_labels(self) -> tuple[Label, ...]:
+        """Of repeated measures, in order of time."""
+        return ()
+
+    @property
     def control(self) -> Label | None:
         return None if self.treatment is None else self.arms[0]
 

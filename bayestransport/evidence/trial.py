@@ -1,5 +1,6 @@
 """A trial's own rows."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -17,15 +18,26 @@ from bayestransport.evidence.sampling_weights import require_unclustered
 from bayestransport.evidence.slips import check_roles
 from bayestransport.evidence.source import Source, control_first, find_roles, refuse_rows
 from bayestransport.evidence.stacked import numbered, unstacked
+from bayestransport.evidence.visits import Visits, require_visit_roles
 from bayestransport.outcomes import all_outcomes, find_outcome
 from bayestransport.outcomes.outcome import Outcome
 from bayestransport.tables.codes import MissingCodes, with_blanks
 from bayestransport.tables.columns import find_column, numbers
-from bayestransport.tables.labels import BLANK, Label, encode, label_codes, levels_of, match_label
+from bayestransport.tables.labels import (
+    BLANK,
+    Label,
+    encode,
+    find_label,
+    label_codes,
+    levels_of,
+    match_label,
+)
 from bayestransport.tables.table import TableLike, open_table
 
 # The one arm of a plain outcome, which has no treatment.
 EVERYONE = "all"
+# Roles that only say which rows belong together.
+_LABELS = ("imputation", "person", "visit")
 
 
 class Trial(Source):
@@ -70,6 +82,7 @@ class Trial(Source):
     missing
         "impute" keeps people with a blank covariate or outcome, taking blanks to be missing at
         random, and the posterior carries the doubt. "drop" leaves them out; "raise" refuses them.
+        "reference" takes those who left for good to follow the control arm from then on.
     missing_codes
         By column, the values that mean a blank, as in ``{"age": [999]}``. An empty list confirms
         that a column's odd values are real.
@@ -78,6 +91,9 @@ class Trial(Source):
         been measured after randomization, as an earlier reading of the outcome is.
     imputation
         The column that numbers imputations which were made elsewhere and stacked in `data`.
+    person, visit
+        For repeated measures, with a row for each visit: whose it is, and when it was. The model
+        is of one visit, by default the last, and the others inform it about those who missed it.
     received
         The treatment actually taken: 1 or 0, or the label of an arm. Assignment is then an
         instrument for it, which gives the compliers' effect and the effect at another `uptake`.
@@ -109,12 +125,14 @@ class Trial(Source):
         missing_codes: MissingCodes | None = None,
         auxiliary: str | Sequence[str] = (),
         imputation: str | None = None,
+        person: str | None = None,
+        visit: str | None = None,
         received: str | None = None,
         name: str | None = None,
         observational: bool = False,
     ) -> None:
         require_choice("better", better, ("higher", "lower", None))
-        require_choice("missing", missing, ("impute", "drop", "raise"))
+        require_choice("missing", missing, ("impute", "reference", "drop", "raise"))
         table = with_blanks(open_table(data, argument="data"), missing_codes)
         typed = {"outcome": outcome, "treatment": treatment, "study": study, "cluster": cluster}
         typed |= {
@@ -124,7 +142,11 @@ class Trial(Source):
             "count": count,
             "weights": weights,
             "imputation": imputation,
+            "person": person,
+            "visit": visit,
         }
+        others = {"auxiliary": auxiliary or None, "received": received}
+        require_visit_roles((k for k, v in (typed | others).items() if v is not None), missing)
         self.roles = find_roles(table.columns, typed, ["outcome"])
         require_unclustered(self.roles)
         self.outcome, self.treatment = self.roles["outcome"], self.roles.get("treatment")
@@ -140,28 +162,60 @@ class Trial(Source):
         options = {"cause": cause, "censored": censored, "levels": levels, "bounds": bounds}
         given |= {option: value for option, value in options.items() if value is not None}
         declared = declared_outcome(family, given, frame[self.outcome])
-        read = {role: column for role, column in self.roles.items() if role != "imputation"}
+        read = {role: column for role, column in self.roles.items() if role not in _LABELS}
         rows, blanks = read_rows(frame, read, control, self.name, declared)
         self.warnings = check_roles(frame, rows, self.roles, self.name)
-        if missing == "impute":
-            rows, blanks = _keeping_blank_outcomes(rows, blanks, self.roles)
-        if imputation is not None:
-            rows, few = numbered(rows, self.roles["imputation"])
-            blanks = {column: blank[rows.row - 1] for column, blank in blanks.items()}
-            self.warnings += few
-        rows, self.dropped, lost = drop_blanks(rows, blanks, missing, self.name)
-        self.warnings += lost
-        rows = without_empty_rows(rows, self.roles)
         self.received: tuple[str, ...] = ()
         if received is not None:
             self.received = (find_column(self.columns, received, argument="received"),)
-            rows = with_takers(rows, *self.received)
-        self._keep(rows)
-        if treatment is not None:
-            _require_arms(self.participants, self.roles["treatment"])
-        recorded = self._everyone.take(~np.isnan(self._everyone.outcome))
-        self.response = _checked_outcome(declared, recorded, given)
+        self.visits = None if visit is None else Visits.read(rows, self.roles)
+        self.visit: Label | None = None
+        if self.visits is None:
+            self._settle(rows, blanks)
+            rows = self._everyone
+        else:
+            self._any_visit = self.warnings + self.visits.warnings
+            self._move_to(self.visits, len(self.visits.labels) - 1)
+        self.response = _checked_outcome(declared, rows.take(~np.isnan(rows.outcome)), given)
         self.family = self.response.name
+
+    def _settle(self, rows: Participants, blanks: dict[str, NDArray[np.bool_]]) -> None:
+        """Keep the rows that can be used."""
+        if self.missing in ("impute", "reference"):
+            rows, blanks = _keeping_blank_outcomes(rows, blanks, self.roles)
+        if "imputation" in self.roles:
+            rows, few = numbered(rows, self.roles["imputation"])
+            blanks = {column: blank[rows.row - 1] for column, blank in blanks.items()}
+            self.warnings += few
+        rows, self.dropped, lost = drop_blanks(rows, blanks, self.missing, self.name)
+        self.warnings += lost
+        rows = without_empty_rows(rows, self.roles)
+        self._keep(with_takers(rows, *self.received) if self.received else rows)
+        if self.treatment is not None:
+            _require_arms(self.participants, self.roles["treatment"])
+
+    def _move_to(self, visits: Visits, position: int) -> None:
+        self.visit, self.warnings = visits.labels[position], self._any_visit
+        try:
+            self._settle(*visits.at(position))
+            _require_varied(self.participants, self.outcome)
+        except BayesTransportError as error:
+            raise BayesTransportError(f"At {self.roles['visit']} {self.visit}, {error}") from None
+
+    @property
+    def visit_labels(self) -> tuple[Label, ...]:
+        return () if self.visits is None else self.visits.labels
+
+    def at_visit(self, visit: Label | None) -> Self:
+        """The same people with another visit's outcome."""
+        if visit is None or self.visits is None:
+            return self
+        position = find_label(visit, self.visit_labels, argument="visit")
+        if self.visit_labels[position] == self.visit:
+            return self
+        moved = copy.copy(self)
+        moved._move_to(self.visits, position)
+        return moved
 
     def _keep(self, everyone: Participants) -> None:
         first = unstacked(everyone)[0]
@@ -183,6 +237,8 @@ class Trial(Source):
         rest = Source.without_study(self.with_rows(self.everyone), study)
         if rest is not None:
             rest._keep(rest.participants)
+        if rest is not None and self.visits is not None:
+            rest.visits = replace(self.visits, people=rest.everyone)
         return rest
 
     def __repr__(self) -> str:
@@ -364,16 +420,20 @@ def _require_arms(rows: Participants, column: str) -> None:
         )
 
 
-def _checked_outcome(
-    declared: Outcome | None, rows: Participants, given: Mapping[str, Any]
-) -> Outcome:
-    """`given` holds the column for each role, and the value of each option for an outcome."""
-    y, outcome = rows.outcome, given["outcome"]
+def _require_varied(rows: Participants, outcome: str) -> None:
+    y = rows.outcome
     if np.ptp(y) == 0 and np.ptp(rows.event) == 0 and (np.ptp(rows.exposure) == 0 or not y.any()):
         raise BayesTransportError(
             f"outcome={outcome!r} is constant ({y[0]:g} for everyone), so it says nothing about "
             "an effect. Name an outcome that varies."
         )
+
+
+def _checked_outcome(
+    declared: Outcome | None, rows: Participants, given: Mapping[str, Any]
+) -> Outcome:
+    """`given` holds the column for each role, and the value of each option for an outcome."""
+    _require_varied(rows, given["outcome"])
     response = declared or find_outcome(evident_family(rows, given))
     _require_arguments(response, given)
     for role, values, wrong, requirement in response.rules(rows):

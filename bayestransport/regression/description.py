@@ -113,6 +113,19 @@ class Description:
         return self.only_scale is None or "n" in self.roles
 
     @property
+    def visit(self) -> Label | None:
+        """With repeated measures, the one that is modelled."""
+        return self.arguments.get("visit")
+
+    @property
+    def when(self) -> str:
+        """That visit, to follow the outcome's name."""
+        if self.visit is None:
+            return ""
+        is_number = not isinstance(self.visit, str) or len(self.visit) == 1
+        return f" at {self.roles['visit']} {self.visit}" if is_number else f" at {self.visit}"
+
+    @property
     def mediators(self) -> tuple[str, ...]:
         """The model's columns that were measured after assignment."""
         return self.mediation.columns if self.mediation else ()

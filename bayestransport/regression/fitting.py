@@ -3,7 +3,7 @@
 import gc
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -29,7 +29,7 @@ from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.posterior.imputed import across_imputations
 from bayestransport.regression.printing import describe_html, overview, paragraphs
 from bayestransport.regression.sources.combining import Evidence
-from bayestransport.tables.labels import Label, find_label
+from bayestransport.tables.labels import Label, find_label, match_label
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,6 +54,8 @@ class Fit:
         None once loaded from a file, which holds no outcome rows.
     is_synthetic
         Whether it was loaded from a file in which synthetic people stand in for the participants.
+    other_visits
+        With repeated measures, the fits at the other visits that a stored file held.
     """
 
     description: Description
@@ -63,6 +65,7 @@ class Fit:
     model: Model | None = None
     cautions: tuple[str, ...] = ()
     is_synthetic: bool = False
+    other_visits: tuple["Fit", ...] = ()
 
     @property
     def engine(self) -> str:
@@ -82,6 +85,37 @@ class Fit:
     def for_target(self, target: Target) -> "Fit":
         """The fit to transport. An adapter may read its model by the columns that a target has."""
         return self
+
+    def at_visit(self, visit: Label) -> "Fit":
+        """The same model of another visit's outcome, which is fitted when first asked for."""
+        known, own = self._by_visit, self.description
+        if match_label(visit, list(known)) < 0 and not self.other_visits:
+            evidence = self.require_model(None, f"Visit {visit!r}").evidence
+            chains, model = self.draws.chains, Model.rebuild(own, evidence, visit=visit)
+            size = {"draws": len(self.draws) // chains, "chains": chains}
+            found = fit(model, seed=self.seed, engine="auto", progress=False, **size)
+            known[model.description.arguments["visit"]] = found
+        found = list(known.values())[find_label(visit, list(known), argument="visit")]
+        if found is self or not self.other_visits:
+            return found
+        rest = (replace(other, other_visits=()) for other in known.values() if other is not found)
+        return replace(found, other_visits=tuple(rest))
+
+    @cached_property
+    def _by_visit(self) -> dict[Label, "Fit"]:
+        fits = (self, *self.other_visits)
+        return {own.description.visit: own for own in fits if own.description.visit is not None}
+
+    def with_every_visit(self) -> "Fit":
+        """With the `other_visits` that can be fitted, so that it needs no rows to give them."""
+        if self.model is None or self.description.visit is None:
+            return self
+        others = []
+        for visit in self.model.evidence[0].visit_labels:
+            # As at a baseline visit, where a change is 0 for everyone.
+            with quietly(), suppress(BayesTransportError):
+                others.append(self.at_visit(visit))
+        return replace(self, other_visits=tuple(own for own in others if own is not self))
 
     @cached_property
     def idata(self) -> "xr.DataTree":
@@ -112,9 +146,10 @@ class Fit:
         with quietly():
             model = self.require_model(evidence, "evidence=")
             if not self.is_synthetic:
-                return replace(self, model=model)
+                return replace(self, model=model, other_visits=())
             if _labels(model.description) == _labels(self.description):
-                return replace(self, description=model.description, model=model, is_synthetic=False)
+                real = replace(self, description=model.description, model=model)
+                return replace(real, is_synthetic=False, other_visits=())
             chains = self.draws.chains
             size = {"draws": len(self.draws) // chains, "chains": chains}
             return fit(model, seed=self.seed, engine=self.engine, progress=False, **size)

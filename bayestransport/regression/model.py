@@ -32,6 +32,7 @@ from bayestransport.regression.likelihoods.noise import with_spread
 from bayestransport.regression.likelihoods.published import require_informed
 from bayestransport.regression.printing import describe, describe_html, prior_table
 from bayestransport.regression.priors.stated import Priors
+from bayestransport.regression.repeated.missed import at_visit
 from bayestransport.regression.sources.combining import (
     Evidence,
     arm_classes,
@@ -99,6 +100,8 @@ class Model:
         their mechanism with the target are left out.
     baseline_risk
         Whether each study's true baseline modifies its effects, by one slope for all treated arms.
+    visit
+        With repeated measures, the visit whose outcome is modelled. By default the last.
 
     Attributes
     ----------
@@ -126,8 +129,9 @@ class Model:
         mediators: str | Iterable[str] = (),
         domains: Mapping[Label, Iterable[str]] | None = None,
         baseline_risk: bool = False,
+        visit: Label | None = None,
     ) -> None:
-        self.evidence = as_sources(evidence)
+        self.evidence, visit = at_visit(as_sources(evidence), visit)
         if not isinstance(priors, Priors | None):
             raise BayesTransportError(
                 f"priors={priors!r} is not a Priors. Give Priors(effect=..., ...)."
@@ -203,6 +207,7 @@ class Model:
                 **terms,
                 "flexible": flexible,
                 "baseline_risk": baseline_risk,
+                "visit": visit,
                 "diagram": None if question.drawn is None else question.drawn.to_dict(),
                 "same_modifiers": arm_groups(classes, arms),
                 "link": link,

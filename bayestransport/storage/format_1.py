@@ -102,7 +102,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "mediators": {"is_complete": False, "first_stage": None},
     "result": {"uptake": None},
     "interval": {"uptake": None},
-    "fit": {"is_synthetic": False},
+    "fit": {"is_synthetic": False, "other_visits": ()},
     "target": {"is_synthetic": False},
     "block": {
         "part": "",

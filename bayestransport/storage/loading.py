@@ -10,7 +10,7 @@ from bayestransport.core.files import PathLike
 from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result
 from bayestransport.populations.target import Target
-from bayestransport.regression.description import Description
+from bayestransport.regression.fitting import Fit
 from bayestransport.regression.sources.combining import Evidence
 from bayestransport.storage.external import as_loaded, with_fit
 from bayestransport.storage.netcdf import read
@@ -38,10 +38,10 @@ def load(path: PathLike, *, evidence: Evidence | None = None, target: Target | N
             raise BayesTransportError("A prediction's performance takes no evidence= or target=.")
         return subject
     if isinstance(subject, Result):
-        _require_listed_functions(subject.fit.description)
+        _require_listed_functions(subject.fit)
         subject = with_fit(subject, as_loaded(subject.fit))
         return replace(subject, estimand=restored(subject.estimand, evidence, target))
-    _require_listed_functions(subject.description)
+    _require_listed_functions(subject)
     if target is not None:
         raise BayesTransportError("A fit has no target. Call transport(load(path), target).")
     return subject.restored(evidence)
@@ -65,7 +65,10 @@ def _opened(path: PathLike) -> Subject:
         ) from error
 
 
-def _require_listed_functions(description: Description) -> None:
+def _require_listed_functions(fit: Fit) -> None:
+    for other in fit.other_visits:
+        _require_listed_functions(other)
+    description = fit.description
     columns = [*description.reference.columns, *description.mediators]
     for term in description.predictor.terms.values():
         for factor in (*term.factors, *term.lower):

@@ -161,7 +161,7 @@ _FIT = (
     Layout(
         "fit",
         Fit,
-        "draws diagnostics seed is_synthetic",
+        "draws diagnostics seed is_synthetic other_visits",
         warnings="cautions",
         unsaved="description model",
     ),
@@ -313,7 +313,9 @@ def to_records(subject: Subject) -> Records:
         }
     model = LAYOUTS.plain(subject.description)
     trial = Record("trial", {name: model.fields.pop(name) for name in _TRIAL_FIELDS})
-    return {"model": model, "trial": trial, "fit": LAYOUTS.plain(subject)}
+    fit = LAYOUTS.plain(replace(subject, other_visits=()))
+    fit.fields["other_visits"] = tuple(map(to_records, subject.other_visits))
+    return {"model": model, "trial": trial, "fit": fit}
 
 
 def from_records(records: Records) -> Subject:
@@ -326,7 +328,13 @@ def from_records(records: Records) -> Subject:
         return risk
     require_names(records["trial"].fields, _TRIAL_FIELDS, "a 'trial' record")
     model = Record("model", records["model"].fields | records["trial"].fields)
-    fit: Fit = replace(LAYOUTS.live(records["fit"]), description=LAYOUTS.live(model))
+    fields = records["fit"].fields
+    require_names(fields, LAYOUTS.by_kind["fit"].attributes, "a 'fit' record")
+    fit: Fit = replace(
+        LAYOUTS.live(Record("fit", fields | {"other_visits": ()})),
+        description=LAYOUTS.live(model),
+        other_visits=tuple(map(from_records, fields["other_visits"])),
+    )
     if "result" not in records:
         return fit
     placement = LAYOUTS.live(records["target"])

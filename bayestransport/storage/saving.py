@@ -27,6 +27,8 @@ def save(subject: Subject, path: PathLike, *, records: bool) -> None:
             "This model was fitted elsewhere, so it is code, which a stored file never holds. "
             "Save it with its own library, or save a Result made from it."
         )
+    if isinstance(subject, Fit):
+        subject = subject.with_every_visit()
     if not records:
         with quietly():
             subject = without_records(subject)

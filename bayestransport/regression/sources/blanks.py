@@ -11,6 +11,7 @@ from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.evidence.participants import Participants
 from bayestransport.evidence.stacked import unstacked
 from bayestransport.evidence.trial import Trial, drop_blanks
+from bayestransport.regression.repeated.missed import assumption, impute_missed, needs_visits
 from bayestransport.regression.sources.combining import stacked
 from bayestransport.regression.sources.imputing import Imputations, differences, impute, one_by_one
 from bayestransport.tables.columns import find_column, match_column
@@ -54,12 +55,13 @@ def completed(
     for trial, rows in zip(trials, stacks, strict=True):
         blanks = {column: rows.covariates[column].isna().to_numpy() for column in columns}
         lost, raised = dict[str, int](), tuple[str, ...]()
-        if trial.missing != "impute":
+        if trial.missing in ("drop", "raise"):
             rows, lost, raised = drop_blanks(rows, blanks, trial.missing, trial.name)
         for arm, number in (*trial.dropped.items(), *lost.items()):
             dropped[arm] = dropped.get(arm, 0) + number
         parts.append(rows)
         warnings += raised
+    by_visits = needs_visits(trials, parts)
     if any("imputation" in trial.roles for trial in trials):
         _require_complete(parts, columns, auxiliary)
         imputations, parts = differences(parts), [unstacked(rows)[0] for rows in parts]
@@ -68,8 +70,12 @@ def completed(
         return Completed([_only(rows, columns) for rows in parts], None, dropped, warnings)
     parts = [one_by_one(rows, bool(auxiliary)) for rows in parts]
     people = stacked(trials, parts)
-    imputations = impute(people, auxiliary, products, is_timed=trials[0].response.is_timed)
-    warnings += _assumption(people, columns, auxiliary, " and ".join(t.name for t in trials))
+    if by_visits:
+        imputations = impute_missed(trials, parts, products)
+        warnings.append(warn(assumption(trials, people)))
+    else:
+        imputations = impute(people, auxiliary, products, is_timed=trials[0].response.is_timed)
+        warnings += _assumption(people, columns, auxiliary, " and ".join(t.name for t in trials))
     people = _only(imputations.complete(people, 0) if imputations else people, columns)
     source = np.repeat(np.arange(len(parts)), [len(rows) for rows in parts])
     own = (people.take(source == position) for position in range(len(parts)))
@@ -92,6 +98,8 @@ def _in_columns(
     for trial, rows in zip(trials, parts, strict=True):
         argument = f"In {trial.name!r}, the term"
         names = {c: find_column(trial.columns, c, argument=argument) for c in columns}
+        if trial.visits is not None:
+            trial.visits.require_baseline(names.values())
         names |= {c: own for c in auxiliary if (own := match_column(trial.auxiliary, c))}
         frames.append(rows.covariates[list(names.values())].set_axis(list(names), axis=1))
     return [replace(p, covariates=f) for p, f in zip(parts, conform(frames), strict=True)]

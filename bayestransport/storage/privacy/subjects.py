@@ -35,7 +35,7 @@ def _fit(fit: Fit) -> tuple[Fit, Redaction | None]:
     if stored is not fit:  # the model itself is still needed, to place the synthetic people
         model: Any = fit.description.outcome_model
         public = with_model(public, replace(model, studies=public.description.studies))
-    return public, redaction
+    return replace(public, other_visits=tuple(_fit(own)[0] for own in fit.other_visits)), redaction
 
 
 def without_small_figures[T: (Result, PredictionRisk)](subject: T) -> T:

@@ -62,6 +62,11 @@ def read_pilot(source: Any, scenario: Scenario) -> Pilot:
             f"pilot= is a {type(source).__name__}. Give a Trial, a table with the trial's column "
             "names, or PublishedEffects with one row."
         )
+    if source.visit_labels if isinstance(source, Trial) else description.visit is not None:
+        raise BayesTransportError(
+            "With repeated measures, pilot= must be a Trial with one row for each person, at the "
+            "visit that is transported, and without person= or visit=."
+        )
     if isinstance(source, Trial) and "weights" in source.roles:
         raise BayesTransportError(
             f"pilot= cannot have weights=. Leave them out if its people are like the target's. "
@@ -152,9 +157,10 @@ def _from_trial(trial: Trial, description: Description) -> tuple[Participants, t
     if trial.treatment is not None:
         arms = [find_label(arm, description.arms, argument="pilot's arm") for arm in people.arms]
         people = replace(people, arm=np.array(arms)[people.arm])
-    if trial.auxiliary or "imputation" in trial.roles:
+    if trial.auxiliary or "imputation" in trial.roles or trial.missing == "reference":
         raise BayesTransportError(
-            "pilot= uses complete rows alone, and takes neither auxiliary= nor imputation=."
+            "pilot= uses complete rows alone, and takes neither auxiliary= nor imputation=, "
+            "nor missing='reference'."
         )
     everyone = trial.everyone
     lost = drop_blanks(everyone, {trial.outcome: np.isnan(everyone.outcome)}, "drop", "pilot")[2]

@@ -1,0 +1,1 @@
+"""Repeated measures: the model is of one visit, and the others fill in those who missed it."""
