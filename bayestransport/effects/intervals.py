@@ -170,8 +170,11 @@ def all_means(
     done = total.standardize(list(unique.values()), groups)
     position = {name: list(unique).index(key) for name, key in keys.items()}
     means = {name: done.means[i, :, 0] for name, i in position.items()}
-    for name, added in _added_by_centred(total, groups[0]).items():
-        means[f"with {name}"] = means["without delta"] + added
+    least, most = total.quantity.bounds(total.description)
+    for name, (added, on_few) in _added_by_centred(total, groups[0]).items():
+        moved = means["without delta"] + added
+        # Close to a bound the sum can cross it, which the few points' own mean never does.
+        means[f"with {name}"] = np.where((least < moved) & (moved < most), moved, on_few)
     means["at mean shares"] = done.at_mean_shares[position["sampled"], :, 0]
     if statistical.draws is total.draws:
         plain = done.means[position["without delta"]]
@@ -184,8 +187,13 @@ def all_means(
     return means | _in_trial(fit, placement.trial, request)
 
 
-def _added_by_centred(total: Scenario, inside: NDArray[np.bool]) -> dict[str, Floats]:
-    """What each centred component adds alone. Only its own row needs that, so few points serve."""
+def _added_by_centred(
+    total: Scenario, inside: NDArray[np.bool]
+) -> dict[str, tuple[Floats, Floats]]:
+    """What each centred component adds alone, and the means with it, on a few points.
+
+    Only its own row needs that, so few serve.
+    """
     if not any(drawn.component.centring for drawn in total.delta):
         return {}
     few, inside = on_few_points(total, inside)
@@ -193,7 +201,7 @@ def _added_by_centred(total: Scenario, inside: NDArray[np.bool]) -> dict[str, Fl
     own = [s for s in few.shifts if s.component.centring and not s.component.statistical]
     variants = [shared, *([*shared, shift] for shift in own)]
     plain, *moved = few.standardize(variants, inside[None]).means[:, :, 0]
-    return {shift.component.name: each - plain for shift, each in zip(own, moved, strict=True)}
+    return {s.component.name: (each - plain, each) for s, each in zip(own, moved, strict=True)}
 
 
 def _in_trial(fit: Fit, trial: Population, request: Request) -> dict[str, Floats]:

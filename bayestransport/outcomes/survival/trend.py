@@ -10,7 +10,7 @@ import numpy as np
 from bayestransport.core.arrays import Floats
 
 # The SD of the change in slope while time grows by a factor of e: of the log hazard, and of a log
-# hazard ratio. They were chosen for coverage, which docs/validation.md gives.
+# hazard ratio. They were chosen for coverage, which docs/survival.md gives.
 WANDER, ARM_WANDER = 0.8, 0.25
 # The wandering is exact at these multiples of follow-up, and interpolated between them.
 ANCHORS = (1.5, 4, 16)
