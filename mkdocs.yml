@@ -8,6 +8,7 @@ nav:
       - models.md
       - missing-data.md
       - evidence.md
+      - outcomes.md
       - survival.md
       - diagrams.md
       - targets.md

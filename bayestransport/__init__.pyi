@@ -6,8 +6,8 @@ from .analysis.decisions.decide import decide as decide
 from .analysis.decisions.value_of_information import value_of_information as value_of_information
 from .analysis.explain_shift import explain_shift as explain_shift
 from .analysis.leave_one_study_out import leave_one_study_out as leave_one_study_out
-from .analysis.level_shares import chance_of_better as chance_of_better
-from .analysis.level_shares import level_shares as level_shares
+from .analysis.levels import chance_of_better as chance_of_better
+from .analysis.levels import level_shares as level_shares
 from .analysis.modifiers import modifier_curve as modifier_curve
 from .analysis.modifiers import modifier_importance as modifier_importance
 from .analysis.networks.consistency import node_split as node_split

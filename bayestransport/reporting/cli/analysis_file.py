@@ -22,7 +22,12 @@ from bayestransport.reporting.cli.schema import (
     require_keys,
     table_of,
 )
-from bayestransport.reporting.cli.tables import even_times, mean_outcome
+from bayestransport.reporting.cli.tables import (
+    chance_of_better,
+    even_times,
+    level_shares,
+    mean_outcome,
+)
 
 MOST_BYTES = 10_000_000
 EVIDENCE = ("trial", "published_arms", "published_effects")
@@ -162,6 +167,8 @@ TABLES = {
     "summary": Section("Result.summary", ["self"]),
     "uncertainty": Section("Result.uncertainty", ["self"]),
     "mean_outcome": Section(mean_outcome, _GIVEN),
+    "level_shares": Section(level_shares, _GIVEN),
+    "chance_of_better": Section(chance_of_better, _GIVEN),
     "effect_by": Section("effect_by", _GIVEN),
     "modifier_importance": Section("modifier_importance", _GIVEN),
     "modifier_curve": Section("modifier_curve", _GIVEN),

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestransport.analysis import levels
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.files import PathLike, replacing
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
+from bayestransport.effects.estimand import INTERVALS
 from bayestransport.effects.result import Result
+from bayestransport.tables.labels import Label
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # A spreadsheet that splits on semicolons or tabs ignores the quotes, and starts new cells here.
@@ -35,6 +38,38 @@ def mean_outcome(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
     heading = (
         f"The {result.label} under each arm: {result.estimand.description.name} and {result.name}"
     )
+    return annotated(table, f"{heading}, {100 * probability:g}% intervals")
+
+
+def level_shares(result: Result, *, probability: float = 0.95) -> pd.DataFrame:
+    """Each level's share of the target under each arm."""
+    draws = {u: levels.level_shares(result, uncertainty=u) for u in INTERVALS}
+    return _summarized(draws, f"Each level's share in {result.name}", probability)
+
+
+def chance_of_better(
+    result: Result,
+    *,
+    versus: Label | None = None,
+    better: str | None = None,
+    probability: float = 0.95,
+) -> pd.DataFrame:
+    """Each arm's chance of a better outcome than its comparator's."""
+    draws = {
+        u: levels.chance_of_better(result, versus=versus, better=better, uncertainty=u)
+        for u in INTERVALS
+    }
+    return _summarized(draws, f"The chance of a better outcome in {result.name}", probability)
+
+
+def _summarized(draws: dict[str, Any], heading: str, probability: float) -> pd.DataFrame:
+    """A row for each label of the draws' own dimensions, and each interval."""
+    require_probability(probability)
+    series = pd.concat({name: own.to_series() for name, own in draws.items()}, names=["estimate"])
+    keys = [*series.index.names[3:], "estimate"]
+    groups = series.groupby(level=keys if len(keys) > 1 else keys[0], sort=False)
+    rows = {key: summarize_draws(own.to_numpy(), probability) for key, own in groups}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(keys)
     return annotated(table, f"{heading}, {100 * probability:g}% intervals")
 
 
