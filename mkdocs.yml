@@ -10,6 +10,7 @@ nav:
       - evidence.md
       - outcomes.md
       - survival.md
+      - non-adherence.md
       - diagrams.md
       - targets.md
       - summaries.md

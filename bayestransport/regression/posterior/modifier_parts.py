@@ -36,13 +36,12 @@ class ModifierParts:
 
     @cached_property
     def blocks(self) -> dict[Columns, list[Block]]:
-        """By the covariates that they depend on. Mediators are not covariates."""
+        """By the covariates that they depend on."""
         known = self.description.reference.columns
-        named = [*known, *self.description.mediators]
         found: dict[Columns, list[Block]] = {}
         for block, texts in self._written():
-            columns = {column for text in texts for column in columns_in(text, named)}
-            if not block.part and columns <= set(known):
+            columns = {column for text in texts for column in columns_in(text, known)}
+            if not block.part:
                 found.setdefault(tuple(sorted(columns)), []).append(block)
         return found
 
