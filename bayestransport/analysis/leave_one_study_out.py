@@ -73,6 +73,11 @@ def leave_one_study_out(
             "leave_one_study_out needs two or more studies. Give the Trial study=, or the Model "
             "a list of sources."
         )
+    if fit.description.is_unanchored:
+        raise BayesTransportError(
+            "leave_one_study_out checks comparisons within studies, and this fit is unanchored. "
+            "Fit the connected studies alone to check them."
+        )
     if not observed_means.is_observable(quantity or Mean()):
         raise BayesTransportError(
             f"quantity={quantity!r} is not observed in a study. Leave it out."

@@ -27,6 +27,7 @@ from bayestransport.effects.updates.delta import (
     stated_component,
     unsupported_component,
 )
+from bayestransport.effects.updates.unanchored import between_sources
 from bayestransport.effects.updates.unreplicated import between_studies
 from bayestransport.effects.updates.update import AddDelta, Intervals, Update
 from bayestransport.populations.population import Population
@@ -100,6 +101,7 @@ def delta_components(
             found = [c if c.origin == STATED else replace(c, where=NEW_STUDY) for c in found]
     if request.unmeasured is not None:
         found += between_studies(description, placement.study, request.sites)
+        found += between_sources(description, request.stated, wide=request.unmeasured == "wide")
     if request.unmeasured == "wide":
         found += assumed_effect(description, 2)
         if not known:

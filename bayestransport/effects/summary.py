@@ -13,6 +13,7 @@ from bayestransport.effects.estimand import INTERVALS, Estimand
 from bayestransport.effects.own_population import OWN
 from bayestransport.effects.quantities.base import Mean
 from bayestransport.effects.updates.delta import ESTIMATED, Component
+from bayestransport.effects.updates.unanchored import assumption
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.network import arm_effects
 from bayestransport.regression.printing import assumptions
@@ -45,6 +46,8 @@ def summary(
             rows[contrast, name] = found | {"share": share, "basis": basis}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["contrast", "estimate"])
     route = f"{estimand.description.name} to {estimand.name}"
+    if estimand.description.is_unanchored:
+        route = f"unanchored, {route}"
     heading = estimand.heading(scale, f": {route}, {100 * probability:g}% intervals")
     table = annotated(table, heading, _notes(estimand, own, is_ratio))
     table.attrs["effects"] = list(dict.fromkeys(effects))  # the other rows are parts of one
@@ -120,7 +123,7 @@ def _reach(estimand: Estimand, where: str | None) -> float:
 
 
 def _notes(estimand: Estimand, own: list[Component], is_ratio: bool) -> list[str]:
-    notes: list[str] = []
+    notes: list[str] = [*assumption(estimand.description, own)]
     if own:
         parts = "; ".join(f"{c.name}: {c.statement(estimand.description)}" for c in own)
         shown = "the factor that each part applies" if is_ratio else "what each part adds"

@@ -137,12 +137,8 @@ class PublishedArms(Published):
         )
         self.treatment, self.is_named = roles["treatment"], name is not None
         frame = table.read(table.columns)
-        arms = levels_of(frame[self.treatment])
-        # Which arm is the control matters only if this is the model's first source.
-        self.names_control = control is not None or set(arms) == {0, 1}
-        arms = control_first(
-            arms, control if self.names_control else next(iter(arms), None), self.treatment
-        )
+        arms = control_first(levels_of(frame[self.treatment]), control, self.treatment)
+        self._name_control(control, arms)
         rows = blank_records(frame, roles.get("study"), self.name, arms)
         rows = replace(rows, arm=labelled(frame[self.treatment], arms, "treatment"))
         by_row = summaries_by_row(summaries, frame)

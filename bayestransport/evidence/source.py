@@ -1,7 +1,7 @@
 """What every kind of evidence has in common."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -41,6 +41,7 @@ class Source:
     columns: tuple[str, ...]
     observational: bool = False
     names_control: bool = True  # or its first arm is first only by the alphabet
+    outside_control: Label | None = None  # named by a source of one arm, and in another
     is_named: bool = False  # by the user, and not after its file
     dropped: Mapping[str, int]
     warnings: tuple[str, ...] = ()
@@ -61,7 +62,13 @@ class Source:
 
     @property
     def control(self) -> Label | None:
-        return None if self.treatment is None else self.arms[0]
+        if self.treatment is None or not self.names_control:
+            return None
+        return self.arms[0] if self.outside_control is None else self.outside_control
+
+    def _name_control(self, control: Label | None, arms: tuple[Label, ...]) -> None:
+        self.names_control = control is not None or is_zero_one(arms)
+        self.outside_control = control if match_label(control, arms) < 0 else None
 
     def with_rows(self, participants: Participants) -> Self:
         changed = copy.copy(self)
@@ -98,23 +105,22 @@ def find_roles(
     return roles
 
 
+def is_zero_one(arms: Iterable[Label]) -> bool:
+    """Whether the labels themselves say which arm is the control."""
+    return set(map(label_key, arms)) == {label_key(0), label_key(1)}
+
+
 def control_first(arms: tuple[Label, ...], control: Label | None, column: str) -> tuple[Label, ...]:
-    """The arms' labels with the comparator in front."""
-    if not 2 <= len(arms) <= MAX_ARMS:
+    """The arms' labels with the comparator in front, unless that is left to another source."""
+    if not 1 <= len(arms) <= MAX_ARMS:
         raise BayesTransportError(
-            f"treatment={column!r} has "
-            f"{'only one arm' if len(arms) == 1 else f'{len(arms):,} arms'} ({listing(arms, 5)}). "
-            f"An effect needs 2 to {MAX_ARMS} arms: name the column that holds the arm, or give "
+            f"treatment={column!r} has {len(arms):,} arms ({listing(arms, 5)}). "
+            f"A source holds 1 to {MAX_ARMS}: name the column that holds the arm, or give "
             "treatment=None to transport a plain outcome."
         )
-    if control is None:
-        if {label_key(arm) for arm in arms} != {label_key(0), label_key(1)}:
-            raise BayesTransportError(
-                f"control= is needed, because treatment={column!r} holds {listing(arms)}. "
-                "Name the comparator's label."
-            )
-        control = 0
-    first = find_label(control, arms, argument="control")
+    if len(arms) == 1 or (control is None and not is_zero_one(arms)):
+        return arms
+    first = find_label(0 if control is None else control, arms, argument="control")
     return (arms[first], *arms[:first], *arms[first + 1 :])
 
 

@@ -50,7 +50,8 @@ class Trial(Source):
     outcome, treatment
         Column names. `treatment=None` transports a plain outcome.
     control
-        The comparator's label. It may be left out for 0/1 and booleans.
+        The comparator's label. It may be left out for 0/1 and booleans, or if another source names
+        it. A single-arm trial may name another source's arm.
     family
         The outcome's distribution. It may be left out for a 0/1 outcome, with `event`,
         `levels` or `bounds`, or for a continuous outcome that does not crowd against zero.
@@ -164,6 +165,8 @@ class Trial(Source):
         declared = declared_outcome(family, given, frame[self.outcome])
         read = {role: column for role, column in self.roles.items() if role not in _LABELS}
         rows, blanks = read_rows(frame, read, control, self.name, declared)
+        if self.treatment is not None:
+            self._name_control(_control_label(frame[self.treatment], rows.arms, control), rows.arms)
         self.warnings = check_roles(frame, rows, self.roles, self.name)
         self.received: tuple[str, ...] = ()
         if received is not None:

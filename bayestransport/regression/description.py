@@ -108,6 +108,11 @@ class Description:
         return self.response.only_scale
 
     @property
+    def is_unanchored(self) -> bool:
+        """Whether some arms are compared across studies that have no arm in common."""
+        return bool(self.arguments.get("unanchored"))
+
+    @property
     def is_counted(self) -> bool:
         """Whether the evidence says how many people it holds. Published effects need not."""
         return self.only_scale is None or "n" in self.roles

@@ -29,7 +29,7 @@ from bayestransport.regression.diagram.selection import (
 from bayestransport.regression.diagram.sharing import sharing_rows, sharing_table
 from bayestransport.regression.likelihoods import parts
 from bayestransport.regression.likelihoods.noise import with_spread
-from bayestransport.regression.likelihoods.published import require_informed
+from bayestransport.regression.likelihoods.published import judge_modifiers, uninformed_modifiers
 from bayestransport.regression.printing import describe, describe_html, prior_table
 from bayestransport.regression.priors.stated import Priors
 from bayestransport.regression.repeated.missed import at_visit
@@ -41,13 +41,13 @@ from bayestransport.regression.sources.combining import (
     as_sources,
     choose_outcome,
     leading,
-    require_connected,
 )
 from bayestransport.regression.sources.observed import observed_arms
 from bayestransport.regression.structure.assembly import build_predictor
 from bayestransport.regression.structure.blocks import BlockBuilder
 from bayestransport.regression.structure.flexible import make_flexible
 from bayestransport.regression.structure.formula import as_names
+from bayestransport.regression.unanchored import has_study_baselines, judge_anchoring
 from bayestransport.regression.uptake.instrument import with_received
 from bayestransport.tables.columns import find_column
 from bayestransport.tables.labels import Label
@@ -100,6 +100,9 @@ class Model:
         their mechanism with the target are left out.
     baseline_risk
         Whether each study's true baseline modifies its effects, by one slope for all treated arms.
+    unanchored
+        Allow arms that no study links to the control, as a single-arm trial's. The terms must then
+        hold everything prognostic that differs between the sources, and delta carries the rest.
     visit
         With repeated measures, the visit whose outcome is modelled. By default the last.
 
@@ -129,6 +132,7 @@ class Model:
         mediators: str | Iterable[str] = (),
         domains: Mapping[Label, Iterable[str]] | None = None,
         baseline_risk: bool = False,
+        unanchored: bool = False,
         visit: Label | None = None,
     ) -> None:
         self.evidence, visit = at_visit(as_sources(evidence), visit)
@@ -156,6 +160,7 @@ class Model:
         baseline, mediation = set_apart(pooled, mediators, question, response)
         pooled = pooled.with_outcomes()
         donors, donor_counts = fill_in_donors(self.evidence, question, baseline.reference, verdicts)
+        cautions = judge_anchoring(pooled, unanchored=unanchored, baseline_risk=baseline_risk)
         _require_coherent(pooled.people, response, link_name, proportional, hazard)
 
         # The blocks and their priors.
@@ -179,8 +184,12 @@ class Model:
         response = response.with_options({"proportional": proportional, "hazard": hazard}).learn(
             pooled.participants, parts.published_arms(pooled), predictor, flexible=flexible
         )
-        predictor = builder.with_own(predictor, response.blocks(predictor))
-        require_informed(pooled.people, pooled.is_effect, predictor, classes)
+        studies = predictor.studies if has_study_baselines(pooled) else predictor.studies[:1]
+        predictor = builder.with_own(
+            predictor, response.blocks(replace(predictor, studies=studies))
+        )
+        uninformed = uninformed_modifiers(pooled.people, pooled.is_effect, predictor, classes)
+        cautions += judge_modifiers(uninformed, unanchored=pooled.is_unanchored)
         if flexible:
             predictor = make_flexible(predictor, builder, pooled, response)
         require_choice("baseline_risk", baseline_risk, (True, False))
@@ -207,6 +216,7 @@ class Model:
                 **terms,
                 "flexible": flexible,
                 "baseline_risk": baseline_risk,
+                "unanchored": pooled.is_unanchored,
                 "visit": visit,
                 "diagram": None if question.drawn is None else question.drawn.to_dict(),
                 "same_modifiers": arm_groups(classes, arms),
@@ -229,7 +239,12 @@ class Model:
             measured=question.measured,
             dropped=pooled.dropped,
             missing=baseline.missing_data(),
-            warnings=(*left_out, *pooled.warnings, *_warn_of_idle(builder.idle_priors())),
+            warnings=(
+                *left_out,
+                *pooled.warnings,
+                *cautions,
+                *_warn_of_idle(builder.idle_priors()),
+            ),
             digest=parts.digest_rows(pooled),
             roles=leading(sources).roles,
             outcome_settings=response.settings,
@@ -322,7 +337,6 @@ def _require_coherent(
     proportional: bool | None,
     hazard: str | None,
 ) -> None:
-    require_connected(arm_sizes(people), people.arms)
     require_choice("proportional", proportional, (True, False, None))
     if proportional is False and ("proportional" not in response.settings or len(people.arms) == 1):
         raise BayesTransportError(

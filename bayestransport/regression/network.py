@@ -7,6 +7,7 @@ import numpy as np
 
 from bayestransport.core.arrays import Floats
 from bayestransport.regression.priors.stated import Prior
+from bayestransport.regression.sources.combining import subnetworks
 from bayestransport.regression.structure.blocks import exchangeable_coding
 from bayestransport.regression.structure.predictor import Block, Predictor
 
@@ -14,12 +15,19 @@ if TYPE_CHECKING:
     from bayestransport.regression.description import Description
 
 
+def bridged(present: np.ndarray) -> np.ndarray:
+    """Each study's arms, then each unanchored comparison with the control as one more study."""
+    unit = np.eye(present.shape[1], dtype=bool)
+    firsts = np.unique(subnetworks(present), return_index=True)[1]
+    return np.vstack([present, unit[firsts[1:]] | unit[0]])
+
+
 def is_replicated(sizes: Floats) -> bool:
     """Whether a comparison is made twice or a loop is closed, given people by study and arm.
 
     Otherwise a connected network has just one estimate of each effect, and no spread to see.
     """
-    comparisons = np.maximum(np.count_nonzero(sizes, axis=1) - 1, 0).sum()
+    comparisons = np.maximum(bridged(sizes > 0).sum(axis=1) - 1, 0).sum()
     return bool(comparisons > sizes.shape[1] - 1)
 
 
@@ -56,7 +64,7 @@ def chain_loading(present: np.ndarray, study: int | None, target: float) -> Floa
     A chain adds up the departures of its studies, so an indirect effect gets more. The target,
     which is `study` or else new, departs by `target`: 0 if its own effects are that truth.
     """
-    arms = present.shape[1]
+    present, arms = bridged(present), present.shape[1]
     # Each study's arms less its first: as many contrasts as there are effects.
     unit, first = np.eye(arms), present.argmax(axis=1)
     home, arm = np.nonzero(present & (np.arange(arms) != first[:, None]))

@@ -66,7 +66,7 @@ def test_every_coding_of_the_treatment_gives_the_same_draws(coding, control):
 def test_bad_input_names_the_argument_and_the_value(change, options, message):
     options = {"outcome": "score", "treatment": "arm", "control": "usual"} | options
     with pytest.raises(bt.BayesTransportError, match=message):
-        bt.Trial(ROWS.assign(**change), **options)
+        bt.Model(bt.Trial(ROWS.assign(**change), **options))
 
 
 def test_blanks_are_dropped_and_counted_by_arm_and_a_blank_arm_is_not_the_control():

@@ -16,6 +16,7 @@ from bayestransport.analysis.sensitivity.delta_response import (
     in_chunks,
     quantiles,
 )
+from bayestransport.analysis.sensitivity.source_gaps import is_unanchored, source_gaps
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.core.numerics.solvers import bisect
@@ -74,18 +75,11 @@ class TippingPoint:
         """How far each measured covariate moved the effect from trial to target.
 
         Beside the columns of `explain_shift` are the `delta` that would move it as far, and the
-        `multiple` of that move which separates the median from the threshold.
+        `multiple` of that move which separates the median from the threshold. For an
+        unanchored contrast the move is that of adjusting for its gap between the two sources.
         """
-        from bayestransport.analysis.explain_shift import explain_shift
-
         contrast, estimand = self.contrast, self.contrast.estimand
-        arms, pair = estimand.arms, {}
-        if contrast.control is not None:
-            pair = {"arm": arms[contrast.treated], "versus": arms[contrast.control]}
-        parts = explain_shift(
-            Result(estimand), scale=contrast.scale.name, probability=contrast.probability, **pair
-        ).droplevel("contrast")
-        table = parts[parts["kind"] == "covariate"].drop(columns="kind")
+        table = source_gaps(contrast) if is_unanchored(contrast) else _shifts(contrast)
         median = float(np.median(contrast.of(estimand.draws("statistical"))))
         is_ratio, response = contrast.scale.is_ratio, _response(contrast, "link", self.on)
         goals = median * np.exp(table["mean"]) if is_ratio else median + table["mean"]
@@ -137,10 +131,21 @@ class TippingPoint:
             f"({interval} {lower:.4g} to {upper:.4g}).",
             self._sentence("The median reaches", self.delta, self.delta_in_outcome_units),
             self._sentence(f"The interval {verb}", self.limit, self.limit_in_outcome_units),
+            *self.against_covariates(),
             f"Under the result's own delta, {crossed.mean():.1%} of the posterior is "
             f"{'below' if median > self.threshold else 'above'} the threshold.",
         ]
         return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
+
+    def against_covariates(self) -> list[str]:
+        """For an unanchored contrast, a sentence on the largest of its `benchmarks`."""
+        if not is_unanchored(self.contrast) or self.benchmarks.empty:
+            return []
+        column, multiple = next(iter(self.benchmarks["multiple"].items()))
+        return [
+            f"The comparison is unanchored. Of what was measured, {column} confounds it most, and "
+            f"what was not would have to do so {multiple:.2g} times as much."
+        ]
 
     def _whose(self) -> list[str]:
         if self.on != "missing":
@@ -206,6 +211,22 @@ def tipping_point(
     grid = min(1.5 * widest, reach) * np.linspace(-1, 1, _CURVE_POINTS)
     curve = _tabulate(contrast, means, grid).set_axis(pd.Index(grid, name="delta"))
     return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast, on)
+
+
+def _shifts(contrast: Contrast) -> pd.DataFrame:
+    """How far each covariate moved the effect from trial to target."""
+    from bayestransport.analysis.explain_shift import explain_shift
+
+    arms, pair = contrast.estimand.arms, {}
+    if contrast.control is not None:
+        pair = {"arm": arms[contrast.treated], "versus": arms[contrast.control]}
+    parts = explain_shift(
+        Result(contrast.estimand),
+        scale=contrast.scale.name,
+        probability=contrast.probability,
+        **pair,
+    ).droplevel("contrast")
+    return parts[parts["kind"] == "covariate"].drop(columns="kind")
 
 
 def _response(contrast: Contrast, scale: str, on: str = "effect") -> Response:

@@ -1,13 +1,15 @@
 """`weighting_check`: the same effect from weights, as a check on the outcome model."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayestransport.analysis.weighting import observed_means
 from bayestransport.analysis.weighting.estimators import Weighted
+from bayestransport.analysis.weighting.matching import METHOD, Matching
 from bayestransport.analysis.weighting.weights import gather, treatment_weights
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, warn
@@ -15,10 +17,12 @@ from bayestransport.core.notes import as_warnings
 from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.annotated import ShownAsTables, annotated, require_probability
+from bayestransport.effects.arm_means import Estimate
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.restoring import restored
 from bayestransport.effects.result import Result, estimand_of
+from bayestransport.evidence.participants import Participants
 from bayestransport.evidence.trial import Trial
 from bayestransport.populations.target import Target
 from bayestransport.regression.model import Model
@@ -52,6 +56,7 @@ class WeightingCheck(ShownAsTables):
     weights
         The inverse-odds weight of each row that the model used, averaging 1 per person. The index
         counts rows of the trial's table from 0, with the source in front if there are several.
+        Across studies they are the matching-adjusted weights of the first contrast.
     ess
         Their effective sample size.
     distribution
@@ -68,15 +73,22 @@ class WeightingCheck(ShownAsTables):
     ess: float
     distribution: pd.Series
     influential: pd.DataFrame
-    trimmed: pd.DataFrame | None
+    trimmed: pd.DataFrame | None = None
 
     @property
     def disagrees(self) -> bool:
-        """Whether the doubly robust estimate is further from the model's than chance allows."""
-        return bool(self.estimates.xs("doubly robust", level="method")["disagrees"].any())
+        """Whether a doubly robust or matched estimate is further from the model's than chance."""
+        methods = self.estimates.index.get_level_values("method")
+        return bool(self.estimates["disagrees"][methods.isin(["doubly robust", METHOD])].any())
+
+    @property
+    def kind(self) -> str:
+        """What `weights` are, as the start of a heading."""
+        is_matched = METHOD in self.estimates.index.get_level_values("method")
+        return "Matching-adjusted" if is_matched else "Inverse-odds"
 
     def _tables(self) -> list[pd.DataFrame]:
-        heading = f"Inverse-odds weights: effective size {self.ess:,.1f}"
+        heading = f"{self.kind} weights: effective size {self.ess:,.1f}"
         spread = annotated(self.distribution.to_frame("weight").T, heading)
         return [
             self.estimates,
@@ -101,11 +113,15 @@ def weighting_check(
 ) -> WeightingCheck:
     """Estimate the target's effect by weighting the trial's rows, and set it beside the model's.
 
+    With published evidence, or arms that no one study has, this is a matching-adjusted indirect
+    comparison, anchored where there is a common comparator. It answers for the published study's
+    people, and so does the model's row beside it.
+
     Parameters
     ----------
     terms
         What participation depends on. By default the model's terms and subgroup cells, without
-        products.
+        products. Beside a published study, the columns whose published figures are matched.
     trim
         The greatest weight allowed, where the average is 1. Capping weights plays down part of the
         target, and every estimate is then for what is left.
@@ -115,7 +131,7 @@ def weighting_check(
     Warns
     -----
     BayesTransportWarning
-        When the doubly robust estimate disagrees with the model's.
+        When the doubly robust or matching-adjusted estimate disagrees with the model's.
     """
     estimand = restored(estimand_of(result), evidence, target)
     require_probability(probability)
@@ -126,14 +142,30 @@ def weighting_check(
             f"trim={trim!r} must be the greatest weight allowed, above the average of 1. Try 10."
         )
     model = _model_of_rows(estimand)
-    samples = gather(estimand, model, estimand.target, as_names(terms, "terms"))
+    arms = {position for own in estimates.values() for position in own.signs}
+    names = as_names(terms, "terms")
+    has_rows = all(isinstance(source, Trial) for source in model.evidence)
+    if has_rows and observed_means.allocation_weights(model.participants, arms).any():
+        return _within_studies(estimand, model, estimates, names, trim, probability)
+    if trim is not None or not estimand.has_treatment:
+        raise BayesTransportError(
+            "Across studies the weights match a population exactly, so they need a treatment and "
+            "take no trim=. To make them more even, name fewer columns in terms=."
+        )
+    return _across_studies(Matching(estimand, model, names), estimates, probability)
+
+
+def _within_studies(
+    estimand: Estimand,
+    model: Model,
+    estimates: dict[str, Estimate],
+    terms: Sequence[str],
+    trim: float | None,
+    probability: float,
+) -> WeightingCheck:
+    samples = gather(estimand, model, estimand.target, terms)
     arms = {position for own in estimates.values() for position in own.signs}
     allocation = observed_means.allocation_weights(samples.people, arms)
-    if not allocation.any():
-        raise BayesTransportError(
-            "No study has all the arms to be compared, and weights cannot compare arms across "
-            "studies. Choose arm= and versus= from one study."
-        )
     weighted = Weighted(estimand, samples, allocation * treatment_weights(samples, model), trim)
     rows: dict[tuple[str, str], dict[str, float]] = {}
     influence = {}
@@ -142,30 +174,56 @@ def weighting_check(
             estimate(weighted.draws), estimate.signs, estimate.scale, probability
         )
         rows |= {(contrast, method): row for method, row in found.items()}
-    table = pd.DataFrame(
-        list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["contrast", "method"])
-    )
-    heading = (
-        f"{estimand.title(scale)} in {estimand.name}{', trimmed' * (trim is not None)}, "
-        f"{100 * probability:g}% statistical intervals"
-    )
-    names = [source.name for source in model.evidence for _ in source.studies]
-    return _report(
-        weighted,
-        annotated(table, heading, _notes(weighted, table)),
-        influence,
-        names if len(model.evidence) > 1 else None,
-    )
+    where = estimand.name if trim is None else f"{estimand.name}, trimmed"
+    table, heading = _table(rows), _heading(estimand, estimates, where, probability)
+    table = annotated(table, heading, _notes(weighted, table))
+    check = _report(model, samples.people, weighted.odds, weighted.design > 0, table, influence)
+    return replace(check, trimmed=weighted.trimmed)
+
+
+def _across_studies(
+    matching: Matching, estimates: dict[str, Estimate], probability: float
+) -> WeightingCheck:
+    found = {name: matching.compare(estimate, probability) for name, estimate in estimates.items()}
+    weights = next((own.weights for own in found.values() if own.weights.any()), None)
+    if weights is None:
+        raise BayesTransportError(
+            "That contrast rests on published figures alone, so there are no rows to weight. "
+            "Choose an arm= or versus= that a Trial has."
+        )
+    table = _table({(name, m): row for name, own in found.items() for m, row in own.rows.items()})
+    notes = [
+        f"Every row is for one population, {matching.population}, and takes its figures and the "
+        "weights as known.",
+        *(f"{name} is {own.route}." for name, own in found.items()),
+    ]
+    if table["disagrees"].any():
+        message = (
+            "The matching-adjusted estimate disagrees with the model's. Check the model's form, "
+            "and in a network whether its other studies agree with these."
+        )
+        notes += as_warnings([warn(message)])
+    heading = _heading(matching.estimand, estimates, matching.population, probability)
+    influence = {name: own.influence for name, own in found.items()}
+    table = annotated(table, heading, notes)
+    return _report(matching.model, matching.people, weights, weights > 0, table, influence)
+
+
+def _table(rows: dict[tuple[str, str], dict[str, float]]) -> pd.DataFrame:
+    index = pd.MultiIndex.from_tuples(rows, names=["contrast", "method"])
+    return pd.DataFrame(list(rows.values()), index)
+
+
+def _heading(
+    estimand: Estimand, estimates: dict[str, Estimate], where: str, probability: float
+) -> str:
+    title = estimand.title(next(iter(estimates.values())).scale.name)
+    return f"{title} in {where}, {100 * probability:g}% statistical intervals"
 
 
 def _model_of_rows(estimand: Estimand) -> Model:
     model = estimand.fit.require_model(None, "weighting_check")
     model.require_unimputed("weighting_check")
-    if not all(isinstance(source, Trial) for source in model.evidence):
-        raise BayesTransportError(
-            "weighting_check needs participants' own rows, and some of this evidence is published "
-            "figures. Fit the trials alone to check them."
-        )
     if not observed_means.is_observable(estimand.quantity):
         raise BayesTransportError(
             f"weighting_check cannot read the {estimand.label} off the trial's rows. Check the "
@@ -212,21 +270,24 @@ def _notes(weighted: Weighted, table: pd.DataFrame) -> list[str]:
 
 
 def _report(
-    weighted: Weighted, table: pd.DataFrame, influence: dict[str, Floats], sources: list[str] | None
+    model: Model,
+    people: Participants,
+    weights: Floats,
+    used: NDArray[np.bool],
+    table: pd.DataFrame,
+    influence: dict[str, Floats],
 ) -> WeightingCheck:
-    people = weighted.samples.people
     index = pd.Index(people.row - 1, name="row")
-    if sources is not None:
-        index = pd.MultiIndex.from_arrays(
-            [pd.Index(sources)[people.study], index], names=["source", "row"]
-        )
+    if sum(isinstance(source, Trial) for source in model.evidence) > 1:
+        sources = pd.Index([source.name for source in model.evidence for _ in source.studies])
+        index = pd.MultiIndex.from_arrays([sources[people.study], index], names=["source", "row"])
     each = np.array(list(influence.values())) * people.weight
     largest = each[np.abs(each).argmax(axis=0), np.arange(len(people))]
     top = np.argsort(-np.abs(largest), kind="stable")[:_INFLUENTIAL]
     own = {
         "arm": [people.arms[a] for a in people.arm[top]],
         "outcome": people.outcome[top],
-        "weight": weighted.odds[top],
+        "weight": weights[top],
         "influence": largest[top],
     }
     described = people.covariates.iloc[top].rename(
@@ -234,16 +295,15 @@ def _report(
     )
     influential = pd.DataFrame(own).join(described.reset_index(drop=True)).set_axis(index[top])
     quantiles = np.quantile(
-        weighted.odds,
+        weights,
         list(_QUANTILES.values()),
-        weights=people.count * (weighted.design > 0),
+        weights=people.count * used,
         method="inverted_cdf",
     )
     return WeightingCheck(
         table,
-        pd.Series(weighted.odds, index, name="weight"),
-        effective_size(weighted.odds * people.exposure * people.weight, people.sampled),
+        pd.Series(weights, index, name="weight"),
+        effective_size(weights * people.exposure * people.weight, people.sampled),
         pd.Series(quantiles, list(_QUANTILES)),
         annotated(influential, "The most influential participants"),
-        weighted.trimmed,
     )

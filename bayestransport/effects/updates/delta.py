@@ -221,7 +221,7 @@ def components(
     baselines = _of_a_new_study(description, "study_intercept", "baseline", sites)
     if not baselines and stated is None:
         parts = ("", *description.response.uncertain_baselines)
-        baselines = [_on_part(assumed_baseline(description), part) for part in parts]
+        baselines = [on_part(assumed_baseline(description), part) for part in parts]
     # One observed mean settles the first linear predictor's baseline, and no other's.
     return found + [c for c in baselines if c.part or not baseline_is_known]
 
@@ -230,14 +230,14 @@ def _of_a_new_study(description: Description, kind: str, on: str, sites: int) ->
     """A new member of each linear predictor's block of studies."""
     name = f"{on} of a new study"
     return [
-        _on_part(
+        on_part(
             Component(name, ESTIMATED, on, "link", 0.0, coding, between=kind, sites=sites), part
         )
         for part, coding in description.outcome_model.between_studies(kind).items()
     ]
 
 
-def _on_part(component: Component, part: str) -> Component:
+def on_part(component: Component, part: str) -> Component:
     return replace(component, name=f"{component.name} ({part})", part=part) if part else component
 
 

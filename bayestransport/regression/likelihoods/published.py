@@ -1,19 +1,20 @@
 """The likelihood of published effects, and what published figures can inform."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayestransport.core.arrays import NUMPY, Floats, Ops, Tensor
-from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import PublishedEffects
 from bayestransport.outcomes.base import Parameters
 from bayestransport.outcomes.likelihoods.arms import Averaged, padded_points
 from bayestransport.outcomes.links import LINKS, Link
 from bayestransport.regression.structure.predictor import Predictor
+from bayestransport.tables.labels import Label
 
 _IDENTITY = LINKS["identity"]
 
@@ -71,10 +72,10 @@ def contrasts(
     )
 
 
-def require_informed(
+def uninformed_modifiers(
     people: Participants, is_effect: np.ndarray, predictor: Predictor, classes: Sequence[int]
-) -> None:
-    """Refuse an arm's interaction that published figures cannot tell from its main effect.
+) -> dict[str, list[Label]]:
+    """By term, the arms whose interaction published figures cannot tell from their main effect.
 
     People's own rows always say something of it. Averages do only if they differ enough between
     studies.
@@ -88,7 +89,7 @@ def require_informed(
     ]
     blocks = [block for block in predictor.of_kind("modifier") if block not in twice]
     if not blocks or with_rows == set(classes):
-        return
+        return {}
     features = predictor.features(people.covariates)
     dense = (
         predictor.design(features, people.arm).dense
@@ -105,6 +106,7 @@ def require_informed(
     means -= _group_means(means, within, np.ones(len(means)))[within]
     strengths, directions = np.linalg.eigh(means.T @ means)
     unseen = directions[:, strengths < 1e-10 * strengths.max()]
+    found = {}
     for block in blocks:
         columns = features[block.source]
         varied = (columns.T * people.count) @ columns / (people.count @ columns**2).sum()
@@ -118,12 +120,26 @@ def require_informed(
             and np.abs(np.kron(varied, coding) @ loose).max(initial=0) > 1e-3
         ]
         if arms:
-            raise BayesTransportError(
-                f"Only its prior would inform how {block.source!r} modifies the effect of "
-                f"{listing(arms)}: there are no rows for that, and too few published results that "
-                "differ in it. Share it with like arms through same_modifiers=, add studies, or "
-                "make the term prognostic."
-            )
+            found[block.source] = arms
+    return found
+
+
+def judge_modifiers(
+    uninformed: Mapping[str, Sequence[Label]], *, unanchored: bool
+) -> tuple[str, ...]:
+    """Refuse them. A lone published arm could never inform one, so it is only warned of."""
+    if not uninformed:
+        return ()
+    arms = dict.fromkeys(arm for own in uninformed.values() for arm in own)
+    message = (
+        f"Only its prior would inform how {listing(uninformed)} modifies the effect of "
+        f"{listing(arms)}: there are no rows for that, and too few published results that "
+        "differ in it. Share it with like arms through same_modifiers=, add studies, or "
+        "make the term prognostic."
+    )
+    if not unanchored:
+        raise BayesTransportError(message)
+    return (warn(f"{message} The prior counts more as a target differs from the published arms."),)
 
 
 def _group_means(values: Floats, group: np.ndarray, weights: Floats) -> Floats:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayestransport.core.arrays import Floats
+from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.evidence.published_effects import STANDARDIZED, PublishedEffects
-from bayestransport.evidence.source import Source
+from bayestransport.evidence.source import Source, is_zero_one
 from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes import find_outcome
 from bayestransport.outcomes.means import ContrastsOnly
@@ -105,7 +105,8 @@ def _completed_arms(source: Source, sources: Sequence[Source]) -> tuple[Label, .
             f"{source.name!r} does not say which arms its effects compare, and the other sources "
             "leave that open. Give it arm= and versus=."
         )
-    control = source.arms[0] if source.names_control else lender.arms[0]
+    control = source.arms[0] if source.names_control else lender.control
+    assert control is not None
     arms = (control, *(source.arms if source.names_arm else lender.arms)[1:])
     if len(set(map(label_key, arms))) < len(arms):
         raise BayesTransportError(
@@ -171,18 +172,42 @@ def _require_convertible(source: PublishedEffects, family: Outcome, link: str) -
         )
 
 
-def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Participants:
-    """The sources' rows as one table. The control is that of the first source to name one."""
+def _all_arms(sources: Sequence[Source]) -> tuple[list[Label], Label | None]:
+    """Every source's arms, and the control of the first to name one. It leads, if it is there."""
     named = [source for source in sources if source.names_control]
     named = named or [source for source in sources if isinstance(source, PublishedEffects)]
-    if not named:
+    arms: list[Label] = []
+    for label in (label for source in (*named[:1], *sources) for label in source.arms):
+        if match_label(label, arms) == UNSEEN:
+            arms.append(label)
+    control: Label | None = 0 if is_zero_one(arms) else None
+    if named:
+        control = arms[0] if named[0].control is None else named[0].control
+    if (first := match_label(control, arms)) > 0:
+        arms.insert(0, arms.pop(first))
+    return arms, control
+
+
+def require_control(sources: Sequence[Source]) -> None:
+    """Refuse a treatment unless the sources together have a control and another arm."""
+    arms, control = _all_arms(sources)
+    if len(arms) == 1 and sources[0].treatment is not None:
         raise BayesTransportError(
-            f"control= is needed, because the arms are {listing(sources[0].arms)}. "
+            f"treatment={sources[0].treatment!r} has only one arm ({listing(arms)}). Name the "
+            "column that holds the arm, give treatment=None to transport a plain outcome, or list "
+            "a comparator's evidence beside it in a Model with unanchored=True."
+        )
+    if control is None:
+        raise BayesTransportError(
+            f"control= is needed, because the arms are {listing(arms)}. "
             "Name the comparator's label."
         )
-    arms: list[Label] = []
-    for label in (label for source in (named[0], *sources) for label in source.arms):
-        arms += [label] * (match_label(label, arms) == UNSEEN)
+    find_label(control, arms, argument="control")
+
+
+def stacked(sources: Sequence[Source], parts: Sequence[Participants]) -> Participants:
+    """The sources' rows as one table, under common labels."""
+    arms = _all_arms(sources)[0]
     studies: list[Label] = []
     clusters: list[Label] = []
     relabelled = []
@@ -224,17 +249,17 @@ def linked_arms(sizes: Floats, arm: int) -> np.ndarray:
     return np.asarray(reached)
 
 
-def require_connected(sizes: Floats, arms: Sequence[Label]) -> None:
-    """Refuse arms that no chain of within-study comparisons links to the control."""
-    reached = linked_arms(sizes, 0)
-    if not reached.all():
-        apart = [arm for arm, linked in zip(arms, reached, strict=True) if not linked]
-        raise BayesTransportError(
-            "The evidence is disconnected: no study, or chain of studies, compares "
-            f"{listing(apart)} with {arms[0]!r}. Add a study that links them, check the arms' "
-            "spelling and blanks, or, if whole sites were randomized, name the site in cluster= "
-            "and not in study=."
-        )
+def subnetworks(sizes: Floats) -> Integers:
+    """Number the sets of arms that comparisons within studies link. The control's is 0."""
+    found = np.full(sizes.shape[1], -1)
+    while (found < 0).any():
+        found[linked_arms(sizes, int(found.argmin()))] = found.max() + 1
+    return found
+
+
+def study_subnetworks(sizes: Floats) -> Integers:
+    """The one of those in which each study lies."""
+    return np.asarray(subnetworks(sizes)[sizes.argmax(axis=1)])
 
 
 def arm_classes(groups: Any, arms: tuple[Label, ...]) -> list[int]:

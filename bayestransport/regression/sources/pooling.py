@@ -24,7 +24,12 @@ from bayestransport.evidence.trial import Trial
 from bayestransport.outcomes import find_outcome
 from bayestransport.regression.missing import MissingData
 from bayestransport.regression.sources.blanks import complete_cases, completed, flow_of
-from bayestransport.regression.sources.combining import stacked
+from bayestransport.regression.sources.combining import (
+    arm_sizes,
+    require_control,
+    stacked,
+    subnetworks,
+)
 from bayestransport.regression.sources.imputing import Imputations
 from bayestransport.regression.sources.slips import check_published_arms
 from bayestransport.tables.columns import (
@@ -117,6 +122,16 @@ class Pooled:
         """The pattern of each of `participants`."""
         return self.pattern[self.people.record < 0]
 
+    @cached_property
+    def is_unanchored(self) -> bool:
+        """Whether some arm has no chain of comparisons within studies to the control."""
+        return bool(subnetworks(arm_sizes(self.people)).any())
+
+    @property
+    def is_randomized(self) -> bool:
+        """Whether no comparison needs the prognostic terms to remove confounding."""
+        return not (self.is_unanchored or any(source.observational for source in self.sources))
+
     def study_counts(self) -> Any:
         """People by study and pattern, as a sparse matrix, if there are several studies."""
         if len(self.people.studies) == 1:
@@ -150,6 +165,7 @@ def pool(
     if quiet:
         done = complete_cases(trials, columns, alike)
     else:
+        require_control(sources)
         warnings += check_published_arms(sources, columns)
         done = completed(trials, columns, alike, products)
     parts: dict[Source, Participants] = dict(zip(trials, map(weighted, done.parts), strict=True))

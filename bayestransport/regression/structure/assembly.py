@@ -18,6 +18,7 @@ from bayestransport.regression.structure.terms import (
     learn_terms,
     too_many_columns,
 )
+from bayestransport.regression.unanchored import has_study_baselines
 
 # Distinct rows times dense coefficients: 8 GB of design.
 MAX_DESIGN = 1_000_000_000
@@ -62,6 +63,9 @@ def build_predictor(
             # The SD would be its prior alone, which belongs to delta and not to the fit.
             builder.blocks = [block for block in builder.blocks if block.kind != "study_effect"]
             builder.scales = [scale for scale in builder.scales if scale.name != "study_sd"]
+        if not has_study_baselines(pooled):
+            builder.blocks = [block for block in builder.blocks if block.kind != "study_intercept"]
+            builder.scales = [scale for scale in builder.scales if scale.name != "baseline_sd"]
         vague = _UNPOOLED * builder.yardstick.width("baseline_sd")
         builder.blocks = [
             replace(block, is_unpooled=block.sd > vague)

@@ -14,12 +14,13 @@ import numpy as np
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.evidence.participants import Participants, distinct
 from bayestransport.regression.priors.stated import Prior
-from bayestransport.regression.sources.combining import arm_sizes
+from bayestransport.regression.sources.combining import arm_sizes, study_subnetworks
 from bayestransport.regression.sources.pooling import Pooled
 from bayestransport.regression.structure.blocks import BlockBuilder, exchangeable_coding
 from bayestransport.regression.structure.group_means import GroupMeans
 from bayestransport.regression.structure.predictor import Block, Predictor
 from bayestransport.regression.structure.terms import Term
+from bayestransport.regression.unanchored import has_study_baselines
 from bayestransport.tables.labels import Label
 
 # The share of a column's variance that lies within groups, at which its regression has half its
@@ -95,7 +96,7 @@ def with_group_means(predictor: Predictor, builder: BlockBuilder, pooled: Pooled
         return predictor
     found = _Regressions(predictor, builder, pooled)
     blocks = [*predictor.blocks]
-    if len(predictor.studies) > 1:
+    if len(predictor.studies) > 1 and has_study_baselines(pooled):
         blocks += found.for_studies()
     for groups in _other_factors(predictor, pooled.participants):
         own = [*found.on_allocation(groups), *found.on_terms(groups, groups)]
@@ -139,7 +140,9 @@ class _Regressions:
         """Allocation is seen in every study, but a slope within one only where there are rows."""
         people, arms, width = self.pooled.participants, self.predictor.arms, self._width
         blocks, kind = [], "study_intercept"
-        shares, own = _allocation(arm_sizes(self.pooled.people)), _allocation(arm_sizes(people))
+        # Across subnetworks a study's means follow its arms, and would take up the effect.
+        linked = study_subnetworks(sizes := arm_sizes(self.pooled.people))
+        shares, own = _allocation(sizes, linked), _allocation(arm_sizes(people), linked)
         if np.abs(shares).max() > 1e-9:
             means = GroupMeans(kind, "", shares)
             blocks.append(self._block("allocation", "", arms, means, width("allocation")))
@@ -147,8 +150,7 @@ class _Regressions:
             blocks += self._allocation_slopes(GroupMeans(kind, "", own), "study", 1.0)
         if len(people):
             present = arm_sizes(people) > 0
-            one = np.zeros(len(present), dtype=np.int64)
-            groups = _Groups("study", kind, "study_effect", "", people.study, people.count, one)
+            groups = _Groups("study", kind, "study_effect", "", people.study, people.count, linked)
             # Only studies of the same arms show how an effect follows their means.
             blocks += self.on_terms(groups, replace(groups, strata=distinct(*present.T)[0]))
         return _with_roots(blocks, np.full(len(shares), 1 / len(shares)))
@@ -203,13 +205,13 @@ class _Regressions:
         return Block(kind, source, tuple(labels), coding, sd=sd, prior=prior, group_means=means)
 
 
-def _allocation(sizes: Floats) -> Floats:
-    """Each arm's share of each study less its average over studies, or zero for an empty study."""
+def _allocation(sizes: Floats, linked: Integers) -> Floats:
+    """Each arm's share of each study less its subnetwork's average, or zero for an empty study."""
     totals = sizes.sum(axis=1, keepdims=True)
     shares = sizes / np.maximum(totals, 1e-300)
-    return np.asarray(
-        (shares - shares.sum(axis=0) / np.maximum(1, np.count_nonzero(totals))) * (totals > 0)
-    )
+    members = np.eye(linked.max() + 1)[linked] * (totals > 0)
+    centres = members.T @ shares / np.maximum(1, members.sum(axis=0))[:, None]
+    return np.asarray(shares - members @ centres)
 
 
 def _with_roots(blocks: list[Block], shares: Floats) -> list[Block]:

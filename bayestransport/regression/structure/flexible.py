@@ -52,7 +52,7 @@ def make_flexible(
     cells = Cells.of(pooled.participants, pooled.own_pattern, first, unit)
     modifiers = [b.source for b in predictor.of_kind("modifier") if b.source in terms]
     found = _Candidates(terms, set(modifiers), pooled.reference.cells, cells, unit)
-    shrinks_baseline = len(predictor.arms) > 1 and not any(s.observational for s in pooled.sources)
+    shrinks_baseline = len(predictor.arms) > 1 and pooled.is_randomized
     blocks = [
         replace(block, shrinkage=found.slope_shrinkage(block, shrinks_baseline))
         for block in predictor.blocks

@@ -98,5 +98,5 @@ def plot_weights(check: WeightingCheck | Result, *, ax: Axes | None = None) -> A
     (rug,) = ax.plot(largest, 0 * largest, "|", color=canvas.BLUE, ms=10, clip_on=False, zorder=3)
     line = ax.axvline(1, color=canvas.GREY, linewidth=1, linestyle="--")
     ax.margins(x=0)
-    label = f"Inverse-odds weight (effective size {check.ess:,.0f})"
+    label = f"{check.kind} weight (effective size {check.ess:,.0f})"
     return canvas.finish(ax, label, "Rows of the trial", [(line, "Average"), (rug, "Largest")])

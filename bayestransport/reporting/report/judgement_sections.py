@@ -76,6 +76,8 @@ def _tipping(q: Question, line: float) -> Iterator[Block]:
     }
     table = Table(f"The unmeasured difference that reaches {goal}, in {units}", columns, data)
     yield Text(_tipping_words(q, first, goal, units)) if len(points) == 1 else table
+    if len(points) == 1:
+        yield from map(Text, first.against_covariates())
     caption = (
         "The answer if the whole unmeasured difference were known. "
         "At zero it is the statistical one."

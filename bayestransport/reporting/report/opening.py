@@ -8,6 +8,7 @@ import pandas as pd
 from bayestransport.core.formatting import Numerals, exact, percent, percent_chance
 from bayestransport.core.notes import code_of
 from bayestransport.effects.annotated import headline
+from bayestransport.effects.updates.unanchored import assumption
 from bayestransport.reporting.plots.effects import trial_name
 from bayestransport.reporting.report.content import (
     INTERVALS,
@@ -30,6 +31,9 @@ _MOST_WARNINGS = 3
 def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
     """`cautions` come from checks that the report itself ran."""
     lead, *figures = _one_answer(q) if len(q.each) == 1 else _several_answers(q)
+    yield from (
+        Text(text, "caution") for text in assumption(q.estimand.description, q.estimand.delta)
+    )
     yield lead
     if not (diagnostics := q.result.fit.diagnostics).ok:
         failure = "The fit failed its convergence checks, so do not rely on these numbers."
