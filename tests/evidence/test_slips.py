@@ -37,9 +37,10 @@ def test_a_far_value_is_named_until_it_is_explained(column, codes):
     rows = ROWS.copy()
     rows.loc[1 : len(codes), column] = codes
     with warns(f"'{column}' holds {codes[0]}.* in row 2 .*missing_codes"):
-        assert bt.Model(trial(rows), modifiers="age").description.warnings
-    bt.Model(trial(rows, missing_codes={column: []}), modifiers="age")
-    declared = trial(rows.assign(spare=rows[column]), missing_codes={column: [], "SPARE": codes})
+        assert bt.Model(trial(rows, family="gaussian"), modifiers="age").description.warnings
+    bt.Model(trial(rows, family="gaussian", missing_codes={column: []}), modifiers="age")
+    stated = {column: [], "SPARE": codes}
+    declared = trial(rows.assign(spare=rows[column]), family="gaussian", missing_codes=stated)
     assert declared.data["spare"].isna().sum() == len(codes)
 
 
