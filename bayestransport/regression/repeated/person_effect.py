@@ -80,7 +80,7 @@ class _Mixed:
             self.shape = max(shapes, key=lambda shape: self.weights(point, shape)[1])
 
     def curvature(self, point: Floats) -> tuple[Floats, Floats]:
-        """The gradient, and a root of the inverse of the observed information (Louis, 1982)."""
+        """The gradient, and a root of the inverse of the observed information."""
         weights, design = self.weights(point)[0][:, None], self.design
         both = self.family.score_and_weight(
             self.link, self.eta(point, design), self.y, {"shape": np.array([self.shape])}
