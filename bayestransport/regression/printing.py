@@ -119,7 +119,8 @@ def _headline(description: Description) -> str:
             f", with sampling weights (effective size {description.reference.counts.sum():,.0f})"
         )
     return (
-        f"{description.family_name.replace('_', ' ').capitalize()} model of {description.outcome}: "
+        f"{description.family_name.replace('_', ' ').capitalize()} model of "
+        f"{description.outcome}{description.when}: "
         f"{people}"
     )
 

@@ -29,11 +29,12 @@ def check(analysis: Analysis) -> Findings:
         model = build_model(analysis)
         findings.shown.append(model)
         findings.tables["sharing"] = model.sharing
-        fit = unfitted(model)
-        targets = read_targets(analysis, fit) if "target" in analysis.sections else {}
+        targets = read_targets(analysis, unfitted(model)) if "target" in analysis.sections else {}
         for target, call in targets.values():
             with about(f"Transport to {target.name!r}"):
-                supports[target.name] = _support(fit, target, analysis.arguments("transport", call))
+                supports[target.name] = _support(
+                    model, target, analysis.arguments("transport", call)
+                )
     if "prediction" in analysis.sections:
         for target, _ in read_targets(analysis, None).values():
             with about("[prediction]"):
@@ -46,7 +47,11 @@ def check(analysis: Analysis) -> Findings:
     return findings
 
 
-def _support(fit: bt.Fit, target: bt.Target, arguments: dict[str, Any]) -> Support:
+def _support(model: bt.Model, target: bt.Target, arguments: dict[str, Any]) -> Support:
+    if isinstance(chosen := arguments.get("quantity"), bt.AtVisit):
+        model = bt.Model.rebuild(model.description, model.evidence, visit=chosen.visit)
+        arguments = arguments | {"quantity": chosen.quantity}
+    fit = unfitted(model)
     parameters = inspect.signature(bt.transport).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     arguments = defaults | arguments | {"seed": SEED}
