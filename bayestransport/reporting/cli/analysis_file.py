@@ -118,6 +118,7 @@ _QUANTITIES = {
         for key, name in _OF_TIMES.items()
     },
     "at_least": Section("AtLeast", keys={"level": "at_least"}),
+    "visit": Section("AtVisit", ["quantity"]),
     "utilities": Section("MeanUtility"),
     "layer": Section("Expected", ["evidence"], {"function": "layer"}, function=_LAYER.now),
     "empirical": Section("Expected", ["evidence", "function"]),
