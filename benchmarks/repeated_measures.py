@@ -81,9 +81,10 @@ def main(replicates=100, *worlds):
     for world in worlds or WORLDS:
         wanted = truth(world)
         mean, sd, low, high = np.array([estimate(world, seed) for seed in range(int(replicates))]).T
+        covered = np.mean((low < wanted) & (wanted < high))
         print(
-            f"{world}: truth {wanted:.3f}, mean {mean.mean():.3f}, SD of estimates {mean.std():.3f}, "
-            f"posterior SD {sd.mean():.3f}, covered {np.mean((low < wanted) & (wanted < high)):.0%}",
+            f"{world}: truth {wanted:.3f}, mean {mean.mean():.3f}, SD {mean.std():.3f}, "
+            f"posterior SD {sd.mean():.3f}, covered {covered:.0%}",
             flush=True,
         )
 
