@@ -8,6 +8,7 @@ nav:
       - models.md
       - missing-data.md
       - evidence.md
+      - unanchored.md
       - outcomes.md
       - survival.md
       - non-adherence.md

@@ -65,6 +65,18 @@ def test_zepid(shared, name, scale, published):
     assert estimates(check).loc["inverse odds", "mean"] == pytest.approx(published, abs=1e-6)
 
 
+def test_zepid_publishes_a_tenth_of_the_doubly_robust_correction(shared):
+    """Its residuals are summed over one arm, and divided by the size of the target."""
+    rows = pd.read_csv(shared / "data/zepid_generalize/rct.csv")
+    inside = rows.pop("S") == 1
+    trial = bt.Trial(rows[inside], outcome="Y", treatment="A")
+    check = checked(trial, rows.loc[~inside, ["L", "W"]], modifiers="L:I(W**2)")
+    outcome_model, kept = 0.058573, inside.sum() / 2 / (~inside).sum()
+    whole = outcome_model + (0.05479 - outcome_model) / kept
+    row = estimates(check).loc["doubly robust"]
+    assert row["mean"] == pytest.approx(whole, abs=row["sd"] / 6)
+
+
 def test_counts_equal_repeated_rows():
     rows = mixed.trial_rows(1000).round({"age": -1, "marker": 0})
     counted, target = rows.value_counts().reset_index(), mixed.people(300, 1, age=54)

@@ -154,12 +154,17 @@ class Matching:
         value, se, weights = values.sum(), float(np.linalg.norm(errors)), weights.sum(axis=0)
         with np.errstate(all="ignore"):
             freedom = se**4 / (errors**4 / freedoms).sum()  # Satterthwaite
-        gap = value - np.median(np.log(draws) if scale.is_ratio else draws)
+        linked = np.log(draws) if scale.is_ratio else draws
+        # With further studies the model has evidence, and a spread, that the weights do not.
+        gap, doubt = (
+            value - np.median(linked),
+            np.hypot(se, linked.std() * (len(people.studies) > 2)),
+        )
         model = summarize_draws(draws, probability, is_ratio=scale.is_ratio)
         matched = observed_means.interval(value, se, freedom, scale, probability) | {
             "ess": effective_size(weights * people.exposure * people.weight, people.sampled)
             or np.nan,
-            "disagrees": bool(abs(gap) > observed_means.t_quantile(freedom, probability) * se),
+            "disagrees": bool(abs(gap) > observed_means.t_quantile(freedom, probability) * doubt),
         }
         rows = {"model": model | {"ess": np.nan, "disagrees": False}, METHOD: matched}
         return Matched(rows, weights, influence.sum(axis=0), route)

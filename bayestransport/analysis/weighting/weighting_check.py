@@ -197,6 +197,8 @@ def _across_studies(
         "weights as known.",
         *(f"{name} is {own.route}." for name, own in found.items()),
     ]
+    if len(matching.people.studies) > 2:
+        notes.append("Weights use only the studies of that route, with no spread between them.")
     if table["disagrees"].any():
         message = (
             "The matching-adjusted estimate disagrees with the model's. Check the model's form, "
