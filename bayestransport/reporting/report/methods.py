@@ -1,0 +1,221 @@
+"""A methods paragraph for a paper, from what was run, with its references."""
+
+import re
+from collections.abc import Iterator
+
+from bayestransport import __version__
+from bayestransport.core.notes import code_of
+from bayestransport.effects.own_population import OWN
+from bayestransport.effects.updates.delta import ASSUMED, ESTIMATED, STATED
+from bayestransport.regression.ability import regression_of
+from bayestransport.regression.printing import assumptions
+from bayestransport.reporting.report.content import Block, Text, joined
+from bayestransport.reporting.report.question import Question
+
+_REFERENCES = {
+    "altman": "Altman DG. Confidence intervals for the number needed to treat. BMJ "
+    "1998;317:1309-1312.",
+    "angrist": "Angrist JD, Imbens GW, Rubin DB. Identification of causal effects using "
+    "instrumental variables. J Am Stat Assoc 1996;91:444-455.",
+    "dahabreh": "Dahabreh IJ, Robertson SE, Steingrimsson JA, Stuart EA, Hernán MA. Extending "
+    "inferences from a randomized trial to a new target population. Stat Med 2020;39:1999-2014.",
+    "dias": "Dias S, Welton NJ, Caldwell DM, Ades AE. Checking consistency in mixed treatment "
+    "comparison meta-analysis. Stat Med 2010;29:932-944.",
+    "hoffman": "Hoffman MD, Gelman A. The No-U-Turn sampler: adaptively setting path lengths in "
+    "Hamiltonian Monte Carlo. J Mach Learn Res 2014;15:1593-1623.",
+    "pareto": "Vehtari A, Simpson D, Gelman A, Yao Y, Gabry J. Pareto smoothed importance "
+    "sampling. J Mach Learn Res 2024;25(72):1-58.",
+    "pearl": "Pearl J, Bareinboim E. External validity: from do-calculus to transportability "
+    "across populations. Stat Sci 2014;29:579-595.",
+    "phillippo": "Phillippo DM, Dias S, Ades AE, et al. Multilevel network meta-regression for "
+    "population-adjusted treatment comparisons. J R Stat Soc Ser A 2020;183:1189-1210.",
+    "rhat": "Vehtari A, Gelman A, Simpson D, Carpenter B, Bürkner PC. Rank-normalization, "
+    "folding, and localization: an improved R-hat for assessing convergence of MCMC. Bayesian "
+    "Anal 2021;16:667-718.",
+    "white": "White IR, Royston P, Wood AM. Multiple imputation using chained equations: issues "
+    "and guidance for practice. Stat Med 2011;30:377-399.",
+}
+# A citation within a sentence, until it is numbered.
+_CITED = re.compile(rf"\[@({'|'.join(_REFERENCES)})\]")
+# What each part of a report did, if it ran.
+_STEPS = {
+    "number needed": "The number needed to treat is the reciprocal of the mean difference in risk "
+    "[@altman].",
+    "deviance": "Fit was assessed by the residual deviance and the deviance information criterion.",
+    "node split": "Consistency of direct and indirect evidence was assessed by node-splitting "
+    "[@dias].",
+    "weighting": "The estimate was compared with estimates by weighting [@dahabreh].",
+    "held out": "Each study in turn was held out, and predicted from the others.",
+    "tipping": "A tipping-point analysis found how large an unmeasured difference would have to "
+    "be to change the conclusion.",
+    "dropouts": "Another did so for departures from missingness at random.",
+    "sensitivity": "The analysis was repeated under other assumptions, as tabulated.",
+    "information": "The expected value of further information was estimated.",
+}
+_ORIGINS = {
+    STATED: "with priors stated by the analyst",
+    ESTIMATED: "estimated from the variation between studies",
+    ASSUMED: "with the software's default priors, which the data do not inform",
+}
+_MOST_NAMED = 12
+
+
+def methods(q: Question) -> Iterator[Block]:
+    """Call it last, when `q.ran` is complete."""
+    steps = [text for name, text in _STEPS.items() if name in q.ran]
+    parts = (_evidence(q), _model(q), _blanks(q), _engine(q), _transport(q), _intervals(q), steps)
+    text = " ".join(sentence for part in parts for sentence in part)
+    cited = list(dict.fromkeys(_CITED.findall(text)))
+    text = _CITED.sub(lambda found: f"[{cited.index(found[1]) + 1}]", text)
+    yield Text(f"{text} The software was bayestransport {__version__}.")
+    for number, key in enumerate(cited, 1):
+        yield Text(f"[{number}] {_REFERENCES[key]}", "note")
+
+
+def _evidence(q: Question) -> Iterator[str]:
+    description = q.estimand.description
+    count, has_rows = len(description.studies), description.study_has_rows
+    source = "one study" if count == 1 else f"{count:,} studies"
+    if description.is_counted:
+        source += f" of {description.reference.people.sum():,.0f} people"
+    if has_rows is not None and not has_rows.all():
+        own = f", and individual data for {has_rows.sum():,}" if has_rows.any() else ""
+        source += f", using published results{own}"
+    compared = ""
+    if len(q.each) > 1:
+        compared = f" for {len(q.each)} arms against {q.option(q.first['versus'])},"
+    elif not q.is_plain:
+        compared = f" for {q.option(q.first['arm'])} against {q.option(q.first['versus'])},"
+    yield f"We estimated the {q.subject} {q.where},{compared} from {source}."
+    if description.reference.sampled is not None:
+        yield "Participants were weighted by their sampling weights."
+    if description.observational and not q.is_plain:
+        yield "Treatment was not randomized, and no unmeasured confounding was assumed."
+
+
+def _model(q: Question) -> Iterator[str]:
+    description = q.estimand.description
+    if (regression := regression_of(description)) is None:
+        yield "The outcome model was fitted outside bayestransport."
+        return
+
+    def terms(*kinds: str) -> list[str]:
+        return list(dict.fromkeys(block.source for block in regression.of_kind(*kinds)))
+
+    family = description.family_name.replace("_", " ").replace("gaussian", "Gaussian")
+    if description.only_scale:
+        family = "contrast-based"
+    modifiers = terms("modifier", "cell_effect")
+    others = [term for term in terms("prognostic", "cell") if term not in modifiers]
+    roles = {"effect modifier": modifiers, "prognostic factor": others}
+    listed = [
+        f"{joined(names, _MOST_NAMED)} as {role}{'s' if len(names) > 1 else ''}"
+        for role, names in roles.items()
+        if names
+    ]
+    covariates = ", and ".join(listed) or "no covariates"
+    yield (
+        f"We fitted a Bayesian {family} regression ({description.link.name} link), with "
+        f"{covariates}."
+    )
+    if terms("flexible_prognostic", "flexible_modifier"):
+        yield "Nonlinear and interaction terms were allowed, under shrinkage priors."
+    groups = {"study_effect": "study", "cell_effect": "subgroup"}
+    if varied := [name for kind, name in groups.items() if regression.of_kind(kind)]:
+        yield f"The effect varied at random by {joined(varied)}."
+    if regression.of_kind("cluster_effect"):
+        yield "Each cluster had a random intercept."
+    has_rows = description.study_has_rows
+    if listed and has_rows is not None and not has_rows.all():
+        yield (
+            "Published results were modelled as averages over each study's covariates, as in "
+            "multilevel network meta-regression [@phillippo]."
+        )
+    if description.received is not None:
+        yield "Assignment served as an instrument for the treatment received [@angrist]."
+    elif description.mediators:
+        yield f"The effect was carried through {joined(description.mediators)}, as mediators."
+    if any(code_of(note) == "same_modifiers" for note in assumptions(description)):
+        yield "Some treatments were assumed to share their effect modifiers."
+    stated = description.arguments["priors"].stated()
+    yield f"Priors were the software's defaults{', but for those stated' if stated else ''}."
+
+
+def _blanks(q: Question) -> Iterator[str]:
+    description = q.estimand.description
+    if dropped := sum(description.dropped.values()):
+        yield f"We left out {dropped:,} people with missing values."
+    if (missing := description.missing) is None:
+        return
+    if "with outcome" not in missing.flow:
+        yield f"Missing values had been imputed {missing.imputations} times beforehand."
+    elif missing.imputations:
+        yield (
+            f"Missing values were imputed {missing.imputations} times by chained equations "
+            "[@white], and the posterior was widened by the spread between imputations."
+        )
+    if missing.unobserved is not None:
+        yield (
+            f"The {missing.unobserved.sum():,.0f} people with no outcome were kept, and the model "
+            "took their outcomes to be missing at random."
+        )
+
+
+def _engine(q: Question) -> Iterator[str]:
+    checks = q.result.fit.diagnostics
+    if checks.engine == "direct":
+        yield (
+            f"We took {checks.draws:,} posterior draws by importance resampling from a Gaussian "
+            "approximation, checked by the weights' effective size and Pareto shape [@pareto]."
+        )
+    elif checks.engine == "nuts":
+        yield (
+            f"We took {checks.draws:,} posterior draws with the No-U-Turn sampler [@hoffman], "
+            "checked by R-hat, effective sample size [@rhat] and divergences."
+        )
+    if not checks.ok:
+        yield "The fit failed these checks."
+
+
+def _transport(q: Question) -> Iterator[str]:
+    estimand, population = q.estimand, q.estimand.population
+    if estimand.description.has_diagram and not estimand.open_path:
+        yield "The covariates were checked for sufficiency against a selection diagram [@pearl]."
+    elif estimand.open_path:
+        yield "The selection diagram [@pearl] did not license the transport, which was assumed."
+    whose = "the evidence's own population" if population.name == OWN else "the target"
+    if q.is_person:
+        yield "Outcomes were predicted at this profile's covariates."
+    elif len(estimand.description.reference.columns):
+        yield (
+            f"Predicted outcomes were averaged over the covariates of {whose} "
+            "(standardization, or the g-formula [@dahabreh])"
+            + ("." if q.is_plain else ", and the arms' averages were then contrasted.")
+        )
+    if population.filled:
+        yield f"The target lacked {joined(population.filled)}, which came from the evidence."
+    if share := estimand.support.unsupported_share:
+        fate = "was excluded" if estimand.is_restricted else "was kept by assumption"
+        yield f"The {share:.1%} of the target with no counterpart (positivity) {fate}."
+    if estimand.baseline is not None:
+        yield f"The baseline was matched to that observed in the target ({estimand.baseline})."
+    elif estimand.pilot_check is not None:
+        yield "The posterior was updated with outcomes from a pilot in the target."
+    if estimand.has_own_delivery:
+        yield "The target's own adherence or uptake took the place of the trial's."
+
+
+def _intervals(q: Question) -> Iterator[str]:
+    centre = "medians" if q.null == 1 else "means"
+    yield f"We report posterior {centre} with 95% equal-tailed credible intervals."
+    yield (
+        "The statistical interval assumes that the populations are exchangeable given the measured "
+        "covariates."
+    )
+    parts = [
+        f"{count} {text}"
+        for origin, text in _ORIGINS.items()
+        if (count := sum(component.origin == origin for component in q.delta))
+    ]
+    if parts:
+        yield f"The total interval adds unmeasured differences between them: {'; '.join(parts)}."
