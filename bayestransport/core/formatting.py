@@ -32,8 +32,16 @@ class Numerals:
 
     @classmethod
     def suiting(cls, table: pd.DataFrame, null: float = 0.0) -> "Numerals":
-        """Two figures of a typical SD, for a table with `lower` and `upper`."""
-        return cls(decimals((table["upper"] - table["lower"]).to_numpy(float) / 4), null)
+        """Two figures of a typical SD, for a table with `lower` and `upper`.
+
+        A wide interval must not leave its estimate one figure, as 0.9 for 0.88.
+        """
+        places = decimals((table["upper"] - table["lower"]).to_numpy(float) / 4)
+        centres = table.filter(["median" if null == 1 else "mean"]).abs().to_numpy(float)
+        if places is not None and (largest := centres[np.isfinite(centres)].max(initial=0)):
+            needed = 1 - math.floor(math.log10(largest))
+            places = max(places, min(needed, places + 1), 2 if null == 1 and largest < 10 else 0)
+        return cls(places, null)
 
     def __call__(self, value: float, extra: int = 0) -> str:
         if math.isnan(value):

@@ -22,6 +22,7 @@ _WIDTH = 100
 class Annotated(pd.DataFrame):  # type: ignore[misc]
     """A DataFrame printed whole and rounded, under `attrs["heading"]` and over `attrs["notes"]`.
 
+    Where there is an `attrs["brief"]`, those lines are printed in place of the notes.
     Anything derived from it is a plain DataFrame.
     """
 
@@ -45,6 +46,9 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
             shown[column] = shown[column].where(self[column].notna(), "")
         return shown
 
+    def _lines(self) -> list[str]:
+        return list(self.attrs.get("brief", self.attrs.get("notes", ())))
+
     def __repr__(self) -> str:
         shown = self._shown()
         words = [c for c in self.columns if pd.api.types.is_string_dtype(self[c]) and len(self)]
@@ -53,15 +57,12 @@ class Annotated(pd.DataFrame):  # type: ignore[misc]
             shown[column] = shown[column].astype(str).str.ljust(width)
             shown = shown.rename(columns={column: str(column).ljust(width)})
         table = "\n".join(line.rstrip() for line in shown.to_string(max_rows=200).splitlines())
-        notes = [
-            textwrap.fill(note, _WIDTH, subsequent_indent="  ")
-            for note in self.attrs.get("notes", ())
-        ]
+        notes = [textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in self._lines()]
         return "\n".join([textwrap.fill(self.attrs.get("heading", ""), _WIDTH), table, *notes])
 
     def _repr_html_(self) -> str:
         heading = f"<p><strong>{html.escape(self.attrs.get('heading', ''))}</strong></p>"
-        notes = paragraphs(self.attrs.get("notes", []))
+        notes = paragraphs(self._lines())
         return f"<div>{heading}{self._shown().to_html(max_rows=200)}{notes}</div>"
 
 

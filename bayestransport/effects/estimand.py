@@ -98,6 +98,10 @@ class Estimand:
     def arms(self) -> tuple[Label, ...]:
         return self.description.arms
 
+    def arm_name(self, arm: Label) -> str:
+        """An arm's label, with its column if it is only a code such as 1."""
+        return arm if isinstance(arm, str) else f"{self.description.treatment} = {arm}"
+
     @property
     def has_treatment(self) -> bool:
         return self.description.treatment is not None
@@ -519,9 +523,19 @@ class Estimand:
         """What is estimated on a scale, such as "Difference in risk of stroke"."""
         if not self.has_treatment:
             return self.label[0].upper() + self.label[1:]
-        name = Scale.named(scale).name
-        joint = "in" if name.endswith("difference") else "of"
-        return f"{name.replace('_', ' ').capitalize()} {joint} {self.label}"
+        name, label = Scale.named(scale).name, self.label
+        kind, _, event = label.partition(" of ")
+        if name.endswith("difference"):
+            words = f"{name} in {label.removeprefix('mean ') if name == STANDARDIZED else label}"
+        elif kind not in ("risk", "chance", "rate"):
+            words = f"{name} {'of' if name in ('ratio', 'log_ratio') else 'for'} {label}"
+        elif name in ("ratio", "log_ratio"):
+            words = f"{name.removesuffix('ratio')}{'rate' if kind == 'rate' else 'risk'} ratio"
+            words += f" for {event}"
+        else:
+            words = f"{name} for {event}"
+        first, _, rest = words.partition(" ")
+        return f"{first.replace('_', ' ').capitalize()} {rest}"
 
     def heading(self, scale: str, rest: str = "") -> Note:
         """The title and more, for a table. A plot takes its axis from the values."""

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.formatting import Numerals
-from bayestransport.core.notes import Note, as_warnings
+from bayestransport.core.notes import Note, as_warnings, code_of
 from bayestransport.effects.annotated import annotated, require_probability, summarize_draws
 from bayestransport.effects.arm_means import Estimate, Scale
 from bayestransport.effects.compliers import TAKING, complying
@@ -18,6 +18,9 @@ from bayestransport.regression.ability import regression_of
 from bayestransport.regression.network import arm_effects
 from bayestransport.regression.printing import assumptions
 from bayestransport.tables.labels import Label
+
+# The letters of notes that are printed under a summary: about four lines.
+_BRIEF = 400
 
 
 def summary(
@@ -50,8 +53,22 @@ def summary(
         route = f"unanchored, {route}"
     heading = estimand.heading(scale, f": {route}, {100 * probability:g}% intervals")
     table = annotated(table, heading, _notes(estimand, own, is_ratio))
+    table.attrs["brief"] = _brief(estimand, table.attrs["notes"])
     table.attrs["effects"] = list(dict.fromkeys(effects))  # the other rows are parts of one
     return table
+
+
+def _brief(estimand: Estimand, notes: list[str]) -> list[str]:
+    """A few lines. Warnings were raised when they arose, so here they are only counted."""
+    own = [note for note in notes if code_of(note) not in ("delta_rows", "centred", "warning")]
+    lines = [note for k, note in enumerate(own, 1) if k == 1 or sum(map(len, own[:k])) <= _BRIEF]
+    if more := len(own) - len(lines):
+        lines.append(f"{more} more note{'s' if more > 1 else ''}: see this table's attrs['notes'].")
+    if not estimand.fit.diagnostics.ok:
+        lines.append("The fit failed its convergence checks, so do not rely on these numbers.")
+    if count := len(set(estimand.warnings)):
+        lines.append(f"{count} warning{'s' if count > 1 else ''}: see the result's warnings.")
+    return lines
 
 
 def _of_the_model(estimand: Estimand, estimate: Estimate) -> list[tuple[str, Floats, float, str]]:
@@ -129,7 +146,8 @@ def _notes(estimand: Estimand, own: list[Component], is_ratio: bool) -> list[str
         shown = "the factor that each part applies" if is_ratio else "what each part adds"
         notes.append(Note("delta_rows", f"Delta rows show {shown}. {parts}."))
     if any(component.centring for component in own):
-        notes.append("The assumed delta is centred, so it leaves each arm's expected mean alone.")
+        text = "The assumed delta is centred, so it leaves each arm's expected mean alone."
+        notes.append(Note("centred", text))
     if estimand.population.name != OWN and (spread := between_study_sd(estimand)):
         notes.append(spread)
     notes += _moved_by_the_spread(estimand, own)

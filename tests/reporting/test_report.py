@@ -14,7 +14,7 @@ from tests.harbor import harbor_fit, harbor_rows, harbor_trial, ridge
 from tests.reporting import kinds
 
 ORDER = "answer comparison intervals assumptions support differences sensitivity decision"
-ORDER = [*ORDER.split(), "learning", "checks", "record"]
+ORDER = [*ORDER.split(), "learning", "checks", "methods", "record"]
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_harbor_has_every_section_and_the_known_numbers(written):
     stakes = {"threshold": 5, "cost": 100, "value": 20}
     text, data = written(kinds.harbor(), scope=scope, sensitivity=None, **stakes)
     assert list(text) == ORDER
-    assert "6.6 higher with tutoring than with usual" in text["answer"]
+    assert "6.6 higher with “tutoring” than with “usual”" in text["answer"]
     assert "**For whom:** Ridge's learners" in text["answer"]
     assert text["answer"].count("Not declared") == 4
     assert "Caution" not in text["answer"]
@@ -48,14 +48,16 @@ def test_harbor_has_every_section_and_the_known_numbers(written):
     assert abs(int(re.search(r"above the threshold of 5 is (\d+)%", text["answer"])[1]) - 85.4) < 3
     assert "the mix of prep moves the answer most: by 4.0" in text["comparison"]
     assert "| prep | More to gain |" in text["assumptions"]
-    assert "| Delivery | Volunteers | unmeasured: Normal(mu=-1" in text["differences"]
+    # Normal(-1, 1.5) has 90% within 2.467 of its mean.
+    stated = "with “tutoring”, the outcome is between 3.5 lower and 1.5 higher, 90% sure"
+    assert f"| Delivery | Volunteers | Unmeasured: {stated} |" in text["differences"]
+    assert [key for key in text if "Normal(" in text[key]] == ["record"]
     assert "| Comparator | Not declared | Assumed equal |" in text["differences"]
     assert "| A new test | None of its own" in text["differences"]
-    assert re.search(
-        r"difference of \N{MINUS SIGN}2\.(59|6|61) in the units of score", text["sensitivity"]
-    )
+    assert re.search(r"the outcome were 2\.(59|6|61) lower", text["sensitivity"])
+    assert "short of the tipping point, and gives the answer of 6.6" in text["sensitivity"]
     assert "SD priors twice as wide" in text["sensitivity"]
-    assert "the best choice is tutoring" in text["decision"]
+    assert "the best choice is the “tutoring” arm" in text["decision"]
     assert "largest source of uncertainty is unmeasured differences" in text["learning"]
     assert kinds.harbor().fit.description.digest in text["record"]
     assert [row["mean"] for row in data["summary"]] == kinds.harbor().summary()["mean"].tolist()
@@ -64,16 +66,16 @@ def test_harbor_has_every_section_and_the_known_numbers(written):
 @pytest.mark.parametrize(
     ("kind", "section", "words"),
     [
-        ("binary", "answer", "lower with drug than with placebo"),
+        ("binary", "answer", "fewer per 1,000 (95% total interval"),
         ("binary", "answer", "7 of 1,200 people"),
         ("person", "answer", "benefit, if nobody is harmed"),
         ("survival", "comparison", "Median months"),
-        ("plain", "answer", "the risk of stroke is estimated at 0.2"),
-        ("published", "answer", "includes 1, so the direction of the effect is not established"),
+        ("plain", "answer", "the risk of stroke is estimated at 2"),
+        ("published", "answer", "includes no effect, so the direction is not established"),
         ("restricted", "answer", "20% of the target has no counterpart in the trial"),
         ("piloted", "checks", "The pilot against what was predicted"),
         ("adherence", "differences", "The target's own adherence is used"),
-        ("awkward", "answer", "6 arms are compared with usual"),
+        ("awkward", "answer", "6 arms are compared with “usual”"),
         ("prediction", "drift", "| 2023 |"),
     ],
 )
@@ -108,6 +110,7 @@ def test_failed_checks_and_no_delta_are_in_the_opening(written):
     fit = kinds.harbor().fit
     fit = replace(fit, diagnostics=replace(fit.diagnostics, problems=("R-hat is 1.4.",)))
     text, data = written(bt.transport(fit, ridge(), unmeasured=None))
+    assert "No recommendation" in text["answer"]
     assert "do not rely on these numbers. R-hat is 1.4." in text["answer"]
     assert "No allowance is made for unmeasured differences" in text["answer"]
     assert data["warnings"] == ["R-hat is 1.4."]
@@ -159,6 +162,9 @@ def test_labels_stay_text_in_markdown(written):
         ({"sensitivity": "yes"}, "sensitivity="),
         ({"adequate": {"at_most": 1}}, "prediction model"),
         ({"scope": {"populaton": "x"}}, "Did you mean 'population'"),
+        ({"scope": {"arm_names": {"usal": "x"}}}, "usual"),
+        ({"scope": {"arm_names": {"usual": "tutoring"}}}, "two arms are called"),
+        ({"scope": {"arm_names": {"usual": 1}}}, "must be words"),
         ({"scope": {"horizon": 12}}, "must be words"),
         ({"scope": {"reasons": {"perp": "x"}}}, "Did you mean 'prep'"),
         ({"scope": {"differences": {"delivery": ("x", "unmeasurd")}}}, "Did you mean 'unmeasured'"),

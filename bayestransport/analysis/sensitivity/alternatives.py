@@ -11,6 +11,7 @@ from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.request import Delta
 from bayestransport.effects.updates.assumptions import Unmeasured
+from bayestransport.effects.updates.wording import difference, likely_range
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.network import assumed_study_sd
@@ -102,7 +103,8 @@ def standard_priors(description: Description) -> dict[str, Priors]:
     # With mediators no one coefficient is the effect.
     if description.treatment is not None and not description.mediators:
         sceptical = Prior("Normal", sigma=description.yardstick.width("sceptical_effect"))
-        found[f"sceptical effect, {sceptical}"] = Priors(effect=sceptical)
+        amount = difference(description, "link", *likely_range(sceptical))[1]
+        found[f"sceptical effect: {amount}"] = Priors(effect=sceptical)
     slopes = [b for b in predictor.of_kind(kind, f"flexible_{kind}") if b.prior]
     width = description.arguments["priors"].modifier_width or 1.0
     for word, factor in _FACTORS if slopes else ():

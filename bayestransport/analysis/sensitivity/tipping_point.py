@@ -26,6 +26,7 @@ from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.result import Result, estimand_of
 from bayestransport.effects.updates.assumptions import Unmeasured
 from bayestransport.effects.updates.delta import STATED, Component
+from bayestransport.effects.updates.wording import TAILS
 from bayestransport.tables.labels import Label
 
 _CURVE_POINTS = 1001
@@ -51,6 +52,9 @@ class TippingPoint:
         `above` the threshold. They are blank where a mean would be impossible.
     on
         "missing" if delta is added only to the arm's people who have no outcome.
+    assumed
+        The result's own delta on the same axis: the values that move the effect as far as its 5th
+        percentile, its centre and its 95th percentile do. None if the result has no delta.
     """
 
     delta: float
@@ -60,6 +64,7 @@ class TippingPoint:
     curve: pd.DataFrame
     contrast: Contrast
     on: str = "effect"
+    assumed: tuple[float, float, float] | None = None
 
     @property
     def threshold(self) -> float:
@@ -198,7 +203,8 @@ def tipping_point(
     start = estimand.draws("statistical")
     is_above = np.median(contrast.of(start)) > contrast.threshold
     followed = [_MEDIAN, _LOWER if is_above else _UPPER]
-    deltas, means, reach = _solve(contrast, _response(contrast, "link", on), followed)
+    response = _response(contrast, "link", on)
+    deltas, means, reach = _solve(contrast, response, followed)
 
     difference = replace(contrast, scale=Scale.named("difference"))
     moved = [
@@ -208,9 +214,32 @@ def tipping_point(
         for delta in deltas
     ]
     widest = max((abs(delta) for delta in deltas if math.isfinite(delta)), default=reach)
-    grid = min(1.5 * widest, reach) * np.linspace(-1, 1, _CURVE_POINTS)
+    assumed = None
+    if on == "effect" and estimand.delta and estimand.is_paired:
+        assumed, means, reach = _assumed(contrast, response, means, reach)
+    widest = max([1.5 * widest, *(1.1 * abs(value) for value in assumed or ())])
+    grid = min(widest, reach) * np.linspace(-1, 1, _CURVE_POINTS)
     curve = _tabulate(contrast, means, grid).set_axis(pd.Index(grid, name="delta"))
-    return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast, on)
+    return TippingPoint(deltas[0], deltas[1], moved[0], moved[1], curve, contrast, on, assumed)
+
+
+def _assumed(
+    contrast: Contrast, response: Response, means: Means, reach: float
+) -> tuple[tuple[float, float, float] | None, Means, float]:
+    """The result's own delta on the curve's axis, with means and a reach that take it in."""
+    plain, total = (contrast.of(contrast.estimand.draws(name)) for name in ("statistical", "total"))
+    start = np.median(plain)
+    moved = start * total / plain if contrast.scale.is_ratio else start + total - plain
+    # The centre is the estimate that is reported, so that the two pass a threshold together.
+    goals = np.append(np.quantile(moved, TAILS), contrast.scale.estimate(total))
+    for size in reach * 4.0 ** np.arange(3):
+        wider = means if size == reach else response.between(-size, size)
+        grid = np.linspace(-size, size, 161)
+        curve = _tabulate(contrast, wider, grid)["median"].set_axis(grid).dropna().sort_values()
+        if curve.min() <= goals.min() and goals.max() <= curve.max():
+            *ends, centre = np.interp(goals, curve, curve.index).tolist()
+            return (min(ends), centre, max(ends)), wider, size
+    return None, means, reach
 
 
 def _shifts(contrast: Contrast) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import pandas as pd
@@ -73,6 +73,10 @@ class Quantity(ABC):
     @abstractmethod
     def label(self, description: Description) -> str:
         """What it is, in a few words."""
+
+    def named_label(self, description: Description, name: str | None, unit: str | None) -> str:
+        """The same, with a reader's name and unit for the outcome where they were given."""
+        return self.label(replace(description, outcome=name) if name else description)
 
     @abstractmethod
     def values(self, posterior: Posterior, eta: Tensor, arm: int) -> Tensor:

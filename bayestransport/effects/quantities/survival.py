@@ -124,6 +124,12 @@ class UpToTime(Quantity):
 
     # What is said of it.
 
+    def label(self, description: Description) -> str:
+        return self.named_label(description, None, None)
+
+    def when(self, description: Description, unit: str | None) -> str:
+        return f"{self.time:,g} {unit}" if unit else f"{description.outcome} = {self.time:g}"
+
     def described(self, description: Description, what: str) -> str:
         """`what`, with the conditions under which it is counted."""
         if origin := survival_of(description).timeline.origin:
@@ -236,9 +242,9 @@ class SurvivalAt(UpToTime):
     (36.0, 60.0)
     """
 
-    def label(self, description: Description) -> str:
+    def named_label(self, description: Description, name: str | None, unit: str | None) -> str:
         what = "survival free of any event" if survival_of(description).competes else "survival"
-        return self.described(description, f"{what} at {description.outcome} = {self.time:g}")
+        return self.described(description, f"{name or what} at {self.when(description, unit)}")
 
     def of_arm(
         self, posterior: Posterior, points: pd.DataFrame, etas: Sequence[Tensor], arm: int
@@ -280,9 +286,9 @@ class IncidenceAt(UpToTime):
     rises = True
     opposes_outcome = True
 
-    def label(self, description: Description) -> str:
-        what = f"cumulative incidence at {description.outcome} = {self.time:g}"
-        return self.described(description, what)
+    def named_label(self, description: Description, name: str | None, unit: str | None) -> str:
+        what = f"cumulative incidence of {name}" if name else "cumulative incidence"
+        return self.described(description, f"{what} at {self.when(description, unit)}")
 
     def accumulate(self, ops: Ops, steps: Steps) -> Iterator[Tensor]:
         total = _TINY
@@ -335,9 +341,10 @@ class RestrictedMean(UpToTime):
         """What all the time up to each of `times` counts for."""
         return -np.expm1(-self._force * times) / self._force if self.discount else times
 
-    def label(self, description: Description) -> str:
+    def named_label(self, description: Description, name: str | None, unit: str | None) -> str:
         free = " free of any event" if survival_of(description).competes else ""
-        what = f"restricted mean {description.outcome}{free} up to {self.time:g}"
+        time = name or ("time" if unit else description.outcome) + free
+        what = f"restricted mean {time} up to {self.time:g}" + (f" {unit}" if unit else "")
         if self.discount:
             what += f", discounted by {100 * self.discount:g}% a year"
         return self.described(description, what)

@@ -14,6 +14,7 @@ from bayestransport.effects.updates.assumptions import at_scores, require_prior
 from bayestransport.effects.updates.delta import ASSUMED, ESTIMATED, Component
 from bayestransport.effects.updates.update import Intervals, Update
 from bayestransport.effects.updates.uptake import Uptake
+from bayestransport.effects.updates.wording import likely_range, span
 from bayestransport.regression.description import Description
 from bayestransport.regression.diagram.sharing import SHARED, SPECIFIC, Row, distribution_of
 from bayestransport.regression.priors.stated import Prior
@@ -126,7 +127,10 @@ class OwnUptake(Delivery):
 
     @property
     def _shown(self) -> str:
-        return f"a share {self.uptake}" if isinstance(self.uptake, Prior) else percent(self.uptake)
+        if not isinstance(self.uptake, Prior):
+            return percent(self.uptake)
+        low, high = likely_range(self.uptake)
+        return f"{span(100 * low, 100 * high, '%')} (90% sure)"
 
 
 def _instrument_note(description: Description) -> Note:

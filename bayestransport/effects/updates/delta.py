@@ -9,6 +9,7 @@ import numpy as np
 from bayestransport.core.arrays import Floats, Tensor
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.quantities.base import Posterior
+from bayestransport.effects.updates import wording
 from bayestransport.effects.updates.assumptions import Unmeasured, at_scores
 from bayestransport.outcomes import all_families
 from bayestransport.regression.ability import regression_of
@@ -18,7 +19,7 @@ from bayestransport.regression.priors.defaults import PROPORTIONAL_DELTA
 from bayestransport.regression.priors.stated import Prior
 from bayestransport.regression.structure.blocks import exchangeable_coding
 from bayestransport.regression.structure.predictor import SLOPE
-from bayestransport.tables.labels import find_label
+from bayestransport.tables.labels import Label, find_label
 
 ASSUMED = "assumed, not estimated"
 ESTIMATED = "estimated between studies"
@@ -128,14 +129,53 @@ class Component:
         rng = np.random.default_rng([seed, 2, zlib.crc32(key.encode())])
         return rng.standard_normal((draws, self.size))
 
-    def statement(self, description: Description) -> str:
-        """Its distribution and units, in words."""
+    def statement(
+        self, description: Description, unit: str = "", name: Callable[[Label], str] = repr
+    ) -> str:
+        """Its size as a reader would state it, with the outcome's `unit` and each arm's `name`."""
         if self.between is not None:
-            return (
-                "a new study's own"
-                if self.sites == 1
-                else f"the mean of {self.sites:,} new studies"
-            )
+            if self.sites == 1:
+                return "as much as one study differs from another"
+            return f"as much as the average of {self.sites:,} studies would differ"
+        low, high = wording.likely_range(self.prior, self.times)
+        if self.scale == "factor":
+            units = "" if description.link.name == "identity" else f" in {description.link.units}"
+            text = f"the effect{units} is {wording.span(100 * low, 100 * high, '%')} as large"
+        else:
+            subject, amount = wording.difference(description, self.scale, low, high, unit)
+            if self.part:
+                subject, amount = "linear predictor is", wording.shift(low, high)
+            text = f"the {subject} {amount}"
+        return f"{self._whom(description, name)}{text}{wording.how_sure(low, high)}"
+
+    def _whom(self, description: Description, name: Callable[[Label], str]) -> str:
+        parts = []
+        if self.on in ("missing", "uptake"):
+            who = {"missing": "with no outcome", "uptake": "who take it only in the target"}
+            parts.append(f"for those {who[self.on]}")
+        if self.where not in (None, UNSUPPORTED, NEW_STUDY, MOVED):
+            parts.append(f"where {self.where}".replace(" == ", " is "))
+        if len(description.arms) > 1:
+            parts += self._arms(description.arms, name)
+        return "".join(f"{part}, " for part in parts)
+
+    def _arms(self, arms: Sequence[Label], name: Callable[[Label], str]) -> list[str]:
+        changed = [arm for arm, own in zip(arms, self.changes, strict=True) if own]
+        if self.scale == "factor":
+            return [f"with {name(changed[0])}"] if len(changed) == 1 < len(arms) - 1 else []
+        if len(changed) == 1 and self.scale != "replace":
+            return [f"with {name(changed[0])}"]
+        if self.on in ("baseline", "missing"):
+            return ["in every arm"]
+        sizes = np.linalg.norm(self.loading - self.loading[0], axis=1)
+        is_chained = sizes.max() > 1 + 1e-9
+        return ["in each direct comparison" if is_chained else "against control"]
+
+    def formula(self, description: Description) -> str:
+        """Its distribution and units, for the record."""
+        if self.between is not None:
+            shrunk = "" if self.sites == 1 else f" / sqrt({self.sites})"
+            return f"Normal(mu=0, sigma=the SD between studies{shrunk})"
         units = "outcome units" if self.scale == "outcome" else description.link.units
         text = f"{self.prior}" if self.times == 1 else f"{self.prior} x {self.times}"
         text = f"effect x {text}" if self.scale == "factor" else f"{text} in {units}"

@@ -68,7 +68,7 @@ def assumption(description: Description, delta: Sequence[Component]) -> list[Not
     )
     allowance = "The total interval makes no allowance for that."
     if own := next((component for component in delta if component.name == NAME), None):
-        allowance = f"The total interval allows for {own.statement(description)}."
+        allowance = f"The total interval allows for this: {own.statement(description)}."
     elif any(component.on == "effect" for component in delta):
         allowance = "The total interval allows for it only by the stated unmeasured=."
     text = (

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from bayestransport.core.errors import (
     warn,
 )
 from bayestransport.effects.own_population import own_population
+from bayestransport.effects.restoring import restored
 from bayestransport.regression.fitting import require_whole
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.priors.prior_draws import draw_prior
@@ -217,7 +218,9 @@ class Job:
                     if inner := table.extras.get("e_value"):
                         self.add(folder / f"{name}_e_value", self.answer(kind, inner, answer, call))
 
-    def answer(self, kind: str, table: Call, result: bt.Result, call: Call, **more: Any) -> Any:
+    def answer(
+        self, kind: str, table: Call, result: bt.Result, call: Call | None, **more: Any
+    ) -> Any:
         """A table, with the decision's keys wherever it has none of its own."""
         shared = self.analysis.arguments("decision", call)
         if "threshold" in shared:
@@ -239,6 +242,13 @@ class Job:
             write_csv(table, self.outputs.path(f"{key}.csv"))
 
     def study(self, result: bt.Result, call: Call, folder: Path) -> pd.DataFrame:
+        self.outputs.folder.mkdir(parents=True, exist_ok=True)
+        table = self.scenarios(result, call, self.outputs.folder / CHECKPOINT)
+        self.add(folder / "sensitivity", table)
+        return table
+
+    def scenarios(self, result: bt.Result, call: Call | None, checkpoint: Path | None) -> Any:
+        """The file's own sensitivity study, or else the standard one."""
         section = self.analysis.sections.get("sensitivity", Call(bt.prior_sensitivity, {}))
         workers = section.extras.get("workers", 1) if self.workers is None else self.workers
         with about("[sensitivity]"), ExitStack() as stack:
@@ -249,11 +259,7 @@ class Job:
                 from multiprocessing import get_context
 
                 executor = stack.enter_context(ProcessPoolExecutor(workers, get_context("spawn")))
-            self.outputs.folder.mkdir(parents=True, exist_ok=True)
-            checkpoint = self.outputs.folder / CHECKPOINT
-            table = self.answer("", section, result, call, executor=executor, checkpoint=checkpoint)
-        self.add(folder / "sensitivity", table)
-        return table
+            return self.answer("", section, result, call, executor=executor, checkpoint=checkpoint)
 
     def report(self, subject: Any, call: Call | None, path: Path, **options: Any) -> None:
         progress(f"Writing {path.relative_to(self.outputs.stage)} ...")
@@ -264,6 +270,7 @@ class Job:
 
     def report_stored(self, stored: Path, path: Path) -> None:
         result, own = bt.load(stored, evidence=read_evidence(self.analysis) or None), None
+        options: dict[str, Any] = {}
         if isinstance(result, bt.Fit):
             raise BayesTransportError(
                 f"{stored} holds a fit, which has no target yet. Give a result.nc, or run "
@@ -272,11 +279,21 @@ class Job:
         if isinstance(result, bt.Result):
             require_converged(result.fit)
             if "target" in self.analysis.sections:
-                named = {t.name: c for t, c in read_targets(self.analysis, result.fit).values()}
+                named = {
+                    t.name: (t, c) for t, c in read_targets(self.analysis, result.fit).values()
+                }
                 name = result.estimand.population.name
                 require_choice("The result's target", name, named)
-                own = named[name]
-        self.report(result, own, path)
+                target, own = named[name]
+                if "sensitivity" in self.analysis.sections:  # a scenario may need its table
+                    result = replace(result, estimand=restored(result.estimand, None, target))
+            if "sensitivity" in self.analysis.sections:
+                options["sensitivity"] = self.scenarios(result, own, None)
+            shared = self.analysis.arguments("transport") | self.analysis.arguments("decision")
+            for table in self.analysis.sections.get("tables", {}).get("leave_one_study_out", []):
+                with about("[tables.leave_one_study_out]"):
+                    options["held_out"] = table(result.fit, **shared)
+        self.report(result, own, path, **options)
 
     def predict(self, target: bt.Target, call: Call, folder: Path) -> None:
         section = self.analysis.sections["prediction"]

@@ -65,6 +65,9 @@ data = {target}
 # comparator = ""
 # outcome = ""
 # horizon = ""
+# outcome_name = ""      # what to call the outcome, in place of its column's name
+# unit = ""              # such as "points" or "months"
+# arm_names = {{}}         # what to call each arm, by its label
 """
 
 

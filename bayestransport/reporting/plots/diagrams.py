@@ -26,11 +26,13 @@ MOST_EDGES = 600
 _MOST_PATHS = 20
 _FONT, _KEY_FONT, _KEY_ROW = 10.0, 8.5, 16.0
 _LARGEST_INCHES = 40.0
+_DELTA = "unmeasured difference (delta)"
 
 # Okabe and Ito's colours. Outline, shape or weight also tells each kind from the others.
 _NODES: dict[str, dict[str, Any]] = {
     "": {"facecolor": "white", "edgecolor": INK, "linewidth": 0.9},
     "selection": {"facecolor": INK, "edgecolor": INK, "linewidth": 0.9},
+    _DELTA: {"facecolor": "#FDF0E3", "edgecolor": ORANGE, "linewidth": 1.4, "linestyle": "--"},
     "latent": {"facecolor": "white", "edgecolor": "#666666", "linewidth": 1, "linestyle": "--"},
     "adjusted": {"facecolor": "#CFE8F7", "edgecolor": BLUE, "linewidth": 2.2},
     "treatment, outcome": {"facecolor": "#F7F0A8", "edgecolor": INK, "linewidth": 0.9},
@@ -64,6 +66,7 @@ def plot_diagram(
     outcome: str | None = None,
     adjusted: Iterable[str] = (),
     observational: bool = False,
+    delta: Iterable[str] = (),
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a selection diagram, with causes to the left of their effects.
@@ -80,6 +83,8 @@ def plot_diagram(
     observational
         Whether the source was not randomized. Arrows into the treatment then stay, and open back
         doors are marked too.
+    delta
+        Names of unmeasured differences, each drawn with an arrow into the `outcome`.
     ax
         Where to draw. By default, a new figure of the right size.
 
@@ -91,9 +96,10 @@ def plot_diagram(
     adjusted = reading.names("adjusted", adjusted)
     _check(diagram, {"adjusted": adjusted, "treatment": [treatment], "outcome": [outcome]})
     opened = _open_links(diagram, treatment, outcome, adjusted, observational)
+    diagram, differences = _with_delta(diagram, reading.names("delta", delta), outcome)
     kinds = {node: "treatment, outcome" * (node in (treatment, outcome)) for node in diagram.nodes}
     kinds |= dict.fromkeys(adjusted, "adjusted") | dict.fromkeys(diagram.latent, "latent")
-    kinds |= dict.fromkeys(diagram.selection, "selection")
+    kinds |= dict.fromkeys(diagram.selection, "selection") | dict.fromkeys(differences, _DELTA)
     lines = {node: textwrap.wrap(node, 22) for node in diagram.nodes}
     sizes = {
         node: (max(text_width(line, _FONT) for line in rows) + 16, 12.0 * len(rows) + 11)
@@ -121,6 +127,19 @@ def plot_diagram(
         figure.set_size_inches(width * scale, height * scale)
         ax.set_position((0, 0, 1, 1))
     return ax
+
+
+def _with_delta(
+    diagram: SelectionDiagram, names: Collection[str], outcome: str | None
+) -> tuple[SelectionDiagram, list[str]]:
+    """The diagram with a node for each difference, and those nodes."""
+    if not names:
+        return diagram, []
+    if outcome is None:
+        raise BayesTransportError("delta= points at the outcome. Name that node in outcome=.")
+    nodes, parts = [f"\N{GREEK SMALL LETTER DELTA} {name}" for name in names], diagram.to_dict()
+    parts["edges"] += [[node, outcome] for node in nodes]
+    return SelectionDiagram.from_dict(parts), nodes
 
 
 def _check(diagram: SelectionDiagram, named: dict[str, Collection[str | None]]) -> None:

@@ -101,11 +101,6 @@ def trial_name(result: Result) -> str:
     return name if role in name.lower() else f"{name} ({role})"
 
 
-def arm_name(result: Result, arm: Label) -> str:
-    """An arm's label, with its column if it is only a code such as 1."""
-    return arm if isinstance(arm, str) else f"{result.estimand.description.treatment} = {arm}"
-
-
 def _under_headings(groups: Mapping[str, list[Row]], *, always: bool = False) -> list[Row]:
     is_headed = always or len(groups) > 1
     return [row for name, own in groups.items() for row in [(name, None)] * is_headed + own]
@@ -295,7 +290,7 @@ def plot_survival(
         (line,) = ax.plot(own["time"], own["mean"], linewidth=2, **style)
         if uncertainty == "total":
             ax.plot(own["time"], own[["lower", "upper"]], linewidth=0.6, alpha=0.7, **style)
-        key += [(line, arm_name(result, arm))] * (len(arms) > 1)
+        key += [(line, result.estimand.arm_name(arm))] * (len(arms) > 1)
     mass = f"{100 * probability:g}%"
     key.append((Patch(color=canvas.GREY, alpha=0.2, linewidth=0), f"{mass} statistical band"))
     if uncertainty == "total":

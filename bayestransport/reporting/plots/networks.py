@@ -70,7 +70,8 @@ def plot_network(model: Model | Fit | Result, *, ax: Axes | None = None) -> Axes
             ax.text(x, y, studies[j, k], size=canvas.FONT - 1, ha="center", va="center", bbox=box)
     areas = 30 + min(700, 5000 / count) * people / people.max()
     ax.scatter(places[:, 0], places[:, 1], s=areas, color=canvas.BLUE, zorder=2, clip_on=False)
-    for arm, (x, y), area in zip(description.arms, places, areas, strict=True):
+    names = map(model.estimand.arm_name if isinstance(model, Result) else str, description.arms)
+    for arm, (x, y), area in zip(names, places, areas, strict=True):
         reach = np.sqrt(area) / 2 + 4
         ax.annotate(
             canvas.wrap(arm, 16, 2),

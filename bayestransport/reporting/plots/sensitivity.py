@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint
 from bayestransport.core.errors import BayesTransportError
-from bayestransport.core.formatting import Numerals, exact
+from bayestransport.core.formatting import Numerals, decimals, exact
 from bayestransport.reporting.plots import canvas
-from bayestransport.reporting.plots.canvas import BLUE, GREY, NESTED, ORANGE, SKY, Mark, Row
+from bayestransport.reporting.plots.canvas import BLUE, GREY, INK, NESTED, ORANGE, SKY, Mark, Row
 
 
 def delta_units(tipping: TippingPoint) -> str:
@@ -22,7 +22,10 @@ def delta_units(tipping: TippingPoint) -> str:
 
 
 def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
-    """The effect and its statistical interval as the unmeasured difference grows."""
+    """The effect and its statistical interval as the unmeasured difference grows.
+
+    The result's own delta is marked, with the range of which it is 90% sure.
+    """
     contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
     curve = tipping.curve
     ax = canvas.axes(ax, 3.3)
@@ -39,6 +42,15 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     if tipping.reachable:
         (point,) = ax.plot(tipping.delta, tipping.threshold, "o", color=ORANGE, ms=7)
         key.append((point, f"Tipping point, {Numerals()(tipping.delta)}"))
+    if tipping.assumed is not None:
+        low, centre, high = tipping.assumed
+        span = ax.axvspan(low, high, color=GREY, alpha=0.14, linewidth=0, zorder=0)
+        reported = contrast.scale.estimate(contrast.of(contrast.estimand.draws()))
+        (point,) = ax.plot(centre, reported, "D", color=INK, mfc="none", ms=9, mew=1.3)
+        key += [
+            (point, f"Assumed delta, {Numerals(decimals(np.array([high - low]) / 10))(centre)}")
+        ]
+        key += [(span, "Its range, 90% sure")]
     if contrast.scale.is_ratio:
         canvas.ratio_axis(ax, "y")
     ax.margins(x=0)

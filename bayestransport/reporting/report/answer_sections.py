@@ -16,6 +16,8 @@ from bayestransport.core.formatting import Numerals, percent
 from bayestransport.effects.annotated import summarize_draws
 from bayestransport.effects.quantities.hazards import survival_of
 from bayestransport.effects.quantities.survival import UpToTime
+from bayestransport.effects.updates.delta import STATED
+from bayestransport.regression.diagram.sharing import SHARED, SPECIFIC
 from bayestransport.reporting.plots import effects as effect_plots
 from bayestransport.reporting.plots.diagrams import MOST_EDGES, MOST_NODES, plot_diagram
 from bayestransport.reporting.plots.populations import mix_rows, plot_mix, plot_overlap
@@ -30,11 +32,14 @@ from bayestransport.reporting.report.content import (
     capital,
     includes,
     intervals,
+    joined,
     labels,
     notes,
     unless_refused,
 )
 from bayestransport.reporting.report.question import Question
+
+_MOST_DELTAS, _MOST_GROUPS = 6, 12
 
 
 def comparison(q: Question) -> Iterator[Block]:
@@ -83,7 +88,10 @@ def _explanation(q: Question) -> Iterator[Block]:
     measured = table[table["kind"] == "covariate"]
     if len(q.each) == 1 and len(measured):
         (_, column), top = max(measured.iterrows(), key=lambda pair: abs(pair[1]["mean"]))
-        size = write.estimate(*top[["mean", "lower", "upper"]]) + " in logs" * is_ratio
+        mean, lower, upper = top[["mean", "lower", "upper"]]
+        size = write.estimate(mean, lower, upper) + (" in logs" if is_ratio else "")
+        if q.scale == "difference":
+            size = f"{q.units.amount(mean)} ({q.units.limits(lower, upper)})"
         words = f"Of what was measured, the mix of {column} moves the answer most: by {size}."
         is_unclear = all(includes(row, 0) for _, row in measured.iterrows())
         yield Text("No one covariate's mix clearly explains a gap." if is_unclear else words)
@@ -93,7 +101,7 @@ def _explanation(q: Question) -> Iterator[Block]:
 
 def _survival(q: Question) -> Iterator[Block]:
     named = {arm: q.named(arm) for arm in q.estimand.arms if not q.is_plain}
-    medians = median_survival(q.result).rename(index=named, level="arm")
+    medians = q.renamed(median_survival(q.result).rename(index=named, level="arm"))
     what = "Cumulative incidence" if q.estimand.quantity.rises else "Survival"
     yield Chart(
         f"{what} by arm. The arms share much of their uncertainty, so overlapping bands do not "
@@ -125,22 +133,30 @@ def _overlay(q: Question) -> Iterator[Block]:
 
 def _subgroups(q: Question) -> Iterator[Block]:
     tables = effect_plots.subgroup_tables(q.result, **q.first)
+    largest = [_largest_groups(table) for table in tables]
     if tables:
         parts = {
             t.index.names[1]: t.droplevel(0).rename_axis(["group", "estimate"]) for t in tables
         }
-        joined = pd.concat(parts, names=["column"])
+        whole = pd.concat(parts, names=["column"])
         numbers = intervals(
-            "By subgroup", joined, q.numerals, {"Share": map(percent, joined["share"])}
+            "By subgroup", whole, q.numerals, {"Share": map(percent, whole["share"])}
         )
         count = len(effect_plots.modifier_columns(q.result))
         caption = "Subgroups, with their shares of the target."
         caption += f" These are the {len(tables)} of {count} columns whose mix differs most." * (
             count > len(tables)
         )
-        if "raw" in joined.index.unique("estimate"):
+        if "raw" in whole.index.unique("estimate"):
             caption += " A modelled estimate borrows from other groups, and a raw one does not."
-        yield Chart(caption + q.which, partial(effect_plots.plot_subgroups, tables), numbers)
+        if sum(map(len, largest)) < len(whole):
+            caption += f" Only a column's {_MOST_GROUPS} largest groups are drawn."
+        yield Chart(caption + q.which, partial(effect_plots.plot_subgroups, largest), numbers)
+
+
+def _largest_groups(table: pd.DataFrame) -> pd.DataFrame:
+    shares = table["share"].xs("total", level="estimate").nlargest(_MOST_GROUPS)
+    return table[table.index.droplevel("estimate").isin(shares.index)]
 
 
 def uncertainty(q: Question) -> Iterator[Block]:
@@ -159,7 +175,7 @@ def uncertainty(q: Question) -> Iterator[Block]:
     if q.delta:
         columns = {
             "Part": [component.name for component in q.delta],
-            "Size": [component.statement(q.estimand.description) for component in q.delta],
+            "Size": [capital(q.statement(component)) for component in q.delta],
             "Basis": [component.origin for component in q.delta],
         }
         yield Table("What delta is made of", columns)
@@ -176,7 +192,8 @@ def assumptions(q: Question) -> Iterator[Block]:
     if not description.has_diagram:
         yield Text(
             "No diagram was given. The model's covariates are taken to be all that both differs "
-            "between the populations and bears on the outcome."
+            "between the populations and bears on the outcome"
+            + (", apart from the unmeasured differences above." if q.delta else ".")
         )
     elif len(diagram.nodes) > MOST_NODES or len(links) > MOST_EDGES:
         yield arrows
@@ -189,6 +206,12 @@ def assumptions(q: Question) -> Iterator[Block]:
             "A selection node points at what may differ in the target. "
             "A missing arrow is an assumption."
         )
+        if q.delta and "outcome" in roles:
+            roles["delta"] = _drawn_delta(q)
+            caption += " The statistical interval leaves delta out, and the total one includes it."
+            links += [
+                f"delta ({n}) \N{RIGHTWARDS ARROW} {roles['outcome']}" for n in roles["delta"]
+            ]
         yield Chart(caption, partial(plot_diagram, diagram, **roles), arrows)
     if names := list(dict.fromkeys([*effect_plots.modifier_columns(q.result), *q.scope.reasons])):
         reasons = [q.scope.reasons.get(name) or UNDECLARED for name in names]
@@ -196,8 +219,23 @@ def assumptions(q: Question) -> Iterator[Block]:
         yield Table(f"Why each {role.lower()} matters", {role: names, "Reason given": reasons})
     sharing = q.result.sharing
     sharing = sharing.drop([component.label for component in q.delta])
+    for name, on in (("baseline", "baseline"), ("subgroup effects", "effect")):
+        is_shared = name in sharing.index and sharing.loc[name, "status"] == SHARED
+        if is_shared and any(component.on == on for component in q.delta):
+            sharing.loc[name, "status"] = "shared, but for delta"
+    if q.delta:
+        origins = "; ".join(dict.fromkeys(component.origin for component in q.delta))
+        sharing.loc["delta"] = [SPECIFIC, origins, "see “What delta is made of”"]
     columns = {capital(name.replace("_", " ")): sharing[name] for name in sharing}
     yield Table(f"What is shared with {q.source}", labels(sharing) | columns, sharing)
+
+
+def _drawn_delta(q: Question) -> list[str]:
+    """The stated differences by name, as far as a picture holds them, and then the rest as one."""
+    names = [c.name for c in q.delta if c.origin == STATED and c.on != "missing"][:_MOST_DELTAS]
+    if len(names) < len(q.delta):
+        names.append("other differences" if names else "unmeasured differences")
+    return names
 
 
 def coverage(result: Any, source: str) -> Iterator[Block]:
@@ -245,12 +283,11 @@ def coverage(result: Any, source: str) -> Iterator[Block]:
 
 def differences(q: Question) -> Iterator[Block]:
     """How delivery, comparator and measurement differ, and what allows for each."""
-    description = q.estimand.description
-    statements = {component.name: component.statement(description) for component in q.delta}
+    statements = {component.name: q.statement(component) for component in q.delta}
     rows = []
     for name, (text, component) in q.scope.tied(statements).items():
         if component is not None:
-            allowance = f"{component}: {statements[component]}"
+            allowance = f"{capital(component)}: {statements[component]}"
         elif name == "delivery" and q.estimand.has_own_delivery:
             allowance = "The target's own adherence is used. The rest is assumed equal."
         elif q.is_plain and name in ("delivery", "comparator") and not text:
@@ -265,4 +302,6 @@ def differences(q: Question) -> Iterator[Block]:
     if untied := [
         n for n in statements if all(n != c for _, c in q.scope.tied(statements).values())
     ]:
-        yield Text(f"Parts of delta that are tied to none of these: {'; '.join(untied)}.", "note")
+        stated = [c.name for c in q.delta if c.origin == STATED and c.name in untied]
+        others = f"for {joined(stated)}" if stated else "for differences in general"
+        yield Text(f"Beyond these, the total interval allows {others}.", "note")

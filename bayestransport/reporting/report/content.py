@@ -1,6 +1,6 @@
 """What a report says, apart from the form in which it is written."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,7 +20,7 @@ UNDECLARED = "Not declared"
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph. Its `style` is "plain", "lead", "caution" or "note"."""
+    """A paragraph. Its `style` is "plain", "verdict", "lead", "caution" or "note"."""
 
     kind: ClassVar[str] = "text"
     text: str
@@ -118,6 +118,14 @@ def unless_refused(what: str, blocks: Iterable[Block]) -> list[Block]:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def joined(names: Sequence[object], most: int = 12) -> str:
+    """Such as "a, b and c"."""
+    words = list(map(str, names[:most]))
+    if len(names) > most:
+        words.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def includes(row: pd.Series, value: float | None) -> bool:

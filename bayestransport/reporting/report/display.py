@@ -16,25 +16,22 @@ class Displayed(Estimand):
     """The same draws. Every table and plot that is made from it takes the scope's names."""
 
     scope: Scope = field(default_factory=Scope)
+    arm_names: dict[Label, str] = field(default_factory=dict)  # by the arms' own labels
 
     @classmethod
     def under(cls, scope: Scope, estimand: Estimand) -> "Displayed":
         own = {item.name: getattr(estimand, item.name) for item in fields(Estimand)}
-        return cls(**own, scope=scope)
-
-    @cached_property
-    def arm_names(self) -> dict[Label, str]:
-        """The names that were given, by the arms' own labels."""
+        arms = estimand.arms
         names = {
-            self.arms[find_label(arm, self.arms, argument="arm_names")]: name
-            for arm, name in self.scope.arm_names.items()
+            arms[find_label(arm, arms, argument="arm_names")]: name
+            for arm, name in scope.arm_names.items()
         }
-        shown = [names.get(arm, str(arm)) for arm in self.arms]
+        shown = [names.get(arm, str(arm)) for arm in arms] if names else []
         if repeated := sorted({name for name in shown if shown.count(name) > 1}):
             raise BayesTransportError(
                 f"With arm_names, two arms are called {listing(repeated)}. Give each its own name."
             )
-        return names
+        return cls(**own, scope=scope, arm_names=names)
 
     def arm_name(self, arm: Label) -> str:
         return self.arm_names.get(arm) or super().arm_name(arm)

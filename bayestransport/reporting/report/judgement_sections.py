@@ -1,21 +1,24 @@
 """The sections of a report that say how firm the answer is, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayestransport.analysis.decisions.decide import decide
 from bayestransport.analysis.decisions.value_of_information import value_of_information
 from bayestransport.analysis.sensitivity.alternatives import standard_deltas
 from bayestransport.analysis.sensitivity.prior_sensitivity import prior_sensitivity
 from bayestransport.analysis.sensitivity.tipping_point import TippingPoint, tipping_point
 from bayestransport.core.errors import quietly
 from bayestransport.core.formatting import Numerals, decimals, exact, percent, percent_chance
+from bayestransport.effects.annotated import headline
+from bayestransport.effects.updates import wording
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.fitting import JOINT_ENGINE
+from bayestransport.regression.priors.stated import Prior
+from bayestransport.reporting.plots.canvas import axis_of
 from bayestransport.reporting.plots.effects import plot_uncertainty
 from bayestransport.reporting.plots.sensitivity import delta_units, plot_sensitivity, plot_tipping
 from bayestransport.reporting.report.content import (
@@ -46,16 +49,27 @@ def robustness(q: Question, sensitivity: bool | pd.DataFrame | None) -> Iterator
 
 
 def _dropouts(q: Question, line: float) -> Iterator[Block]:
-    name, pair = next(iter(q.each.items()))
-    point = tipping_point(q.result, threshold=line, on="missing", **pair)
-    whose = "" if q.is_plain else f" in the first arm of {name}"
+    point = tipping_point(q.result, threshold=line, on="missing", **q.first)
+    q.ran.add("dropouts")
+    who = "those" if q.is_plain else f"those given {q.quoted(q.first['arm'])}"
     if not point.reachable:
-        yield Text(f"No outcomes of those{whose} who lack one bring the median to {q.line_name}.")
+        yield Text(
+            f"Whatever happened to {who} whose outcome is missing, the estimate would not reach "
+            f"{q.line_name}."
+        )
         return
     yield Text(
-        f"The median reaches {q.line_name} if those{whose} who have no outcome differ from like "
-        f"people who have one by {Numerals()(point.delta)}, in {delta_units(point)}."
+        f"The estimate would also reach {q.line_name} if, among {who} whose outcome is missing, "
+        f"{_if_it_were(q, point.delta)}, compared with like people whose outcome is known."
     )
+
+
+def _if_it_were(q: Question, delta: float) -> str:
+    """Such as "the odds were 1.4 times as high"."""
+    subject, amount = wording.difference(
+        q.estimand.description, "link", delta, delta, q.outcome_unit
+    )
+    return f"the {subject.split()[0]} were {amount}"
 
 
 def _tipping(q: Question, line: float) -> Iterator[Block]:
@@ -65,6 +79,7 @@ def _tipping(q: Question, line: float) -> Iterator[Block]:
     if len(pairs) < len(q.each):
         yield Text(f"This is for {pairs[0][0]}. For another contrast, name its arm=.", "note")
     first = next(iter(points.values()))
+    q.ran.add("tipping")
     goal, units = q.line_name, delta_units(first)
     names = ("delta", "limit", "delta_in_outcome_units", "limit_in_outcome_units")
     data = pd.DataFrame({n: {c: getattr(p, n) for c, p in points.items()} for n in names})
@@ -75,34 +90,66 @@ def _tipping(q: Question, line: float) -> Iterator[Block]:
         "For the interval's limit": list(map(Numerals(), data["limit"])),
     }
     table = Table(f"The unmeasured difference that reaches {goal}, in {units}", columns, data)
-    yield Text(_tipping_words(q, first, goal, units)) if len(points) == 1 else table
+    yield Text(" ".join(_tipping_words(q, first))) if len(points) == 1 else table
     if len(points) == 1:
         yield from map(Text, first.against_covariates())
     caption = (
         "The answer if the whole unmeasured difference were known. "
         "At zero it is the statistical one."
     )
+    if first.assumed is not None:
+        caption += " The diamond is the answer of this report, at the delta that it assumes."
     yield Chart(
         caption + q.which, partial(plot_tipping, first), table if len(points) == 1 else None
     )
 
 
-def _tipping_words(q: Question, point: TippingPoint, goal: str, units: str) -> str:
+def _tipping_words(q: Question, point: TippingPoint) -> Iterator[str]:
+    """From the statistical estimate to the tipping point, and then to the report's own answer."""
+    rows = [q.row(next(iter(q.each)), name) for name in ("statistical", "total")]
+    plain, total = (_estimate(q, row[headline(row)]) for row in rows)
+    yield f"With no unmeasured difference the estimate would be {plain}."
     if not point.reachable:
-        return f"No unmeasured difference, however large, would bring the estimate to {goal}."
-    write, row = Numerals(), q.row(next(iter(q.each)), "statistical")
-    size, moved = f"{write(point.delta)} in {units}", write(point.delta_in_outcome_units)
-    size += f" ({moved} in {q.result.label})" * (moved not in ("", write(point.delta)))
-    words = f"An unmeasured difference of {size} would bring the estimate to {goal}. "
-    if row["lower"] <= point.threshold <= row["upper"]:
-        return words + "The statistical interval includes it already."
-    return words + f"At {write(point.limit)}, the statistical interval would touch it."
+        yield f"No such difference, however large, would bring it to {q.line_name}."
+        return
+    whose = "" if q.is_plain else f"with {q.quoted(q.first['arm'])} "
+    yield (
+        f"It would reach {q.line_name} if, for reasons not measured, {whose}"
+        f"{_if_it_were(q, point.delta)}. That is the tipping point."
+    )
+    if point.assumed is None:
+        return
+    low, centre, high = point.assumed
+    description = q.estimand.description
+    likely = wording.difference(description, "link", low, high, q.outcome_unit)[1]
+    if plain == total:
+        place = "inside" if low <= point.delta <= high else "outside"
+        yield f"It lies {place} what this report allows for: {likely}, 90% sure."
+        return
+    usual = wording.difference(description, "link", centre, centre, q.outcome_unit)[1]
+    place = "past" if centre * point.delta > point.delta**2 else "short of"
+    yield (
+        f"The differences that this report assumes come to {usual} ({likely}, 90% sure). That is "
+        f"{place} the tipping point, and gives the answer of {total}."
+    )
+
+
+def _estimate(q: Question, value: float) -> str:
+    if q.scale != "difference":
+        return q.numerals(value)
+    return q.units.change(value) if q.units.per and not q.is_plain else q.units.amount(value)
 
 
 def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Block]:
-    result, left_out = q.result, ""
+    result, left_out, is_on_scale = q.result, "", True
     if isinstance(given, pd.DataFrame):
-        table = given
+        table = q.renamed(given).copy()
+        # The user's table may be on another scale, or for another contrast.
+        is_on_scale = axis_of(given)[0] == q.given.estimand.title(q.scale) and np.isclose(
+            given["effect"].iloc[0], q.row(next(iter(q.each)), "total")[headline(q.summary)]
+        )
+        if is_on_scale:
+            table.attrs["heading"] = q.estimand.heading(q.scale, ", under other assumptions")
     else:
         if regression_of(q.estimand.description) is None or result.fit.engine == JOINT_ENGINE:
             left_out = "the model was fitted elsewhere."
@@ -110,17 +157,16 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
             left_out = "they need the trial's rows, which a stored result lacks. Pass evidence=."
         elif given is None and result.fit.engine != "direct":
             left_out = "each may need a new NUTS fit. Pass sensitivity=True to run them."
-        options: dict[str, Any] = {
-            "threshold": q.threshold,
-        }
         only = standard_deltas(result.estimand) if left_out else None
         with quietly():  # its warnings are about other scenarios, and are in its notes
             table = prior_sensitivity(
-                result, unmeasured=only, progress=False, **options, **q.contrast
+                result, unmeasured=only, progress=False, threshold=q.threshold, **q.contrast
             )
+    q.ran.add("sensitivity")
+    if is_on_scale:
         yield from _verdict(q, table)
     columns: dict[str, Any] = labels(table)
-    write = q.numerals if given is not table else Numerals()
+    write = q.numerals if is_on_scale else Numerals()
     columns["Estimate"] = list(map(write, table["effect"]))
     for name in ("statistical", "total"):
         ends = table[f"{name}_lower"], table[f"{name}_upper"]
@@ -131,7 +177,7 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
         drawn = table.loc[table.index[0][0]]
         caption += f" Shown for {table.index[0][0]}."
     caption += f" The first {_MOST_DRAWN} are drawn." * (len(drawn) > _MOST_DRAWN)
-    threshold = None if given is table else q.threshold  # the user's table has its own scale
+    threshold = q.threshold if is_on_scale else None
     yield Chart(
         caption, partial(plot_sensitivity, drawn[:_MOST_DRAWN], threshold=threshold), numbers
     )
@@ -144,7 +190,7 @@ def _verdict(q: Question, table: pd.DataFrame) -> Iterator[Block]:
     if len(q.each) > 1:
         return
     ran = table.dropna(subset="effect")
-    low, high = q.numerals(ran["effect"].min()), q.numerals(ran["effect"].max())
+    low, high = _estimate(q, ran["effect"].min()), _estimate(q, ran["effect"].max())
     span = f"stays at {low}" if low == high else f"runs from {low} to {high}"
     words = f"Over this analysis and {len(ran) - 1} with other assumptions, the estimate {span}."
     if q.line is not None:
@@ -162,7 +208,7 @@ def decision(q: Question) -> tuple[list[Block], list[Block]]:
     information: list[Block] = []
 
     def blocks() -> Iterator[Block]:
-        table = decide(q.result, **q.stakes, **q.contrast)
+        table = q.decision
         yield from _choice(q, table)
         if table.attrs["choice"]:
             information.extend(unless_refused("The value of information", _information(q)))
@@ -172,14 +218,15 @@ def decision(q: Question) -> tuple[list[Block], list[Block]]:
 
 
 def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
-    if choice := {kind: q.named(arm) for kind, arm in table.attrs["choice"].items()}:
+    if choice := {kind: q.option(arm) for kind, arm in table.attrs["choice"].items()}:
         basis = "net benefit" if q.value is not None else "effect against the threshold"
         ending = "That holds under both intervals."
         if choice["total"] != choice["statistical"]:
             ending = f"With no unmeasured difference it would be {choice['statistical']}."
         yield Text(f"By expected {basis}, the best choice is {choice['total']}. {ending}")
-    given = {"Threshold": q.threshold, "Cost per person": q.cost, "Value of a unit": q.value}
-    yield Facts({name: _stated(value) for name, value in given.items() if value is not None})
+    given = {"Cost per person": q.cost, "Value of a unit": q.value}
+    facts = {name: _stated(q, value) for name, value in given.items() if value is not None}
+    yield Facts(facts if q.threshold is None else {"Threshold": q.amount(q.threshold)} | facts)
 
     def cell(kind: str, contrast: str, measure: str) -> str:
         own = table[kind][contrast]
@@ -191,12 +238,13 @@ def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
     limits = [f"{measure}, {end}" for measure in measures for end in ("lower", "upper")]
     shown = table[~table.index.isin(limits, level="measure")]
     columns = {capital(kind): [cell(kind, *row) for row in shown.index] for kind in table}
-    yield Table("", labels(shown) | columns, table)
+    yield Table("", labels(q.renamed(shown)) | columns, table)
     yield from notes(table, q.result.warnings, without="choice")
 
 
 def _information(q: Question) -> Iterator[Block]:
     table = value_of_information(q.result, **q.stakes, **q.contrast)
+    q.ran.add("information")
     if table["value"].max() <= 0:
         yield Text("On these assumptions, more information is very unlikely to change the choice.")
         return
@@ -210,10 +258,14 @@ def _information(q: Question) -> Iterator[Block]:
     yield from notes(table, q.result.warnings, without="learn_next")
 
 
-def _stated(value: Any) -> str:
-    if isinstance(value, dict):
-        return "; ".join(f"{arm}: {_stated(own)}" for arm, own in value.items())
-    return exact(value) if isinstance(value, int | float) else str(value)
+def _stated(q: Question, value: Any) -> str:
+    if isinstance(value, Mapping):
+        names = q.estimand.arm_names
+        return "; ".join(f"{names.get(arm, arm)}: {_stated(q, own)}" for arm, own in value.items())
+    if not isinstance(value, Prior):
+        return exact(value)
+    low, high = wording.likely_range(value)
+    return wording.span(low, high) + wording.how_sure(low, high)
 
 
 def learning(q: Question) -> Iterator[Block]:

@@ -57,7 +57,6 @@ _ORIGINS = {
     ESTIMATED: "estimated from the variation between studies",
     ASSUMED: "with the software's default priors, which the data do not inform",
 }
-_MOST_NAMED = 12
 
 
 def methods(q: Question) -> Iterator[Block]:
@@ -89,6 +88,11 @@ def _evidence(q: Question) -> Iterator[str]:
     yield f"We estimated the {q.subject} {q.where},{compared} from {source}."
     if description.reference.sampled is not None:
         yield "Participants were weighted by their sampling weights."
+    if description.is_unanchored:
+        yield (
+            "The comparison was unanchored: with no arm in common, it assumed that the covariates "
+            "include every prognostic factor and effect modifier."
+        )
     if description.observational and not q.is_plain:
         yield "Treatment was not randomized, and no unmeasured confounding was assumed."
 
@@ -109,7 +113,7 @@ def _model(q: Question) -> Iterator[str]:
     others = [term for term in terms("prognostic", "cell") if term not in modifiers]
     roles = {"effect modifier": modifiers, "prognostic factor": others}
     listed = [
-        f"{joined(names, _MOST_NAMED)} as {role}{'s' if len(names) > 1 else ''}"
+        f"{joined(names)} as {role}{'s' if len(names) > 1 else ''}"
         for role, names in roles.items()
         if names
     ]
@@ -121,9 +125,9 @@ def _model(q: Question) -> Iterator[str]:
     if terms("flexible_prognostic", "flexible_modifier"):
         yield "Nonlinear and interaction terms were allowed, under shrinkage priors."
     groups = {"study_effect": "study", "cell_effect": "subgroup"}
-    if varied := [name for kind, name in groups.items() if regression.of_kind(kind)]:
+    if varied := [name for kind, name in groups.items() if terms(kind)]:
         yield f"The effect varied at random by {joined(varied)}."
-    if regression.of_kind("cluster_effect"):
+    if terms("cluster_effect"):
         yield "Each cluster had a random intercept."
     has_rows = description.study_has_rows
     if listed and has_rows is not None and not has_rows.all():
@@ -206,14 +210,14 @@ def _transport(q: Question) -> Iterator[str]:
 
 
 def _intervals(q: Question) -> Iterator[str]:
-    centre = "medians" if q.null == 1 else "means"
+    centre = "means (medians for ratios)" if q.null == 1 else "means"
     yield f"We report posterior {centre} with 95% equal-tailed credible intervals."
     yield (
         "The statistical interval assumes that the populations are exchangeable given the measured "
         "covariates."
     )
     parts = [
-        f"{count} {text}"
+        f"{count} component{'s' if count > 1 else ''} {text}"
         for origin, text in _ORIGINS.items()
         if (count := sum(component.origin == origin for component in q.delta))
     ]

@@ -121,9 +121,10 @@ def _fit(q: Question) -> Iterator[Block]:
         )
         words += (
             " A model that fits has a deviance of about 1 for each point. The worst fitted is "
-            f"{arm} in study {study}, at {share:.1f}."
+            f"{q.quoted(arm)} in study {study}, at {share:.1f}."
         )
     yield Text(words)
+    q.ran.add("deviance")
     yield from notes(table)
 
 
@@ -131,6 +132,7 @@ def _consistency(q: Question, cautions: list[str]) -> Iterator[Block]:
     with quietly():  # its warnings are in its notes
         table = node_split(q.result.fit, draws=_SPLIT_DRAWS)
     if len(table):
+        q.ran.add("node split")
         # The opening speaks only of a gap that chance would not give among so many loops.
         if table["p_value"].min() < _LEVEL / min(len(table), _loops(q)):
             cautions.append(
@@ -147,7 +149,7 @@ def _consistency(q: Question, cautions: list[str]) -> Iterator[Block]:
             for name in ("direct", "indirect", "gap")
         }
         columns["P value"] = [f"{p:.2f}" if p >= 0.01 else "under 0.01" for p in table["p_value"]]
-        yield Table(table.attrs["heading"], labels(table) | columns, table)
+        yield Table(table.attrs["heading"], labels(q.renamed(table)) | columns, table)
     yield from notes(table)
 
 

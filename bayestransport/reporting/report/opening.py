@@ -22,7 +22,9 @@ from bayestransport.reporting.report.content import (
     labels,
     notes,
 )
+from bayestransport.reporting.report.natural_units import needed, number_needed
 from bayestransport.reporting.report.question import Question
+from bayestransport.reporting.report.recommendation import recommendation
 from bayestransport.reporting.report.scope import BOUNDARY
 
 _MOST_WARNINGS = 3
@@ -34,11 +36,14 @@ def answer(q: Question, cautions: list[str]) -> Iterator[Block]:
     yield from (
         Text(text, "caution") for text in assumption(q.estimand.description, q.estimand.delta)
     )
+    verdict, grounds = recommendation(q)
+    yield from verdict
     yield lead
     if not (diagnostics := q.result.fit.diagnostics).ok:
         failure = "The fit failed its convergence checks, so do not rely on these numbers."
         yield Text(" ".join([failure, *diagnostics.problems]), "caution")
     yield from figures
+    yield from grounds
     yield from _compliers(q)
     yield from (Text(text, "caution") for text in [*_limits(q), *cautions])
     if (chances := q.result.chances) is not None:
@@ -57,58 +62,86 @@ def _compliers(q: Question) -> Iterator[Block]:
     row, write = table.iloc[0], Numerals.suiting(table, q.null or 0.0)
     estimate = write.estimate(*row[[headline(table), "lower", "upper"]])
     yield Text(
-        f"{' '.join(q.estimand.delivery_notes)} The {q.what[0].lower()}{q.what[1:]} among "
+        f"{' '.join(q.estimand.delivery_notes)} The {q.subject} among "
         f"compliers, who are {percent(row['share'])} of the target, is {estimate} by the total "
         "interval."
     )
 
 
-def _where(q: Question) -> str:
-    article = "the " * (q.estimand.population.name == "target")
-    return f"For {q.result.name}" if q.is_person else f"In {article}{q.result.name}"
-
-
 def _one_answer(q: Question) -> Iterator[Block]:
     (contrast,) = q.each
-    yield Text(f"{_where(q)}, {_claim(q, contrast)}", "lead")
+    yield Text(f"{capital(q.where)}, {_claim(q, contrast)}", "lead")
     whom = "This profile" if q.is_person else capital(q.result.name)
     rows = {f"{whom}, {name}": q.row(contrast, name) for name in INTERVALS}
     if (contrast, "trial") in q.summary.index:
         rows = {capital(trial_name(q.result)): q.summary.loc[contrast, "trial"]} | rows
-    yield Cards.of(rows, q.numerals)
+    yield _cards(q, rows)
     if sentences := " ".join(_readings(q, contrast)):
         yield Text(sentences)
 
 
+def _cards(q: Question, rows: dict[str, pd.Series]) -> Cards:
+    units, cards = q.units, []
+    if q.scale != "difference" or not units.unit:
+        return Cards.of(rows, q.numerals)
+    for name, row in rows.items():
+        mean, lower, upper = row[["mean", "lower", "upper"]]
+        value, limits = units.number(mean), units.limits(lower, upper)
+        if units.per and not q.is_plain:
+            value = f"{units.number(abs(mean))} {units.side(mean)}"
+            limits = units.changes(lower, upper)
+        cards.append((name, value, f"{units.unit}; 95%: {limits}"))
+    return Cards(cards)
+
+
 def _claim(q: Question, contrast: str) -> str:
-    write, total, label = q.numerals, q.row(contrast, "total"), q.result.label
-    centre, lower, upper = total[[headline(total), "lower", "upper"]]
-    limits = write.interval(lower, upper)
-    estimate = f"is estimated at {write(centre)} (95% total interval {limits})."
+    """In natural units wherever the evidence gives them, whatever the scale of the report."""
+    total, label, units = q.row(contrast, "total"), q.result.label, q.units
     if q.is_plain:
-        return f"the {label} {estimate}"
-    subject = f"the {q.what[0].lower()}{q.what[1:]}, {q.versus_of(contrast)},"
+        mean, lower, upper = total[["mean", "lower", "upper"]]
+        limits = units.limits(lower, upper)
+        return f"the {label} is estimated at {units.amount(mean)} (95% total interval {limits})."
+    doubt = ""
     if includes(total, q.null):
+        doubt = " That interval includes no effect, so the direction is not established."
+    if q.differences is None:
+        return _on_its_scale(q, contrast) + doubt
+    mean, lower, upper = q.differences.loc[contrast, ["mean", "lower", "upper"]]
+    limits = f"(95% total interval {units.changes(lower, upper)}).{doubt}"
+    pair = q.first["arm"], q.first["versus"]
+    arm, versus = map(q.quoted, pair)
+    if units.per:
+        own, other = q.estimand.draws().mean(axis=0)[list(map(q.estimand.arms.index, pair))]
         return (
-            f"{subject} {estimate} That interval includes {q.null:g}, so the direction of the "
-            "effect is not established."
+            f"the {label} is estimated at {units.amount(own)} with {arm} and "
+            f"{units.number(other)} with {versus}. That is {units.change(mean)} {limits}"
         )
-    if q.scale != "difference":
-        return f"{subject} {estimate}"
-    side = "higher" if lower > 0 else "lower"
+    if doubt:
+        subject = f"the difference in {label} between {arm} and {versus}"
+        return f"{subject} is estimated at {units.amount(mean)} {limits}"
+    change = f"{units.change(mean)} with {arm} than with {versus}"
+    return f"the {label} is estimated to be {change} {limits}"
+
+
+def _on_its_scale(q: Question, contrast: str) -> str:
+    total = q.row(contrast, "total")
+    centre, lower, upper = total[[headline(total), "lower", "upper"]]
+    arms = " against ".join(q.quoted(q.first[side]) for side in ("arm", "versus"))
     return (
-        f"the {label} is estimated to be {write(abs(centre))} {side} with "
-        f"{q.named(q.first['arm'])} than with {q.named(q.first['versus'])} "
-        f"(95% total interval {write.interval(*sorted([abs(lower), abs(upper)]))} {side})."
+        f"the {q.subject}, {arms}, is estimated at {q.numerals(centre)} "
+        f"(95% total interval {q.numerals.interval(lower, upper)})."
     )
 
 
 def _readings(q: Question, contrast: str) -> Iterator[str]:
-    result, (statistical, total) = q.result, (q.row(contrast, name) for name in INTERVALS)
-    if q.scale == "difference" and result.estimand.bounds == (0, 1):
-        write = Numerals(None if q.numerals.places is None else max(q.numerals.places - 3, 0))
-        scaled = write.estimate(*total[["mean", "lower", "upper"]] * 1000)
-        yield f"Per 1,000 people, {'that' if q.is_plain else 'the difference'} is {scaled}."
+    statistical, total = (q.row(contrast, name) for name in INTERVALS)
+    if q.differences is not None and q.scale != "difference":
+        yield f"The figures above are the {q.subject}."
+    if q.differences is not None and q.units.per:
+        q.ran.add("number needed")
+        is_offer = q.estimand.description.received or q.estimand.has_own_delivery
+        verb = "offered it" if is_offer else "treated"
+        yield number_needed(q.differences.loc[contrast], q.direction, verb)
     if q.delta:
         yield (
             f"The total interval allows for unmeasured differences from {q.source}, and the "
@@ -116,12 +149,13 @@ def _readings(q: Question, contrast: str) -> Iterator[str]:
         )
     if _direction(q, total) != _direction(q, statistical):
         yield "Whether the direction is clear rests on what is assumed of those differences."
-    if q.threshold is not None:
+    # A recommendation against the threshold gives this probability itself.
+    if q.threshold is not None and (q.is_plain or q.direction is None or q.value is not None):
         above = _above(q, contrast)
         side, odds = ("above", above) if above >= 0.5 else ("below", 1 - above)
         yield (
-            f"With total uncertainty, the probability of a value {side} the threshold of "
-            f"{exact(q.threshold)} is {percent_chance(odds)}."
+            f"With total uncertainty, the probability of a value {side} "
+            f"{q.line_name} is {percent_chance(odds)}."
         )
 
 
@@ -137,13 +171,13 @@ def _above(q: Question, contrast: str) -> float:
 
 def _several_answers(q: Question) -> Iterator[Block]:
     directions = [_direction(q, q.row(contrast, "total")) for contrast in q.each]
-    count, control = len(directions), q.named(q.first["versus"])
+    count, control = len(directions), q.quoted(q.first["versus"])
     tallies = [
         f"{side} with {f'all {count}' if own == count else own}"
         for side in ("higher", "lower")
         if (own := directions.count(side))
     ]
-    lead = f"{_where(q)}, {count} arms are compared with {control}."
+    lead = f"{capital(q.where)}, {count} arms are compared with {control}."
     if tallies:
         lead += (
             f" By the 95% total intervals, the {q.result.label} is {' and '.join(tallies)} of them."
@@ -160,11 +194,28 @@ def _several_answers(q: Question) -> Iterator[Block]:
             q.row(contrast, name)[[headline(q.summary), "lower", "upper"]] for contrast in q.each
         )
         columns[f"{capital(name)} (95%)"] = [q.numerals.estimate(*row) for row in rows]
+    if q.differences is not None and q.units.per:
+        columns = _per_people(q, q.differences, columns)
     if q.threshold is not None:
         columns[f"Chance above {exact(q.threshold)}"] = [
             percent_chance(_above(q, c)) for c in q.each
         ]
     yield Table(f"{q.what}, against {control}", columns | {"Direction": directions})
+
+
+def _per_people(q: Question, rows: pd.DataFrame, columns: dict[str, list[Any]]) -> dict[str, Any]:
+    """The table of several arms, led by natural units."""
+    units, changes, counts = q.units, [], []
+    for mean, lower, upper in rows[["mean", "lower", "upper"]].to_numpy():
+        changes.append(
+            f"{units.number(abs(mean))} {units.side(mean)} ({units.changes(lower, upper)})"
+        )
+        is_harm = q.direction is not None and (mean > 0) != (q.direction == "higher")
+        count = needed(mean) + (" to harm" if is_harm else "")
+        counts.append("not established" if lower <= 0 <= upper else count)
+    q.ran.add("number needed")
+    natural = {f"{capital(units.unit)} (95% total)": changes, "Number needed to treat": counts}
+    return {"Arm": columns["Arm"]} | natural | ({} if q.scale == "difference" else columns)
 
 
 def _limits(q: Question) -> Iterator[str]:

@@ -1,29 +1,31 @@
 """The arguments of a report, checked and in one form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
+from bayestransport.analysis.decisions.decide import decide
 from bayestransport.analysis.decisions.thresholds import require_threshold
 from bayestransport.core.errors import BayesTransportError, require_choice
 from bayestransport.core.formatting import Numerals, exact
+from bayestransport.effects.annotated import headline
 from bayestransport.effects.arm_means import Estimate
-from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.delta import Component
 from bayestransport.regression.ability import regression_of
-from bayestransport.reporting.plots.effects import arm_name
+from bayestransport.reporting.report.display import Displayed
+from bayestransport.reporting.report.natural_units import Units, counts_people, differences
 from bayestransport.reporting.report.scope import Scope
 from bayestransport.tables.labels import Label
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A result, and what is asked of it."""
+    """A result, and what is asked of it. Each part of a report adds to `ran` what it has run."""
 
-    result: Result
+    given: Result
     scope: Scope
     named_scale: str | None
     arm: Label | None
@@ -32,6 +34,7 @@ class Question:
     cost: Any
     value: Any
     better: str | None
+    ran: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         """Refuse a wrong argument now, so that it is never taken for a part that does not apply."""
@@ -48,9 +51,14 @@ class Question:
             require_choice("reasons", name, dict.fromkeys(known))
         self.scope.tied(component.name for component in self.delta)
 
-    @property
-    def estimand(self) -> Estimand:
-        return self.result.estimand
+    @cached_property
+    def estimand(self) -> Displayed:
+        return Displayed.under(self.scope, self.given.estimand)
+
+    @cached_property
+    def result(self) -> Result:
+        """Under the names that its reader knows."""
+        return replace(self.given, estimand=self.estimand)
 
     @cached_property
     def scale(self) -> str:
@@ -81,7 +89,73 @@ class Question:
         return next(iter(self.each.values()))
 
     def named(self, arm: Label) -> str:
-        return arm_name(self.result, arm)
+        return self.estimand.arm_name(arm)
+
+    def quoted(self, arm: Label) -> str:
+        """An arm within a sentence, where a bare label such as "usual" would not read."""
+        is_bare = isinstance(arm, str) and arm not in self.estimand.arm_names
+        return f"“{arm}”" if is_bare else self.named(arm)
+
+    def option(self, arm: Label) -> str:
+        """An arm as something to choose."""
+        if arm in self.estimand.arm_names:
+            return self.named(arm)
+        return f"the “{arm}” arm" if isinstance(arm, str) else f"the arm with {self.named(arm)}"
+
+    def renamed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table that was made under the arms' own labels, with their names."""
+        if not (names := self.estimand.arm_names):
+            return table
+        arms = {arm: names.get(arm, arm) for arm in self.estimand.arms}
+        pairs = {f"{a} vs {b}": f"{arms[a]} vs {arms[b]}" for a in arms for b in arms}
+        shown = table
+        for level in {"contrast", "arm", "versus"} & set(table.index.names):
+            shown = shown.rename(index=names | pairs, level=level)
+        return (
+            shown.assign(contrast=shown["contrast"].replace(pairs))
+            if "contrast" in shown
+            else shown
+        )
+
+    def statement(self, component: Component) -> str:
+        """A part of delta, as its reader would state it."""
+        return component.statement(self.estimand.description, self.outcome_unit, self.quoted)
+
+    @property
+    def outcome_unit(self) -> str:
+        """The unit of the outcome itself. A time's is not that of a chance of surviving it."""
+        return "" if self.estimand.bounds == (0, 1) else self.scope.unit or ""
+
+    @cached_property
+    def differences(self) -> pd.DataFrame | None:
+        """Each contrast as a difference, where that is known."""
+        is_known = self.estimand.knows_means or self.scale == "difference"
+        return differences(self.estimand, self.each) if is_known and not self.is_plain else None
+
+    @cached_property
+    def units(self) -> Units:
+        """For means and their differences."""
+        rows = self._totals if self.differences is None else self.differences
+        if counts_people(self.estimand):
+            return Units.of_people(self.estimand, rows)
+        write = self.numerals if self.scale == "difference" else Numerals.suiting(rows)
+        return Units(write, self.outcome_unit)
+
+    @property
+    def direction(self) -> str | None:
+        """Whether "higher" or "lower" is better."""
+        return self.better or self.estimand.better
+
+    @cached_property
+    def decision(self) -> pd.DataFrame:
+        return decide(self.result, **self.stakes, **self.contrast)
+
+    @property
+    def where(self) -> str:
+        name = self.result.name
+        if self.is_person:
+            return f"for {name}"
+        return f"in the {name}" if self.estimand.population.name == "target" else f"in {name}"
 
     def versus_of(self, contrast: str) -> str:
         pair = self.each[contrast]
@@ -105,10 +179,23 @@ class Question:
         return self.summary.loc[contrast, f"{part}, {uncertainty}"]
 
     @cached_property
+    def _totals(self) -> pd.DataFrame:
+        return pd.DataFrame([self.row(contrast, "total") for contrast in self.estimates])
+
+    @cached_property
     def numerals(self) -> Numerals:
-        """One rounding for every figure on the effect's scale."""
-        rows = [self.row(contrast, "total") for contrast in self.estimates]
-        return Numerals.suiting(pd.DataFrame(rows), self.null or 0.0)
+        """One rounding for every figure on the effect's scale, that tells each from a threshold."""
+        write = Numerals.suiting(self._totals, self.null or 0.0)
+        if write.places is None or self.threshold is None:
+            return write
+        centres = self._totals[headline(self.summary)]
+        is_blurred = write(self.threshold) in map(write, centres)
+        return replace(write, places=write.places + is_blurred)
+
+    @property
+    def subject(self) -> str:
+        """`what`, within a sentence."""
+        return self.what[0].lower() + self.what[1:]
 
     @property
     def what(self) -> str:
@@ -127,7 +214,16 @@ class Question:
     def line_name(self) -> str:
         if self.line == self.null:
             return f"{self.null:g} (no effect)"
-        return f"the threshold of {exact(self.line or 0)}"
+        return f"the threshold of {self.amount(self.line or 0)}"
+
+    def amount(self, given: float) -> str:
+        """A value that the user gave on the report's scale, in natural units."""
+        units = self.units
+        if self.scale != "difference":
+            return exact(given)
+        if units.per and not self.is_plain:
+            return units.change(given, is_exact=True)
+        return f"{exact(given * (units.per or 1))} {units.unit}".strip()
 
     @property
     def delta(self) -> list[Component]:

@@ -27,7 +27,9 @@ def recommendation(q: Question) -> tuple[list[Block], list[Block]]:
     choice = table.attrs["choice"]
     chance, name = _chance(q, table, choice["total"]), q.option(choice["total"])
     if has_stakes:
-        verdict = f"Recommendation: {name}" + (", by a narrow margin." if chance < _CLOSE_CALL else ".")
+        verdict = f"Recommendation: {name}" + (
+            ", by a narrow margin." if chance < _CLOSE_CALL else "."
+        )
     elif all(includes(q.row(contrast, "total"), q.null) for contrast in q.each):
         verdict = f"No clear recommendation: the evidence only leans towards {name}."
     else:

@@ -45,6 +45,7 @@ def weighting(q: Question) -> tuple[list[Block], list[str]]:
     def blocks() -> Iterator[Block]:
         check = weighting_check(q.result, **q.contrast)
         table = check.estimates
+        q.ran.add("weighting")
         if check.disagrees:
             cautions.append(
                 "A doubly robust estimate disagrees with the model's, which may miss for people "
@@ -94,10 +95,13 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
     yield from weighted
     if (pilot := result.pilot_check) is not None:
         columns = {_TITLES.get(n, capital(n)): list(map(_cell, pilot[n])) for n in pilot}
-        yield Table("The pilot against what was predicted for it", labels(pilot) | columns, pilot)
+        yield Table(
+            "The pilot against what was predicted for it", labels(q.renamed(pilot)) | columns, pilot
+        )
         yield from notes(pilot, result.warnings)
     if held_out is not None:
-        shown = held_out.dropna(subset="predicted").set_index("contrast", append=True)
+        q.ran.add("held out")
+        shown = q.renamed(held_out.dropna(subset="predicted").set_index("contrast", append=True))
         write = Numerals.suiting(shown)
         extra = {"Observed": map(write, shown["observed"]), "Covered": map(_cell, shown["covered"])}
         numbers = intervals("Held-out studies", shown, write, extra, "predicted")
@@ -116,7 +120,11 @@ def _flow(q: Question) -> Iterator[Block]:
     )
     if q.is_plain or q.estimand.description.observational:
         table = table.rename({"randomized": "enrolled"})
-    table = table.loc[:, table.any()]
+    if missing.unobserved is not None:
+        table.loc["no outcome, but kept in the trial's mix"] = (
+            table.iloc[0] - table.loc["dropped"] - table.loc["analysed"]
+        )
+    table = table.loc[table.any(axis=1), table.any()]
     columns = {
         "Number" if q.is_plain else q.named(arm): [f"{n:,.0f}" for n in table[arm]] for arm in table
     }
@@ -156,8 +164,13 @@ def record(q: Question) -> Iterator[Block]:
     }
     if result.fit.is_synthetic:
         facts["Stored file"] = "Synthetic people stand in for the real ones in what was recomputed"
+    facts["Estimand"] = q.given.estimand.title(q.scale)
+    facts |= {capital(n): str(q.stakes[n]) for n in ("cost", "value") if q.stakes[n] is not None}
     model, equation, *rest = overview(description)
     yield Facts({"Model": model, "Equation": equation} | facts | software())
+    if q.delta:
+        formulas = [component.formula(description) for component in q.delta]
+        yield Table("Delta", {"Part": [c.name for c in q.delta], "Distribution": formulas})
     if regression_of(description) is None:
         return
     priors = prior_table(description).rename_axis("term")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from bayestransport.core.errors import BayesTransportError, require_choice
+from bayestransport.tables.labels import Label
 
 BOUNDARY = {
     "population": "For whom",
@@ -30,6 +31,16 @@ class Scope:
         How "delivery", "comparator", "measurement" or anything else differs in the target: words,
         the name of the `Unmeasured` component that allows for it, or both, as a pair or as
         ``{"text": ..., "component": ...}``.
+    arm_names
+        What to call each arm, by its label, such as ``{"usual": "usual care"}``.
+    outcome_name, unit
+        What to call the outcome in place of its column's name, and its unit in the plural, such as
+        "test score" and "points". For a time to an event, the unit is that of the time.
+
+    Examples
+    --------
+    >>> Scope(arm_names={0: "placebo", 1: "aspirin"}, outcome_name="stroke").outcome_name
+    'stroke'
     """
 
     population: str | None = None
@@ -39,16 +50,24 @@ class Scope:
     horizon: str | None = None
     reasons: Mapping[str, str] = field(default_factory=dict)
     differences: Mapping[str, str | Sequence[str] | Mapping[str, str]] = field(default_factory=dict)
+    arm_names: Mapping[Label, str] = field(default_factory=dict)
+    outcome_name: str | None = None
+    unit: str | None = None
 
     def __post_init__(self) -> None:
-        for name in BOUNDARY:
+        for name in (*BOUNDARY, "outcome_name", "unit"):
             _require_text(name, getattr(self, name))
-        for name in ("reasons", "differences"):
+        for name in ("reasons", "differences", "arm_names"):
             if not isinstance(value := getattr(self, name), Mapping):
                 raise BayesTransportError(f"{name}={value!r} must be a mapping of names to words.")
             object.__setattr__(self, name, dict(value))
         for name, why in self.reasons.items():
             _require_text(f"reasons[{name!r}]", why)
+        for arm, shown in self.arm_names.items():
+            if not (isinstance(shown, str) and shown.strip()):
+                raise BayesTransportError(
+                    f"arm_names[{arm!r}]={shown!r} must be words, such as 'usual care'."
+                )
         for name, value in self.differences.items():
             _pair(name, value)
 

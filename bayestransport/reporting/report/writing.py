@@ -21,6 +21,7 @@ from bayestransport.reporting.report import judgement_sections as judged
 from bayestransport.reporting.report import network_sections, opening
 from bayestransport.reporting.report import record_sections as recorded
 from bayestransport.reporting.report.content import Report, Section, capital
+from bayestransport.reporting.report.methods import methods
 from bayestransport.reporting.report.question import Question
 from bayestransport.reporting.report.rendering import RENDERERS
 from bayestransport.reporting.report.scope import Scope
@@ -68,7 +69,7 @@ def write_report(
         As for `decide`.
     sensitivity
         A table from `prior_sensitivity`, True for its standard set, or False for none. By default
-        the standard set, less the model's priors if the fit needed NUTS.
+        the standard set, less the model's priors if the fit is large or needed NUTS.
     held_out
         A table from `leave_one_study_out`, or True to run it, at one fit a study.
     adequate
@@ -140,15 +141,20 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
         ("decision", "Cost and decision", decision),
         ("learning", "What to learn next", [*judged.learning(q), *information]),
         ("checks", "Checks and warnings", checks),
+        ("methods", "Methods, for a paper", methods(q)),
         ("record", "For the record", recorded.record(q)),
     ]
     return Report(
-        f"From {result.estimand.description.name} to {result.name}",
+        f"From {_the(result.estimand.description.name)} to {_the(result.name)}",
         q.what + (f", {q.versus_of(*q.each)}" if len(q.each) == 1 and not q.is_plain else ""),
-        q.summary,
+        q.given.summary(**q.contrast) if q.scope.arm_names else q.summary,
         result.warnings,
         [Section(key, title, list(blocks)) for key, title, blocks in sections],
     )
+
+
+def _the(name: str) -> str:
+    return f"the {name}" if name in ("trial", "target") else name
 
 
 def _prediction_report(risk: object, scope: Scope, adequate: Any, unused: list[str]) -> Report:
