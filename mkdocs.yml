@@ -4,38 +4,47 @@ site_description: Carry a trial's effect to your own population.
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - How-to:
+  - Glossary: glossary.md
+  - Model the evidence:
       - models.md
-      - missing-data.md
-      - evidence.md
-      - unanchored.md
+      - diagrams.md
       - outcomes.md
       - survival.md
+      - missing-data.md
+      - repeated-measures.md
       - non-adherence.md
-      - diagrams.md
+      - evidence.md
+      - unanchored.md
+  - Describe the target:
       - targets.md
       - summaries.md
       - support.md
       - assumptions.md
+  - Decide and report:
       - sensitivity.md
       - decisions.md
       - individuals.md
       - prediction.md
       - reports.md
-      - pymc.md
-      - own-models.md
-  - Method:
+  - Review the method:
       - method.md
+      - method-model.md
+      - method-likelihoods.md
+      - method-computation.md
       - validation.md
       - limits.md
       - speed.md
-  - Reference:
+      - references.md
+  - Look up:
       - api.md
       - command-line.md
       - analysis-file.md
       - files.md
       - stored-files.md
       - migrating.md
+  - Extend it:
+      - pymc.md
+      - own-models.md
       - architecture.md
 
 # The site opens from a folder, and asks nothing of any other host.
