@@ -37,6 +37,8 @@ _POWER = "exposure_power"
 # Amounts beyond the coefficients, with fewer of which residuals say nothing of a tail.
 _LEAST_FREEDOM = 10
 _MOST_ROWS = 50_000
+# An amount to one of these powers is gamma: from nearly log-normal to a gamma itself.
+_POWERS = np.linspace(0.1, 1, 10) ** 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -202,18 +204,29 @@ def tail_weights(sizes: Rows) -> Floats:
         return weights
     for arm in np.unique(sizes.arm):
         own = sizes.arm == arm
-        weights[arm] = _tail_weight(residuals[own], sizes.weight[own] / sizes.weight[own].sum())
+        weights[arm] = _tail_weight(residuals[own], sizes.weight[own])
     return weights
 
 
-def _tail_weight(logs: Floats, shares: Floats) -> float:
-    ratios = np.exp(logs) / (shares @ np.exp(logs))
-    gap, variance = -shares @ np.log(ratios), shares @ (ratios - 1) ** 2
-    if gap < 1e-9:
+def _tail_weight(logs: Floats, count: Floats) -> float:
+    """A sample that misses a heavy tail understates the variance, but its logs still show it.
+
+    So the variance is at least that of the generalized gammas that fit, up to twice the sample's.
+    """
+    from scipy.special import gammaln, softmax
+
+    shares = count / count.sum()
+    powered = np.exp(np.outer(_POWERS, logs - shares @ logs))
+    means = powered @ shares
+    if (gaps := np.log(means)).min() < 1e-9:
         return 1.0
     # The usual closed form for a gamma's most likely shape, which is good to 1.5%.
-    shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
-    return min(1.0, float(1 / (shape * variance)))
+    shapes = (3 - gaps + np.sqrt((gaps - 3) ** 2 + 24 * gaps)) / (12 * gaps)
+    fits = np.log(_POWERS) + shapes * (np.log(shapes) - 1 - gaps) - gammaln(shapes)
+    moments = gammaln(shapes + 2 / _POWERS) + gammaln(shapes) - 2 * gammaln(shapes + 1 / _POWERS)
+    fitted = np.expm1(softmax(count.sum() * fits) @ moments)
+    seen = shares @ (powered[-1] / means[-1] - 1) ** 2
+    return min(1.0, float(1 / (shapes[-1] * np.clip(fitted, seen, 2 * seen))))
 
 
 OUTCOME = TwoPart()
