@@ -48,7 +48,7 @@ def weighting(q: Question) -> tuple[list[Block], list[str]]:
         q.ran.add("weighting")
         if check.disagrees:
             cautions.append(
-                "A doubly robust estimate disagrees with the model's, which may miss for people "
+                "A weighted estimate disagrees with the model's, which may miss for people "
                 "like the target's: see “Checks and warnings”."
             )
         verdicts = table["disagrees"].map({True: "disagrees", False: "agrees"})
