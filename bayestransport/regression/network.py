@@ -33,7 +33,8 @@ def is_replicated(sizes: Floats) -> bool:
 
 def arm_effects(predictor: Predictor, coefficients: Floats) -> Floats:
     """Each arm's effect against the control at the average study and covariates, by draw."""
-    block = next(predictor.of_kind("treatment_effect"))
+    if (block := next(predictor.of_kind("treatment_effect"), None)) is None:
+        return np.zeros((len(coefficients), len(predictor.arms)))  # it acts through mediators
     own = coefficients[:, predictor.spans[block.name]]
     return np.asarray(own @ (block.coding - block.coding[0]).T)
 
