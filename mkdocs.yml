@@ -12,6 +12,7 @@ nav:
       - survival.md
       - missing-data.md
       - repeated-measures.md
+      - repeated-measures.md
       - non-adherence.md
       - evidence.md
       - unanchored.md

@@ -148,3 +148,13 @@ def test_a_stored_fit_has_every_visit_and_nobody(rows, tmp_path):
 def test_bad_input_is_refused(rows, change, options, message):
     with pytest.raises(bt.BayesTransportError, match=message):
         bt.Model(bt.Trial(change(rows), **ROLES | options), prognostic="age")
+
+
+def test_a_stored_results_report_names_the_visit_and_the_assumption(rows, tmp_path):
+    result = bt.transport(fitted(rows, missing="reference"), quantity=bt.AtVisit(8))
+    result.save(tmp_path / "result.nc")
+    bt.write_report(bt.load(tmp_path / "result.nc"), tmp_path / "report.md")
+    text = (tmp_path / "report.md").read_text()
+    assert "at week 8" in text
+    assert "Those who left were assumed to follow the control arm" in text
+    assert "chained equations" not in text

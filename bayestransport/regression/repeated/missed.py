@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.notes import Note
 from bayestransport.evidence.participants import Participants
 from bayestransport.evidence.source import Source
 from bayestransport.evidence.trial import Trial
@@ -21,6 +22,8 @@ from bayestransport.regression.sources.combining import stacked
 from bayestransport.regression.sources.imputing import Imputations, impute
 from bayestransport.tables.labels import Label
 
+# The codes of the note on what is assumed of those who left.
+MISSED, JUMPED = "missed_visits", "jump_to_reference"
 _FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial")
 _STUDY, _CLUSTER = "<study>", "<cluster>"
 # The other visits that help to impute a blank covariate.
@@ -104,7 +107,7 @@ def impute_missed(
     return Imputations(IMPUTATIONS, columns, {"outcome": (order[panel.wanted], drawn)})
 
 
-def assumption(trials: Sequence[Trial], people: Participants) -> str:
+def assumption(trials: Sequence[Trial], people: Participants) -> Note:
     """What is assumed of those with no outcome."""
     first = trials[0]
     when = f" at {first.roles['visit']} {first.visit}" if first.visits else ""
@@ -116,12 +119,13 @@ def assumption(trials: Sequence[Trial], people: Participants) -> str:
     )
     if blank := [name for name, own in people.covariates.items() if own.isna().any()]:
         message += f" Blanks in {listing(blank)} are imputed too."
-    if any(trial.missing == "reference" for trial in trials):
-        message += (
-            f" But those who left for good are taken to follow arm {people.arms[0]!r} from then "
-            "on, and to lose the treatment's effect (jump to reference)."
-        )
-    return message
+    if all(trial.missing != "reference" for trial in trials):
+        return Note(MISSED, message)
+    message += (
+        f" But those who left for good are taken to follow arm {people.arms[0]!r} from then "
+        "on, and to lose the treatment's effect (jump to reference)."
+    )
+    return Note(JUMPED, message)
 
 
 def _histories(

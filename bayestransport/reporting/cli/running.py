@@ -168,7 +168,9 @@ class Job:
 
     def carry(self, fit: bt.Fit, target: bt.Target, call: Call) -> bt.Result:
         with about(f"Transport to {target.name!r}"):
-            return bt.transport(fit, target, **self.analysis.arguments("transport", call))
+            result = bt.transport(fit, target, **self.analysis.arguments("transport", call))
+        require_converged(result.fit)  # which at another visit is a fit of its own
+        return result
 
     def transport(self, fit: bt.Fit, targets: Targets) -> None:
         results = {name: self.carry(fit, *target) for name, target in targets.items()}

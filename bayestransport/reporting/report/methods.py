@@ -9,6 +9,7 @@ from bayestransport.effects.own_population import OWN
 from bayestransport.effects.updates.delta import ASSUMED, ESTIMATED, STATED
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.printing import assumptions
+from bayestransport.regression.repeated.missed import JUMPED, MISSED
 from bayestransport.reporting.report.content import Block, Text, joined
 from bayestransport.reporting.report.question import Question
 
@@ -151,6 +152,10 @@ def _blanks(q: Question) -> Iterator[str]:
         yield f"We left out {dropped:,} people with missing values."
     if (missing := description.missing) is None:
         return
+    codes = set(map(code_of, description.warnings))
+    if codes & {MISSED, JUMPED}:
+        yield from _missed_visits(q, missing.imputations, jumps=JUMPED in codes)
+        return
     if "with outcome" not in missing.flow:
         yield f"Missing values had been imputed {missing.imputations} times beforehand."
     elif missing.imputations:
@@ -163,6 +168,22 @@ def _blanks(q: Question) -> Iterator[str]:
             f"The {missing.unobserved.sum():,.0f} people with no outcome were kept, and the model "
             "took their outcomes to be missing at random."
         )
+
+
+def _missed_visits(q: Question, imputations: int, *, jumps: bool) -> Iterator[str]:
+    description, source = q.estimand.description, "a regression on the covariates"
+    if description.visit is not None:
+        is_normal = description.family_name == "gaussian"
+        alike = "an unstructured covariance" if is_normal else "a random effect for each person"
+        source = f"a model of all visits, with visit-specific effects and {alike}"
+    yield (
+        f"Missing outcomes were imputed {imputations} times from {source}, and the posterior was "
+        "widened by the spread between imputations."
+    )
+    if jumps:
+        yield "Those who left were assumed to follow the control arm (jump to reference)."
+    else:
+        yield "They were assumed to be missing at random."
 
 
 def _engine(q: Question) -> Iterator[str]:
