@@ -94,7 +94,7 @@ def between_study_sd(estimand: Estimand) -> Note | None:
     found = summarize_draws(draws, is_ratio=True)
     estimate = Numerals().estimate(found["median"], found["lower"], found["upper"])
     text = (
-        f"The between-study SD of the effect, study_sd, is {estimate} in "
+        f"The between-study SD of the effect (study_sd) is {estimate} in "
         f"{estimand.description.link.units}: its median and 95% interval."
     )
     return Note("between_study_sd", text, found)
@@ -183,6 +183,7 @@ def _moved_by_the_spread(estimand: Estimand, own: list[Component]) -> list[str]:
     if estimand.has_treatment:
         arms = estimand.arms
         moves = [f"{move} in arm {arm!r}" for move, arm in zip(moves, arms, strict=True)]
+        moves[3:] = ["and so on"] if len(moves) > 3 else []
     return [
         "The spread between studies moves the mean, since the mean over new studies is not that "
         f"in the average study. With delta the {estimand.label} goes {', '.join(moves)}."

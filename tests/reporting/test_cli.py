@@ -162,3 +162,12 @@ def test_a_warning_from_a_converged_fit_is_passed_on(tmp_path):
     rows.assign(score=clumped).to_csv(tmp_path / "harbor.csv", index=False)
     warnings = answer("run", path, "--format", "md")["warnings"]
     assert any("negative_binomial" in warning for warning in warnings)
+
+
+def test_report_keeps_the_files_own_sensitivity_study_and_names(ran, tmp_path):
+    extra = "[sensitivity]\nunmeasured = { mine = -3 }\n[scope]\narm_names = { usual = 'lessons' }"
+    file = harbor_file(tmp_path, HARBOR + extra)
+    answer("report", ran[1] / "result.nc", file, "--out", tmp_path / "again.md")
+    text = (tmp_path / "again.md").read_text("utf-8")
+    assert "| mine | 4.6 |" in text
+    assert "than with lessons" in text

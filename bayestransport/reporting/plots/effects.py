@@ -28,7 +28,7 @@ from bayestransport.tables.columns import describe_covariate
 from bayestransport.tables.formulas.expressions import columns_in
 from bayestransport.tables.labels import Label
 
-_MOST_COLUMNS = 4
+MOST_COLUMNS = 4
 _DASHES = ("--", "-", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (2, 3)))
 
 
@@ -126,7 +126,7 @@ def subgroup_tables(
 ) -> list[pd.DataFrame]:
     """`effect_by` for each column, with the trial's own groups as the estimates
     "trial" and "raw"."""
-    names = modifier_columns(result)[:_MOST_COLUMNS] if by is None else by
+    names = modifier_columns(result)[:MOST_COLUMNS] if by is None else by
     tables = []
     for column in [names] if isinstance(names, str) else names:
         cut: dict[str, Any] = {"bins": _shared_bins(result, column)} | options

@@ -79,6 +79,7 @@ def _side_by_side(caption: str, table: pd.DataFrame, centre: str = "mean") -> Ta
 
 
 def _explanation(q: Question) -> Iterator[Block]:
+    q.require_narrow("explain_shift")
     table = explain_shift(q.result, **q.contrast)
     table = table[(table["mean"].abs() + table["sd"]) > 1e-12]
     if table.empty:
@@ -132,7 +133,11 @@ def _overlay(q: Question) -> Iterator[Block]:
 
 
 def _subgroups(q: Question) -> Iterator[Block]:
-    tables = effect_plots.subgroup_tables(q.result, **q.first)
+    columns = effect_plots.modifier_columns(q.result)
+    if wide := [column for column in columns if column in q.wide_columns]:
+        yield Text(f"For the effect by {joined(wide)}, call effect_by.", "note")
+    columns = [column for column in columns if column not in wide]
+    tables = effect_plots.subgroup_tables(q.result, columns[: effect_plots.MOST_COLUMNS], **q.first)
     largest = [_largest_groups(table) for table in tables]
     if tables:
         parts = {
@@ -142,7 +147,7 @@ def _subgroups(q: Question) -> Iterator[Block]:
         numbers = intervals(
             "By subgroup", whole, q.numerals, {"Share": map(percent, whole["share"])}
         )
-        count = len(effect_plots.modifier_columns(q.result))
+        count = len(columns)
         caption = "Subgroups, with their shares of the target."
         caption += f" These are the {len(tables)} of {count} columns whose mix differs most." * (
             count > len(tables)
@@ -179,7 +184,8 @@ def uncertainty(q: Question) -> Iterator[Block]:
             "Basis": [component.origin for component in q.delta],
         }
         yield Table("What delta is made of", columns)
-    yield from notes(q.summary, q.result.warnings, without="delta_rows")
+    said = "delta_rows unanchored" + (" between_study_sd" if "spread" in q.ran else "")
+    yield from notes(q.summary, q.result.warnings, without=said)
 
 
 def assumptions(q: Question) -> Iterator[Block]:

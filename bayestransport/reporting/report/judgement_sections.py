@@ -44,7 +44,10 @@ def robustness(q: Question, sensitivity: bool | pd.DataFrame | None) -> Iterator
         yield from unless_refused("The tipping point", _tipping(q, q.line))
         if (missing := q.estimand.description.missing) and missing.unobserved is not None:
             yield from unless_refused("The tipping point for the missing", _dropouts(q, q.line))
-    if sensitivity is not False:
+    if sensitivity is None and q.is_large:
+        why = "each scenario repeats a large analysis. Pass sensitivity=True to run it"
+        yield Text(f"Prior sensitivity is left out: {why}.", "note")
+    elif sensitivity is not False:
         yield from unless_refused("Prior sensitivity", _sensitivity(q, sensitivity))
 
 
@@ -231,7 +234,8 @@ def _choice(q: Question, table: pd.DataFrame) -> Iterator[Block]:
     def cell(kind: str, contrast: str, measure: str) -> str:
         own = table[kind][contrast]
         if f"{measure}, lower" in own:
-            return Numerals().estimate(*own[[measure, f"{measure}, lower", f"{measure}, upper"]])
+            figures = own[[measure, f"{measure}, lower", f"{measure}, upper"]]
+            return Numerals(decimals(np.abs(figures.to_numpy()) / 10)).estimate(*figures)
         return (percent_chance if measure.startswith("probability") else q.numerals)(own[measure])
 
     measures = table.index.unique("measure")

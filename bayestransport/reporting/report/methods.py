@@ -50,7 +50,7 @@ _STEPS = {
     "tipping": "A tipping-point analysis found how large an unmeasured difference would have to "
     "be to change the conclusion.",
     "dropouts": "Another did so for departures from missingness at random.",
-    "sensitivity": "The analysis was repeated under other assumptions, as tabulated.",
+    "sensitivity": "The analysis was repeated under other prior assumptions.",
     "information": "The expected value of further information was estimated.",
 }
 _ORIGINS = {
@@ -114,7 +114,7 @@ def _model(q: Question) -> Iterator[str]:
     others = [term for term in terms("prognostic", "cell") if term not in modifiers]
     roles = {"effect modifier": modifiers, "prognostic factor": others}
     listed = [
-        f"{joined(names)} as {role}{'s' if len(names) > 1 else ''}"
+        f"{joined(names)} as {role}s" if len(names) > 1 else f"{names[0]} as the {role}"
         for role, names in roles.items()
         if names
     ]
@@ -125,6 +125,8 @@ def _model(q: Question) -> Iterator[str]:
     )
     if terms("flexible_prognostic", "flexible_modifier"):
         yield "Nonlinear and interaction terms were allowed, under shrinkage priors."
+    if pooled := [b.source for b in regression.of_kind("modifier") if b.prior is None]:
+        yield f"Effects in the levels of {joined(list(dict.fromkeys(pooled)))} were partially pooled."
     groups = {"study_effect": "study", "cell_effect": "subgroup"}
     if varied := [name for kind, name in groups.items() if terms(kind)]:
         yield f"The effect varied at random by {joined(varied)}."

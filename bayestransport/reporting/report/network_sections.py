@@ -55,6 +55,7 @@ def studies(q: Question) -> tuple[list[Block], list[str]]:
     blocks += unless_refused("The forest plot", _forest(q))
     if (spread := between_study_sd(q.estimand)) is not None:
         blocks.append(Text(spread))
+        q.ran.add("spread")
     blocks += unless_refused("The model's fit", _fit(q))
     if len(description.arms) > 2:
         blocks += unless_refused("The check of consistency", _consistency(q, cautions))

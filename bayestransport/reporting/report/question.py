@@ -15,10 +15,13 @@ from bayestransport.effects.arm_means import Estimate
 from bayestransport.effects.result import Result
 from bayestransport.effects.updates.delta import Component
 from bayestransport.regression.ability import regression_of
+from bayestransport.reporting.report.content import joined
 from bayestransport.reporting.report.display import Displayed
 from bayestransport.reporting.report.natural_units import Units, counts_people, differences
 from bayestransport.reporting.report.scope import Scope
 from bayestransport.tables.labels import Label
+
+_MOST_COEFFICIENTS, _MOST_LEVELS = 200, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +234,28 @@ class Question:
 
     @property
     def source(self) -> str:
+        if len(self.estimand.description.studies) > 1:
+            return "the evidence"
         return "the source" if self.is_plain else "the trial"
+
+    @property
+    def is_large(self) -> bool:
+        """Whether repeating the fit would outweigh the rest of the report."""
+        regression = regression_of(self.estimand.description)
+        return regression is not None and regression.size > _MOST_COEFFICIENTS
+
+    @cached_property
+    def wide_columns(self) -> list[str]:
+        """Those with more levels than a page can list. Work on each level waits to be asked for."""
+        covariates = self.estimand.description.reference.covariates
+        return [c.name for c in covariates if len(c.levels or ()) > _MOST_LEVELS]
+
+    def require_narrow(self, function: str) -> None:
+        if self.wide_columns:
+            raise BayesTransportError(
+                f"{joined(self.wide_columns)} has over {_MOST_LEVELS} levels, which makes it slow. "
+                f"To see it, call {function}."
+            )
 
     @property
     def is_plain(self) -> bool:

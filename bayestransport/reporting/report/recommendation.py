@@ -26,15 +26,25 @@ def recommendation(q: Question) -> tuple[list[Block], list[Block]]:
     table = q.decision if has_stakes else decide(q.result, better=q.better, **q.contrast)
     choice = table.attrs["choice"]
     chance, name = _chance(q, table, choice["total"]), q.option(choice["total"])
+    is_open = all(includes(q.row(contrast, "total"), q.null) for contrast in q.each)
     if has_stakes:
-        verdict = f"Recommendation: {name}" + (
-            ", by a narrow margin." if chance < _CLOSE_CALL else "."
-        )
-    elif all(includes(q.row(contrast, "total"), q.null) for contrast in q.each):
+        margin = ", by a narrow margin" if chance < _CLOSE_CALL else ""
+        verdict = f"Recommendation: {name}{margin}.{_against_threshold(q, choice['total'])}"
+    elif is_open or chance < _CLOSE_CALL:
         verdict = f"No clear recommendation: the evidence only leans towards {name}."
     else:
         verdict = f"Recommendation, on this outcome alone: {name}."
     return [Text(verdict, "verdict")], [Text(" ".join(_grounds(q, choice, chance)))]
+
+
+def _against_threshold(q: Question, choice: Label) -> str:
+    """Why an arm that helps may still not be chosen."""
+    if choice != q.first["versus"]:
+        return ""
+    subject = "The effect is not" if len(q.each) == 1 else "No other arm is"
+    if q.value is not None and q.cost is not None:
+        return f" {subject} expected to be worth its cost."
+    return "" if q.threshold is None else f" {subject} expected to reach {q.line_name}."
 
 
 def _chance(q: Question, table: pd.DataFrame, choice: Label) -> float:

@@ -43,6 +43,7 @@ def weighting(q: Question) -> tuple[list[Block], list[str]]:
     cautions: list[str] = []
 
     def blocks() -> Iterator[Block]:
+        q.require_narrow("weighting_check")
         check = weighting_check(q.result, **q.contrast)
         table = check.estimates
         q.ran.add("weighting")

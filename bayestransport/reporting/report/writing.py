@@ -69,7 +69,8 @@ def write_report(
         As for `decide`.
     sensitivity
         A table from `prior_sensitivity`, True for its standard set, or False for none. By default
-        the standard set, less the model's priors if the fit is large or needed NUTS.
+        the standard set, less the model's priors if the fit needed NUTS. A model of over 200
+        coefficients has none by default.
     held_out
         A table from `leave_one_study_out`, or True to run it, at one fit a study.
     adequate
@@ -154,7 +155,9 @@ def _effect_report(q: Question, sensitivity: Any, held_out: Any) -> Report:
 
 
 def _the(name: str) -> str:
-    return f"the {name}" if name in ("trial", "target") else name
+    """A default name, as it reads in a title."""
+    defaults = {"trial": "the trial", "target": "the target", "published": "the published evidence"}
+    return defaults.get(name, name)
 
 
 def _prediction_report(risk: object, scope: Scope, adequate: Any, unused: list[str]) -> Report:
