@@ -232,7 +232,8 @@ def _assumed(
     moved = start * total / plain if contrast.scale.is_ratio else start + total - plain
     # The centre is the estimate that is reported, so that the two pass a threshold together.
     goals = np.append(np.quantile(moved, TAILS), contrast.scale.estimate(total))
-    for size in reach * 4.0 ** np.arange(3):
+    is_straight = contrast.estimand.description.link.name == "identity"
+    for size in reach * 4.0 ** np.arange(8 if is_straight else 3):
         wider = means if size == reach else response.between(-size, size)
         grid = np.linspace(-size, size, 161)
         curve = _tabulate(contrast, wider, grid)["median"].set_axis(grid).dropna().sort_values()

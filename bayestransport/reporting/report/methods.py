@@ -126,7 +126,8 @@ def _model(q: Question) -> Iterator[str]:
     if terms("flexible_prognostic", "flexible_modifier"):
         yield "Nonlinear and interaction terms were allowed, under shrinkage priors."
     if pooled := [b.source for b in regression.of_kind("modifier") if b.prior is None]:
-        yield f"Effects in the levels of {joined(list(dict.fromkeys(pooled)))} were partially pooled."
+        names = joined(list(dict.fromkeys(pooled)))
+        yield f"Effects in the levels of {names} were partially pooled."
     groups = {"study_effect": "study", "cell_effect": "subgroup"}
     if varied := [name for kind, name in groups.items() if terms(kind)]:
         yield f"The effect varied at random by {joined(varied)}."
