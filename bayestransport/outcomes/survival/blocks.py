@@ -29,7 +29,10 @@ def hazard_blocks(
     words = "beyond(t)", "the log hazard's wandering from its trend, past follow-up only"
     yield OwnBlock("hazard_beyond", ANCHORS, *words, WANDER)
     if by_arm:
-        words = "arm beyond(t)", "the same for the log hazard ratio"
+        # A shrunk random walk alone spreads a delayed effect back over the time before it starts.
+        words = "arm slope(t)", "the log hazard ratio's own two slopes, within follow-up"
+        yield OwnBlock("arm_hazard_slope", ("log time", "time"), *words, 0.4, by_arm=True)
+        words = "arm beyond(t)", "the log hazard ratio's wandering, past follow-up only"
         yield OwnBlock("arm_hazard_beyond", ANCHORS, *words, ARM_WANDER, by_arm=True)
 
 

@@ -69,13 +69,18 @@ class Intervals:
 
 @dataclass(frozen=True, eq=False)
 class Extended(Intervals):
-    """Intervals that go on past follow-up, where the log hazard may `wander` from its trend."""
+    """Intervals that go on past follow-up, where the log hazard may `wander` from its trend.
+
+    `slope` is the trend, held at its last value within follow-up.
+    """
 
     trend: Floats
     wander: Floats
+    slope: Floats
 
     def columns(self) -> dict[str, Floats]:
-        return super().columns() | {"hazard_trend": self.trend, "hazard_beyond": self.wander}
+        own = {"hazard_trend": self.trend, "hazard_beyond": self.wander, "hazard_slope": self.slope}
+        return super().columns() | own
 
     def up_to(self, time: float) -> "Extended":
         reached = slice(int(self.interval(np.array(time))) + 1)
@@ -134,7 +139,7 @@ class Timeline(Intervals):
         return np.maximum((since[:-1] + since[1:]) / 2, 1e-3)
 
     def columns(self) -> dict[str, Floats]:
-        return super().columns() | {"hazard_trend": self.trend}
+        return super().columns() | {"hazard_trend": self.trend, "hazard_slope": self.trend}
 
     @cached_property
     def extended(self) -> Extended:
@@ -146,6 +151,7 @@ class Timeline(Intervals):
             np.vstack([self.basis, basis]),
             np.vstack([self.trend, trend]),
             np.pad(wander, ((len(self.starts), 0), (0, 0))),
+            np.vstack([self.trend, np.tile(self.trend[-1], (len(trend), 1))]),
         )
 
     def beyond(self, edges: Floats) -> tuple[Floats, Floats, Floats]:
