@@ -208,7 +208,7 @@ def test_csv_labels_stay_text_and_numbers_stay_numbers(tmp_path):
     table = pd.DataFrame({"=mean": -1.5, "level": "-3"}, pd.Index(labels, name="arm"))
     write_csv(table, tmp_path / "table.csv")
     back = pd.read_csv(tmp_path / "table.csv")
-    assert back["arm"].tolist() == [f"'{label}" for label in labels[:5]] + labels[5:]
+    assert back["arm"].tolist() == [f"'{label}" for label in labels[:5]] + ["a\r'=1", "é"]
     assert set(back["'=mean"]) == {-1.5}
     assert set(back["level"]) == {-3}
 
