@@ -94,7 +94,7 @@ def between_study_sd(estimand: Estimand) -> Note | None:
     found = summarize_draws(draws, is_ratio=True)
     estimate = Numerals().estimate(found["median"], found["lower"], found["upper"])
     text = (
-        f"The between-study SD of the effect (study_sd) is {estimate} in "
+        f"The between-study SD of the effect, study_sd, is {estimate} in "
         f"{estimand.description.link.units}: its median and 95% interval."
     )
     return Note("between_study_sd", text, found)

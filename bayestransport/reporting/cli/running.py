@@ -245,11 +245,11 @@ class Job:
 
     def study(self, result: bt.Result, call: Call, folder: Path) -> pd.DataFrame:
         self.outputs.folder.mkdir(parents=True, exist_ok=True)
-        table = self.scenarios(result, call, self.outputs.folder / CHECKPOINT)
+        table = self.run_study(result, call, self.outputs.folder / CHECKPOINT)
         self.add(folder / "sensitivity", table)
         return table
 
-    def scenarios(self, result: bt.Result, call: Call | None, checkpoint: Path | None) -> Any:
+    def run_study(self, result: bt.Result, call: Call | None, checkpoint: Path | None) -> Any:
         """The file's own sensitivity study, or else the standard one."""
         section = self.analysis.sections.get("sensitivity", Call(bt.prior_sensitivity, {}))
         workers = section.extras.get("workers", 1) if self.workers is None else self.workers
@@ -290,7 +290,7 @@ class Job:
                 if "sensitivity" in self.analysis.sections:  # a scenario may need its table
                     result = replace(result, estimand=restored(result.estimand, None, target))
             if "sensitivity" in self.analysis.sections:
-                options["sensitivity"] = self.scenarios(result, own, None)
+                options["sensitivity"] = self.run_study(result, own, None)
             shared = self.analysis.arguments("transport") | self.analysis.arguments("decision")
             for table in self.analysis.sections.get("tables", {}).get("leave_one_study_out", []):
                 with about("[tables.leave_one_study_out]"):

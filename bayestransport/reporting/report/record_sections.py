@@ -27,6 +27,8 @@ from bayestransport.reporting.report.content import (
 from bayestransport.reporting.report.question import Question
 from bayestransport.storage.netcdf import versions
 
+# Arms that fit side by side on a page.
+_MOST_ACROSS = 3
 _TITLES = {"sd": "SD", "p_value": "P value"}
 _CHECKS = {
     "r_hat": "R-hat",
@@ -126,13 +128,15 @@ def _flow(q: Question) -> Iterator[Block]:
             table.iloc[0] - table.loc["dropped"] - table.loc["analysed"]
         )
     table = table.loc[table.any(axis=1), table.any()]
-    columns = {
-        "Number" if q.is_plain else q.named(arm): [f"{n:,.0f}" for n in table[arm]] for arm in table
-    }
+    cells = table.map("{:,.0f}".format).rename(index=capital)
+    cells.columns = ["Number"] if q.is_plain else list(map(q.named, table))
+    corner = "People"
+    if len(cells.columns) > _MOST_ACROSS:
+        cells, corner = cells.T, "Arm"
     caption = "The flow of people, and missing data"
     if missing.imputations:
         caption += f". The intervals are over {missing.imputations} imputations"
-    yield Table(caption, {"People": list(map(capital, table.index))} | columns, table)
+    yield Table(caption, {corner: cells.index} | dict(cells.items()), table)
 
 
 def _cell(value: Any) -> str:
