@@ -160,6 +160,8 @@ def _sensitivity(q: Question, given: bool | pd.DataFrame | None) -> Iterator[Blo
             left_out = "they need the trial's rows, which a stored result lacks. Pass evidence=."
         elif given is None and result.fit.engine != "direct":
             left_out = "each may need a new NUTS fit. Pass sensitivity=True to run them."
+        elif given is None and q.is_slow_to_refit:
+            left_out = "each may need a new fit of many rows. Pass sensitivity=True to run them."
         only = standard_deltas(result.estimand) if left_out else None
         with quietly():  # its warnings are about other scenarios, and are in its notes
             table = prior_sensitivity(

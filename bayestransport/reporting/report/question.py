@@ -22,6 +22,8 @@ from bayestransport.reporting.report.scope import Scope
 from bayestransport.tables.labels import Label
 
 _MOST_COEFFICIENTS, _MOST_LEVELS = 200, 100
+# Rows times coefficients, past which a refit takes about a second.
+_MOST_REFITTED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,9 +242,16 @@ class Question:
 
     @property
     def is_large(self) -> bool:
-        """Whether repeating the fit would outweigh the rest of the report."""
+        """Whether any sensitivity study would outweigh the rest of the report."""
         regression = regression_of(self.estimand.description)
         return regression is not None and regression.size > _MOST_COEFFICIENTS
+
+    @property
+    def is_slow_to_refit(self) -> bool:
+        model, regression = self.result.fit.model, regression_of(self.estimand.description)
+        if model is None or regression is None:
+            return False
+        return len(model.participants) * regression.size > _MOST_REFITTED
 
     @cached_property
     def wide_columns(self) -> list[str]:

@@ -69,7 +69,7 @@ def write_report(
         As for `decide`.
     sensitivity
         A table from `prior_sensitivity`, True for its standard set, or False for none. By default
-        the standard set, less the model's priors if the fit needed NUTS. A model of over 200
+        the standard set, less the model's priors if a refit would be slow. A model of over 200
         coefficients has none by default.
     held_out
         A table from `leave_one_study_out`, or True to run it, at one fit a study.
