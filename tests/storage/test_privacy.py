@@ -11,6 +11,7 @@ import bayestransport as bt
 from bayestransport.storage.privacy.synthetic import synthesize
 from tests.harbor import harbor_fit
 from tests.reporting import kinds
+from tests.reporting.commands import invoke
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
 LABELS = ("Orkney", "Shetland", "St Kilda", "MRN0", "NHS0")
@@ -64,6 +65,12 @@ def result(kind):
             options["quantity"] = bt.SurvivalAt(1)
         case "clusters":
             fit = fitted(trial(cluster="id"), flexible=False)
+        case "received":
+            rows = trial_rows().drop(index=9).assign(took=lambda f: f["arm"] * f["event"])
+            fit = fitted(bt.Trial(rows, outcome="y", treatment="arm", received="took"))
+        case "two parts":
+            rows = trial_rows().drop(index=9).assign(paid=lambda f: f["time"] * f["event"])
+            fit = fitted(bt.Trial(rows, outcome="paid", treatment="arm", family="hurdle_gamma"))
         case "studies":
             fit = fitted(trial(study="study"))
             options["unmeasured"] = bt.Unmeasured("own", 0.1, where="nhs != 'x'")
@@ -85,7 +92,9 @@ def found_in(path):
     return found + [label for label in LABELS if label.encode() in content]
 
 
-@pytest.mark.parametrize("kind", ["spline", "survival", "clusters", "studies", "expected"])
+@pytest.mark.parametrize(
+    "kind", ["spline", "survival", "clusters", "studies", "expected", "received", "two parts"]
+)
 def test_no_value_or_label_is_in_the_bytes_and_the_answer_is_unchanged(kind, tmp_path):
     live, path = result(kind), tmp_path / "result.nc"
     live.save(path)
@@ -124,7 +133,7 @@ def test_no_coefficient_is_about_a_cluster_or_a_rare_level(tmp_path):
         bt.transport(loaded, orkney)
 
 
-@pytest.mark.parametrize("kind", ["spline", "survival", "clusters"])
+@pytest.mark.parametrize("kind", ["spline", "survival", "clusters", "received"])
 def test_a_loaded_fit_gives_a_full_target_the_same_effect(kind, tmp_path):
     live = result(kind)
     live.fit.save(tmp_path / "fit.nc")
@@ -135,6 +144,50 @@ def test_a_loaded_fit_gives_a_full_target_the_same_effect(kind, tmp_path):
         for fit in (live.fit, bt.load(tmp_path / "fit.nc"))
     )
     assert abs(stored.mean() - real.mean()) < real.std() / np.sqrt(real.size)
+
+
+@pytest.mark.parametrize("modifiers", [["smokes", "cost"], ["site", "job"], ["site", "cost"]])
+def test_a_rare_level_inside_a_product_is_saved(modifiers, tmp_path):
+    rows, order = people(400, 0), np.arange(400)
+    rows["smokes"] = np.where(order < 3, "Orkney", "no")
+    rows["job"] = np.where(order % 131 == 5, "Shetland", np.where(order % 3, "farm", "mill"))
+    rows.loc[7:10, "site"] = "St Kilda"
+    live = fitted(bt.Trial(rows, outcome="y", treatment="arm"), modifiers=modifiers)
+    live.save(tmp_path / "fit.nc")
+    assert [label for label in LABELS if label.encode() in (tmp_path / "fit.nc").read_bytes()] == []
+    common = rows[~rows.isin(LABELS).any(axis=1)]
+    new = bt.Target.from_rows(common.nlargest(100, "cost")[modifiers])
+    real, stored = (
+        bt.transport(fit, new, unmeasured=None, unsupported="extrapolate").effect()
+        for fit in (live, bt.load(tmp_path / "fit.nc"))
+    )
+    assert abs(stored.mean() - real.mean()) < real.std() / np.sqrt(real.size)
+
+
+def test_the_common_levels_do_not_add_up_to_a_rare_ones_coefficient(tmp_path):
+    result("clusters").fit.save(tmp_path / "fit.nc")
+    for fit, is_centred in ((result("clusters").fit, False), (bt.load(tmp_path / "fit.nc"), True)):
+        spans, draws = fit.description.outcome_model.spans, fit.draws.coefficients
+        for name in ("prognostic[site]", "modifier[site]"):
+            assert np.allclose(draws[:, spans[name]][:, :3].sum(axis=1), 0) == is_centred
+
+
+@pytest.mark.parametrize(
+    ("flags", "section"), [([], ""), (["--records"], ""), ([], "[save]\nrecords = true")]
+)
+def test_the_command_line_keeps_records_only_when_asked(flags, section, tmp_path):
+    trial_rows().drop(index=9).to_csv(tmp_path / "trial.csv")
+    target_rows()[2:].to_csv(tmp_path / "target.csv")
+    (tmp_path / "a.toml").write_text(
+        '[trial]\ndata = "trial.csv"\noutcome = "y"\ntreatment = "arm"\n'
+        f'[model]\nmodifiers = "age"\nflexible = false\n[target]\ndata = "target.csv"\n{section}'
+    )
+    done = invoke("run", tmp_path / "a.toml", "--out", tmp_path / "out", "--format", "json", *flags)
+    assert done.exit_code == 0, done.output
+    is_asked = bool(flags or section)
+    for name in ("fit.nc", "result.nc"):
+        assert (f"{name} holds people's records" in done.stderr) == is_asked
+        assert bool(found_in(tmp_path / "out" / name)) == is_asked
 
 
 def test_the_same_data_restore_the_exact_answer(tmp_path):

@@ -15,7 +15,7 @@ from bayestransport.evidence.reference import Reference
 from bayestransport.regression.description import Description
 from bayestransport.regression.posterior.draws import Draws
 from bayestransport.regression.structure.derived import Product, RiskScore
-from bayestransport.regression.structure.predictor import Block, Predictor
+from bayestransport.regression.structure.predictor import FLEXIBLE_KINDS, Block, Predictor
 from bayestransport.regression.structure.terms import Factor, Grouping, Term
 from bayestransport.tables.labels import Label
 
@@ -120,7 +120,9 @@ class Redaction:
         )
         starts = [real.spans[block.name].start for block in real.blocks]
         kept = [np.where(k < 0, -1, k + s) for (_, k), s in zip(pairs, starts, strict=True)]
-        change = _same_predictions(real, predictor, reference, rare) if rare else None
+        change = (
+            _same_predictions(real, predictor, _probes(description, rare), rare) if rare else None
+        )
         cells = sum(int((~own).sum()) for own in common.values())
         predictor = _with_rounded_knots(predictor)
         return cls(predictor, rare, studies, np.concatenate(kept), change, cells)
@@ -210,7 +212,8 @@ def _without_rare(predictor: Predictor, rare: Renamed) -> Predictor:
             labels = tuple(str(_term_label(label, rare)) for label in own.labels)
             derived[name] = replace(own, labels=labels, overlap=own.overlap * mask)
         elif isinstance(own, RiskScore):
-            derived[name] = replace(own, slopes={t: s * live[t] for t, s in own.slopes.items()})
+            slopes = {term: _centred(slope, live[term] > 0) for term, slope in own.slopes.items()}
+            derived[name] = replace(own, slopes=slopes)
     return replace(predictor, terms=terms, derived=derived)
 
 
@@ -231,29 +234,50 @@ def _in_call(text: str) -> str:
     return text.removeprefix("C(").removesuffix(")").strip("`")
 
 
-def _same_predictions(
-    real: Predictor, stored: Predictor, reference: Reference, rare: Renamed
-) -> Floats:
-    """The least change to the coefficients that keeps the predictions in the common levels."""
+def _probes(description: Description, rare: Renamed) -> pd.DataFrame:
+    """Some of the patterns, in every common level and at each value of any mediators."""
+    reference, mediation = description.reference, description.mediation
     patterns = in_common_levels(reference.patterns, reference.people.sum(axis=1), rare)
     some = np.arange(len(patterns)) % (1 + len(patterns) // _MOST_ROWS) == 0
     for name in patterns.select_dtypes("category"):
         some |= ~patterns[name].duplicated().to_numpy()
-    before, after = (
-        _designs(real, patterns[some]),
-        _designs(stored, relabelled(patterns[some], rare)),
-    )
-    sizes = np.abs(after).max(axis=0)
-    live = sizes > 1e-9 * np.abs(before).max(axis=0)
+    if mediation is None:
+        return patterns[some]
+    values = mediation.trial.patterns[list(mediation.columns)].drop_duplicates()
+    return patterns[some].merge(values, how="cross")
+
+
+def _same_predictions(
+    real: Predictor, stored: Predictor, patterns: pd.DataFrame, rare: Renamed
+) -> Floats:
+    """The least change to the coefficients that keeps the predictions for these patterns."""
+    before, after = _designs(real, patterns), _designs(stored, relabelled(patterns, rare))
+    # Derived columns are in SDs. For two levels that never meet, one holds only rounding.
+    is_derived = real.per_coefficient([b.kind in FLEXIBLE_KINDS for b in real.blocks])[: real.width]
+    live = np.abs(after).max(axis=0) > 1e-9 * np.abs(before).max(axis=0)
+    units, sizes = (np.maximum(np.abs(own).max(axis=0), is_derived) for own in (before, after))
     change = np.diag(1.0 * live)
     needed = np.linalg.lstsq(after[:, live] / sizes[live], before - after @ change, rcond=1e-9)[0]
     change[live] += needed / sizes[live, None]
-    if (np.abs(after @ change - before) > 1e-6 * np.abs(before).max(axis=0)).any():
+    # A rare level's product is all but a line in everyone else, and the nearest one is kept.
+    if (np.abs(after @ change - before) > 1e-6 * units)[:, live | ~is_derived].any():
         raise DisclosureError(
             f"This model cannot do without the levels of {listing(rare)} that fewer than "
             f"{FEWEST_PEOPLE} people have"
         )
+    for block in stored.of_kind("prognostic", "modifier"):
+        if block.source in stored.terms and _in_call(block.source) in rare:
+            rows = change[stored.spans[block.name]].reshape(len(block.labels), -1, len(change))
+            rows[:] = _centred(rows, live[stored.spans[block.name]][:: rows.shape[1]])
     return change
+
+
+def _centred(values: Floats, live: np.ndarray) -> Floats:
+    """A factor's coefficients sum to about 0, so the common levels' sum would give a rare one's."""
+    centred = (values.T * live).T
+    if live.any() and not live.all():
+        centred[live] -= centred[live].mean(axis=0)
+    return np.asarray(centred)
 
 
 def _designs(predictor: Predictor, patterns: pd.DataFrame) -> Floats:
