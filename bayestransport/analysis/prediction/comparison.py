@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -91,5 +92,17 @@ def _binned(values: Floats, mass: Floats, bins: int) -> tuple[Integers, list[str
         levels = np.arange(1, bins) / bins
         cuts = np.quantile(values, levels, weights=mass, method="inverted_cdf")
     group = pd.factorize(np.searchsorted(cuts, values), sort=True)[0]
-    ends = pd.Series(values).groupby(group).agg(["min", "max"]).to_numpy()
-    return group, [f"{a:.4g}" if a == b else f"{a:.4g} to {b:.4g}" for a, b in ends]
+    return group, _bin_labels(*pd.Series(values).groupby(group).agg(["min", "max"]).to_numpy().T)
+
+
+def _bin_labels(low: Floats, high: Floats) -> list[str]:
+    """Ends are single cases' values, so the outer ones are left open and the rest rounded."""
+    if (low == high).all():
+        return [f"{value:.4g}" for value in low]
+    if len(low) == 1:
+        return ["all"]
+    widths = np.diff(np.append(low[0], high))
+    nearest = np.minimum(np.where(widths[:-1] > 0, widths[:-1], np.inf), widths[1:])
+    digits = -np.floor(np.log10(nearest / 2)).astype(int)
+    cuts = [f"{round(cut, own):.10g}" for cut, own in zip(high[:-1], digits, strict=True)]
+    return [f"up to {cuts[0]}", *map(" to ".join, pairwise(cuts)), f"over {cuts[-1]}"]

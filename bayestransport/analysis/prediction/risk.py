@@ -16,6 +16,7 @@ from bayestransport.analysis.prediction.predictor import Predictor
 from bayestransport.analysis.prediction.setting import as_target, judge
 from bayestransport.analysis.prediction.study import Study, describe_source
 from bayestransport.core.arrays import Floats
+from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.intervals import delta_components
@@ -25,7 +26,7 @@ from bayestransport.populations.target import Target
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import settle_seed
 from bayestransport.regression.structure.formula import as_names
-from bayestransport.tables.columns import conform, describe_covariate, find_column
+from bayestransport.tables.columns import conform, describe_covariate, find_column, match_column
 from bayestransport.tables.labels import encode, levels_of
 from bayestransport.tables.table import TableLike, open_table, read_table
 
@@ -218,7 +219,7 @@ def _with_pilot(
 ) -> PredictionRisk:
     source = risk.estimates["source"]
     changes: dict[tuple[str, str], Measures] = {}
-    periods = _periods(study, table, period)
+    periods, skipped = _periods(study, table, period)
     rng = np.random.default_rng([study.seed, 7])
     for label, cases in periods.items() if period is not None else ():
         seen, mixed = comparison.at_own_mix(study.source, cases, rng)
@@ -249,7 +250,7 @@ def _with_pilot(
         curves=risk.curves | {"pilot": curve},
         pilot_groups=tuple(comparison.by_group(carrier, study.layout.by)),
         notes=tuple(dict.fromkeys([*risk.notes, *notes])),
-        warnings=(*risk.warnings, *map(warn, cautions[:1])),
+        warnings=(*risk.warnings, *skipped, *map(warn, cautions[:1])),
     )
 
 
@@ -257,8 +258,10 @@ def _named(means: Floats) -> Measures:
     return dict(zip(_SPLIT, means.T[:3], strict=True))
 
 
-def _periods(study: Study, table: pd.DataFrame, period: str | None) -> dict[str, Cases]:
-    """The pilot's cases that the source covers, by period in order."""
+def _periods(
+    study: Study, table: pd.DataFrame, period: str | None
+) -> tuple[dict[str, Cases], list[str]]:
+    """The pilot's cases that the source covers, by period in order, and any warning."""
     layout, parts = study.layout, {"pilot": table}
     if layout.outcome is None:
         raise BayesTransportError("pilot= needs outcome=, the column of its outcomes.")
@@ -280,8 +283,11 @@ def _periods(study: Study, table: pd.DataFrame, period: str | None) -> dict[str,
                 f"{listing(points[name].cat.categories)}."
             )
     borrows = study.is_set_by_group and not layout.predictor.can_read(list(table.columns))
+    has_counts = any(match_column(table.columns, c) for c in (layout.count, *COUNT_NAMES) if c)
     periods = {}
     for label, rows in parts.items():
+        if period is not None and not has_counts and is_small(len(rows)):
+            continue
         cases = layout.read(rows, "pilot", study.source.cases, study.predict if borrows else None)
         covered = study.rule.reasons(cases.frame) == 0
         if not covered.any():
@@ -293,8 +299,22 @@ def _periods(study: Study, table: pd.DataFrame, period: str | None) -> dict[str,
                 f"{left:.0%} of the cases in {label!r} are unlike the source's, and are left out."
             )
             cases = replace(cases, notes=(*cases.notes, note))
-        periods[label] = cases.take(covered)
-    return periods
+        if not is_small(cases.count[covered].sum()):
+            periods[label] = cases.take(covered)
+    return periods, _left_out([label for label in parts if label not in periods], periods)
+
+
+def _left_out(small: list[str], periods: dict[str, Cases]) -> list[str]:
+    """A warning of the periods whose figures would be a few cases' own outcomes."""
+    few = f"fewer than {FEWEST_PEOPLE} cases that the source covers"
+    if not periods:
+        raise BayesTransportError(
+            f"pilot has {few} in {listing(small)}, so its figures would be their own outcomes. "
+            "Give more cases, or longer periods."
+        )
+    if not small:
+        return []
+    return [warn(f"Periods with {few} are left out: {listing(small)}. Use longer periods.")]
 
 
 def _without_outcomes(risk: PredictionRisk, layout: Layout) -> PredictionRisk:

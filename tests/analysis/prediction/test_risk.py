@@ -252,3 +252,19 @@ ROWS = pd.concat([table(p=[0.1, 0.4], y=[0, 1]), table(p=[0.1, 0.4], y=[1, 0])] 
 def test_bad_input(changes, message):
     with pytest.raises(bt.BayesTransportError, match=message):
         risk_of(**({"source": ROWS, "target": table(share=[0.5, 0.5])} | changes))
+
+
+def test_no_period_or_bin_gives_a_few_cases_away():
+    source = patients(600, 0, 5)
+    pilot = patients(203, 0, 6).assign(year=[2021] * 200 + [2022] * 3)
+    options = {"by": ["age", "sex"], "period": "year"}
+    with pytest.warns(bt.BayesTransportWarning, match="left out: '2022'"):
+        risk = risk_of(source, source, pilot=pilot, **options)
+    assert set(risk.split().index.get_level_values("period")) == {"target", "2021"}
+    with pytest.raises(bt.BayesTransportError, match="fewer than 10 cases"):
+        risk_of(source, source, pilot=pilot[-8:], **options)
+    bins = risk.calibration().loc["source"].index
+    cuts = [float(label.split()[-1]) for label in bins[:-1]]
+    assert (bins[0][:5], bins[-1][:4]) == ("up to", "over")
+    assert cuts == pytest.approx(source["p"].quantile(np.arange(1, 10) / 10), abs=0.01)
+    assert cuts == [round(cut, 2) for cut in cuts]
