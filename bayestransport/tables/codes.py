@@ -90,7 +90,8 @@ def suspected_codes(series: pd.Series, values: Floats, source: str) -> list[str]
     )
     found: list[str] = []
     ordered = np.sort(values[~np.isnan(values)])
-    high, low = _far_above(ordered), _far_above(-ordered[::-1]) or _negative_codes(ordered)
+    high = _far_above(ordered) or _past_a_scale(ordered)
+    low = _far_above(-ordered[::-1]) or _negative_codes(ordered)
     rest = ordered[low : len(ordered) - high]
     for far in (ordered[:low], ordered[len(ordered) - high :]):
         if len(far) and len(rest):
@@ -147,6 +148,22 @@ def _far_above(ordered: Floats) -> int:
         if chance < _FALSE_ALARM or dwarfs:
             return int(far)
     return 0
+
+
+def _past_a_scale(ordered: Floats) -> int:
+    """How many values heap beyond a gap, above a scale of whole numbers such as 1 to 5.
+
+    In a tail that does not rise, the empty places would each be as likely as the heap's own.
+    """
+    values, rows = np.unique(ordered, return_counts=True)
+    gaps = np.flatnonzero(np.diff(values) != 1)
+    if not len(gaps) or values[0] not in (0, 1) or (values % 1).any():
+        return 0
+    scale, codes = gaps[0] + 1, len(values) - gaps[0] - 1
+    width, far = values[scale] - values[scale - 1], rows[scale:].sum()
+    if scale < 3 or width < 4 or codes > 2 or far > len(ordered) / 4:
+        return 0
+    return int(far) if (codes / (width + codes - 1)) ** far < _FALSE_ALARM else 0
 
 
 def _negative_codes(ordered: Floats) -> int:

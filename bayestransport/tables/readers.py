@@ -162,10 +162,14 @@ def read_statistical(path: Path, origin: str) -> pd.DataFrame:
             f"{origin} needs the reader for Stata, SAS and SPSS files. Install it with: "
             "pip install 'bayestransport[files]'"
         ) from error
-    suffix = path.suffix.lower()
-    # A transport file does not record its encoding, and this is SAS's own on Windows.
-    options = {"encoding": "windows-1252"} if suffix == ".xpt" else {}
-    frame, about = getattr(pyreadstat, _STATISTICAL[suffix])(str(path), **options)
+    read = getattr(pyreadstat, _STATISTICAL[path.suffix.lower()])
+    try:
+        frame, about = read(str(path))
+    except UnicodeDecodeError:
+        if path.suffix.lower() != ".xpt":
+            raise
+        # A transport file does not record its encoding. What is not UTF-8 is SAS's own on Windows.
+        frame, about = read(str(path), encoding="windows-1252")
     used = {}
     for name, labels in about.variable_value_labels.items():
         column = frame[name]

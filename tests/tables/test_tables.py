@@ -295,6 +295,12 @@ def test_transport_files_are_windows_text_and_their_zeros_are_zero(tmp_path):
     assert_frame_equal(read_table(path), frame)
 
 
+def test_a_transport_file_in_utf_8_keeps_its_text(tmp_path):
+    frame = pd.DataFrame({"site": ["Zürich", "Ávila"]})
+    pytest.importorskip("pyreadstat").write_xport(frame, str(tmp_path / "a.xpt"))
+    assert read_table(tmp_path / "a.xpt")["site"].tolist() == ["Zürich", "Ávila"]
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     (tmp_path / "a.sav").touch()
