@@ -1,10 +1,13 @@
+import csv
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from bayestransport import BayesTransportError
 from bayestransport.reporting.cli.outputs import MANIFEST, publishing
+from bayestransport.reporting.cli.tables import write_csv
 from tests.reporting.commands import contents
 
 
@@ -60,3 +63,13 @@ def test_a_manifest_cannot_reach_outside_its_folder(tmp_path):
     manifest.write_text(json.dumps(listed | {"../mine.csv": listed["a.csv"]}))
     publish(tmp_path / "out", "b.csv")
     assert (tmp_path / "mine.csv").exists()
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_spreadsheet_with_another_separator_finds_no_formula(tmp_path, separator):
+    labels = [f"a{separator}{start}1+1{separator}" for start in ("=", " +", '"@', "-")]
+    write_csv(pd.DataFrame({"level": labels, "mean": 1.0}), tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert len(cells) > len(labels) + 1
+    assert [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))] == []
