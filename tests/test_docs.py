@@ -47,7 +47,9 @@ def test_a_pages_code_runs_in_order(page, tmp_path, monkeypatch):
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    failed, attempted = doctest.testmod(module, optionflags=doctest.NORMALIZE_WHITESPACE)
+    # With none of the module's names, as a reader would run them.
+    failed, attempted = doctest.testmod(module, globs={}, optionflags=doctest.NORMALIZE_WHITESPACE)
+    pyplot.close("all")
     assert attempted
     assert not failed
 

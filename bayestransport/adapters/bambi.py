@@ -64,8 +64,13 @@ def from_bambi(
 
     Examples
     --------
-    >>> model = bambi.Model("y ~ arm * age + (arm | site)", rows)  # doctest: +SKIP
+    >>> import bambi, numpy as np, pandas as pd, bayestransport as bt
+    >>> rows = pd.DataFrame({"age": np.linspace(40, 80, 200), "arm": [0, 1] * 100})
+    >>> rows["y"] = np.random.default_rng(1).normal(rows["arm"] * rows["age"] / 20)
+    >>> model = bambi.Model("y ~ arm * age", rows)
+    >>> older = bt.Target.from_rows(rows.query("age > 60"))
     >>> fit = bt.from_bambi(model, model.fit(), treatment="arm")  # doctest: +SKIP
+    >>> result = bt.transport(fit, older)  # doctest: +SKIP
     """
     if not hasattr(model, "conditional_parameters"):
         raise BayesTransportError(

@@ -48,9 +48,11 @@ def from_pymc(model: Any, idata: Any) -> Result:
 
     Examples
     --------
-    >>> with bt.to_pymc(model, target) as joint:  # doctest: +SKIP
-    ...     pm.Normal("audit", mu=joint["target_effect"][0], sigma=1, observed=6)
-    ...     result = bt.from_pymc(joint, pm.sample())
+    >>> import pymc as pm, bayestransport as bt
+    >>> example = bt.example_result()
+    >>> with bt.to_pymc(example.fit.model, example.target) as joint:
+    ...     audit = pm.Normal("audit", mu=joint["target_effect"][0], sigma=1, observed=6)
+    >>> result = bt.from_pymc(joint, pm.sample(model=joint))  # doctest: +SKIP
     """
     joint = next((own for known, own in JOINT_MODELS.items() if known is model), None)
     if joint is None:

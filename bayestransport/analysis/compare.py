@@ -33,6 +33,18 @@ def compare(
     `Target` share all three. Targets that were transported with different seeds are independent
     already, and nothing is computed again for them.
 
+    Parameters
+    ----------
+    results
+        Two or more results of one fit and one quantity, by name.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
+
     Returns
     -------
     DataFrame
@@ -40,6 +52,15 @@ def compare(
         `sd`, `lower` and `upper`. A target's own rows have its `unsupported` share. A gap's rows
         ("B - A", or "B / A" for ratios) have `p_greater`, the probability that B's is the greater.
         A ratio leads with its `median`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ridge = bt.example_result()
+    >>> even = bt.Target.from_shares({"prep": ["less", "more"], "p": [0.5, 0.5]}, share="p")
+    >>> table = bt.compare({"Even": bt.transport(ridge.fit, even), "Ridge": ridge})
+    >>> round(table.loc[("1 vs 0", "Ridge - Even", "statistical"), "mean"])
+    2
     """
     estimands = _checked(results)
     require_probability(probability)

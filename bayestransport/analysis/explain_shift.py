@@ -29,12 +29,36 @@ def explain_shift(
     over the two populations (a symmetric Kitagawa-Oaxaca-Blinder split). No order of the covariates
     enters, and one that is distributed alike in both gets nothing. Ratios are split in logs.
 
+    Parameters
+    ----------
+    result
+        From `transport` or `load`.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
+
     Returns
     -------
     DataFrame
         Indexed by `contrast` and `source`, with `mean`, `sd`, `lower`, `upper` and `kind`
         ("covariate", "target" or "delta"). The rows sum to the gap in every draw; without "delta"
         (and with no pilot) they sum to the statistical gap.
+
+    References
+    ----------
+    Kitagawa (1955). Components of a difference between two rates. Journal of the American
+    Statistical Association 50, 1168-1194.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> parts = bt.explain_shift(bt.example_result())
+    >>> round(parts.loc[("1 vs 0", "prep"), "mean"])
+    5
     """
     estimand = estimand_of(result)
     require_probability(probability)

@@ -45,10 +45,17 @@ def leave_one_study_out(
 
     Parameters
     ----------
+    fit
+        Of several studies.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
     quantity
         As for `transport`. A time to an event needs one.
     studies
         Those to hold out, one at a time. By default all, at one fit each.
+    probability
+        That of the intervals.
     evidence
         The same evidence again, for a fit loaded from a file.
 
@@ -60,6 +67,17 @@ def leave_one_study_out(
         whether the `observed` effect lies within the total prediction once its own error `se` is
         added, and `statistical_covered` likewise. The `control_` columns do the same for the first
         arm's mean.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = {"study": [1, 2, 3], "d": [1.0, 1.4, 0.7], "se": [0.3, 0.3, 0.4]}
+    >>> effects = bt.PublishedEffects(
+    ...     table, estimate="d", se="se", scale="difference", study="study"
+    ... )
+    >>> fit = bt.fit(bt.Model(effects), seed=1, draws=250)
+    >>> bt.leave_one_study_out(fit, studies=[3])["observed"].tolist()
+    [0.7]
     """
     if not isinstance(fit, Fit):
         raise BayesTransportError(

@@ -39,9 +39,7 @@ def level_shares(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
-    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
-    >>> bt.level_shares(bt.transport(bt.fit(bt.Model(trial), seed=1))).dims
+    >>> bt.level_shares(bt.example_result("grade")).dims
     ('chain', 'draw', 'level', 'arm')
     """
     estimand = estimand_of(result)
@@ -100,11 +98,9 @@ def chance_of_better(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
-    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
-    >>> result = bt.transport(bt.fit(bt.Model(trial), seed=1))
-    >>> round(float(bt.chance_of_better(result, better="lower").mean()), 1)
-    0.5
+    >>> chance = bt.chance_of_better(bt.example_result("grade"), uncertainty="statistical")
+    >>> bool(chance.mean() > 0.5)
+    True
     """
     estimand = estimand_of(result)
     require_choice("better", better, ("higher", "lower", None))

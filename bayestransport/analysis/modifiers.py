@@ -54,14 +54,9 @@ def modifier_importance(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rng = np.random.default_rng(1)
-    >>> rows = pd.DataFrame({"age": rng.normal(size=900), "bmi": rng.normal(size=900)})
-    >>> rows["arm"] = np.arange(900) % 2
-    >>> rows["y"] = rng.normal(rows["arm"] * rows["age"] ** 2)
-    >>> trial = bt.Trial(rows, outcome="y", treatment="arm", control=0)
-    >>> table = bt.modifier_importance(bt.fit(bt.Model(trial, modifiers=["age", "bmi"]), seed=1))
-    >>> table.index[0][1], bool(table["curved"].iloc[0] > 0.9)
-    ('age', True)
+    >>> table = bt.modifier_importance(bt.example_result())
+    >>> round(table.loc[("1 vs 0", "prep"), "median"])
+    4
     """
     require_probability(probability)
     fit = _fit_of(fit)
@@ -125,13 +120,9 @@ def modifier_curve(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rng = np.random.default_rng(1)
-    >>> rows = pd.DataFrame({"age": rng.normal(size=900), "arm": np.arange(900) % 2})
-    >>> rows["y"] = rng.normal(rows["arm"] * rows["age"] ** 2)
-    >>> trial = bt.Trial(rows, outcome="y", treatment="arm", control=0)
-    >>> curve = bt.modifier_curve(bt.fit(bt.Model(trial, modifiers="age"), seed=1), "age")
-    >>> np.sign(curve["mean"].iloc[[0, 20, 40]]).tolist()
-    [1.0, -1.0, 1.0]
+    >>> curve = bt.modifier_curve(bt.example_result(), "prep")
+    >>> curve["mean"].round().droplevel("contrast").to_dict()
+    {'less': 8.0, 'more': -2.0}
     """
     require_probability(probability)
     result, fit = fit if isinstance(fit, Result) else None, _fit_of(fit)

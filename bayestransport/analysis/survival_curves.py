@@ -53,7 +53,15 @@ def survival_curves(
 
     Returns
     -------
-    A row per `arm`, `uncertainty` and `time`, with `mean`, `sd`, `lower` and `upper`.
+    DataFrame
+        A row per `arm`, `uncertainty` and `time`, with `mean`, `sd`, `lower` and `upper`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> curves = bt.survival_curves(bt.example_result("months"), times=[6, 12, 18])
+    >>> len(curves)  # two arms, two intervals and three times
+    12
     """
     estimand = estimand_of(result)
     require_probability(probability)
@@ -99,10 +107,7 @@ def survival_draws(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rows = {"arm": [0, 1] * 50, "months": range(1, 101), "died": [1, 1, 1, 0] * 25}
-    >>> fit = bt.fit(bt.Model(bt.Trial(rows, outcome="months", event="died", treatment="arm")))
-    >>> result = bt.transport(fit, quantity=bt.SurvivalAt(60))
-    >>> bt.survival_draws(result, range(61)).dims
+    >>> bt.survival_draws(bt.example_result("months"), range(25)).dims
     ('chain', 'draw', 'arm', 'time')
     """
     import xarray as xr
@@ -125,8 +130,29 @@ def median_survival(
 ) -> pd.DataFrame:
     """The time by which half have had the event, in each arm and against control.
 
-    A median is read from each draw's standardized curve, and never past follow-up. `reached` is
-    the probability that the curve falls to a half by then; a figure beyond it is blank.
+    A median is read from each draw's standardized curve, and never past follow-up.
+
+    Parameters
+    ----------
+    result
+        Of a time to an event.
+    population
+        "target", "supported" or "trial".
+    probability
+        That of the intervals.
+
+    Returns
+    -------
+    DataFrame
+        The medians and their intervals. `reached` is the probability that the curve falls to a half
+        within follow-up; a figure beyond it is blank.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> medians = bt.median_survival(bt.example_result("months"))
+    >>> bool((medians["reached"] > 0.5).all())
+    True
     """
     estimand = estimand_of(result)
     require_probability(probability)

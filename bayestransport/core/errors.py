@@ -11,11 +11,31 @@ _NOT_THE_USERS = (str(Path(__file__).parents[1]), contextlib.__file__.removesuff
 
 
 class BayesTransportError(ValueError):
-    """An input or a request that cannot be answered. The message names the cause and a remedy."""
+    """An input or a request that cannot be answered. The message names the cause and a remedy.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> try:
+    ...     bt.Prior.between(3, 1)
+    ... except bt.BayesTransportError as error:
+    ...     print(error)
+    A Normal prior cannot lie between 3 and 1. Give two numbers with -inf < lower < upper < inf.
+    """
 
 
 class BayesTransportWarning(UserWarning):
-    """The answer stands, but something about it needs the user's attention."""
+    """The answer stands, but something about it needs the user's attention.
+
+    Examples
+    --------
+    >>> import warnings, bayestransport as bt
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", bt.BayesTransportWarning)  # stop at any warning
+    ...     result = bt.example_result()
+    >>> result.warnings
+    ()
+    """
 
 
 def warn(message: str) -> str:

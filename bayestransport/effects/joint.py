@@ -92,9 +92,28 @@ def to_pymc(
 ) -> pm.Model:
     """The joint model, to sample with `pm.sample` or to extend.
 
-    Its variables have the names and dims of `Result.idata`, and beside them `shares`, `point_mean`
-    and `point_effect`. Without a target it is the trial's model alone. The other arguments are
-    those of `transport`.
+    Parameters
+    ----------
+    model
+        A `Model`.
+    target
+        Without one it is the trial's model alone.
+    unmeasured, unsupported, pilot, quantity, sites, adherence
+        As for `transport`.
+
+    Returns
+    -------
+    pymc.Model
+        Its variables have the names and dims of `Result.idata`, and beside them `shares`,
+        `point_mean` and `point_effect`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result()
+    >>> joint = bt.to_pymc(example.fit.model, example.target)
+    >>> joint["target_effect"].name
+    'target_effect'
     """
     if not isinstance(model, Model) or not isinstance(target, Target | None):
         raise BayesTransportError(

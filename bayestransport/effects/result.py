@@ -38,6 +38,16 @@ class Result(ShownAsTables):
         What the analyses work from. It is not part of the public interface.
     chances
         For one person and a 0/1 outcome: bounds on their own chance of benefit and of harm.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> result = bt.example_result()
+    >>> statistical, total = result.effect(uncertainty="statistical"), result.effect()
+    >>> round(float(statistical.mean())), bool(total.std() > statistical.std())
+    (9, True)
+    >>> round(result.summary().loc[("1 vs 0", "trial"), "mean"])
+    4
     """
 
     estimand: Estimand
@@ -99,16 +109,37 @@ class Result(ShownAsTables):
         return dict(self.fit.description.dropped)
 
     def arm_means(self, population: str = "target", uncertainty: str = "total") -> Floats:
-        """`mean_outcome` as a plain array of draws by arms."""
+        """`mean_outcome` as a plain array.
+
+        Parameters
+        ----------
+        population, uncertainty
+            As for `effect`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Draws by arms.
+        """
         means = self.estimand.draws(uncertainty, population)
         return self.estimand.in_own_studies if population == "trial" else means
 
     def mean_outcome(
         self, *, population: str = "target", uncertainty: str = "total"
     ) -> "xr.DataArray":
-        """Draws of the mean if everyone had each arm, over `chain`, `draw` and `arm`.
+        """Draws of the mean if everyone had each arm.
 
         In a network, an arm's "trial" is the participants of the studies that had it.
+
+        Parameters
+        ----------
+        population, uncertainty
+            As for `effect`.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain`, `draw` and `arm`.
         """
         means = self.arm_means(population, uncertainty)
         return labelled_means(self.estimand, means, population, uncertainty)
@@ -124,7 +155,7 @@ class Result(ShownAsTables):
         by: str | Iterable[str] | None = None,
         bins: Any = None,
     ) -> "xr.DataArray":
-        """Draws of the marginal effect, over `chain` and `draw`.
+        """Draws of the marginal effect.
 
         Parameters
         ----------
@@ -145,6 +176,11 @@ class Result(ShownAsTables):
         by, bins
             As for `effect_by`. The draws then have a dimension named after each column, and are
             blank for a group that holds nobody.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain` and `draw`.
         """
         if population == "trial":
             self.estimand.require_in_trial(scale)
@@ -170,8 +206,21 @@ class Result(ShownAsTables):
     ) -> pd.DataFrame:
         """The trial's effect, the target's with both intervals, and what each part of delta adds.
 
-        The index is (`contrast`, `estimate`), and the columns are `mean`, `median`, `sd`, `lower`,
-        `upper`, `share` (of the target that the row is about) and `basis`.
+        Parameters
+        ----------
+        scale
+            As for `Result.effect`. By default the difference, or the only scale that the evidence
+            allows.
+        arm, versus
+            The arms to compare, as for `Result.effect`.
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `contrast` and `estimate`, with `mean`, `median`, `sd`, `lower`, `upper`,
+            `share` (of the target that the row is about) and `basis`.
         """
         return summary.summary(self.estimand, scale or self.natural_scale, arm, versus, probability)
 
@@ -180,9 +229,20 @@ class Result(ShownAsTables):
     ) -> pd.DataFrame:
         """Where the variance comes from: trial data, target mix and each part of delta.
 
-        The columns are `variance`, its `share` of the total, `sd`, and `shift`, the mean that the
-        source adds. The `remainder` is what their covariances add, and can be negative. A ratio is
-        taken in logs.
+        Parameters
+        ----------
+        scale
+            As for `Result.effect`. By default the difference, or the only scale that the evidence
+            allows.
+        arm, versus
+            The arms to compare, as for `Result.effect`.
+
+        Returns
+        -------
+        DataFrame
+            Each source's `variance`, its `share` of the total, `sd`, and `shift`, the mean that it
+            adds. The `remainder` is what their covariances add, and can be negative. A ratio is
+            taken in logs.
         """
         return summary.uncertainty(self.estimand, scale or self.natural_scale, arm, versus)
 

@@ -36,6 +36,8 @@ def transport(
 
     Parameters
     ----------
+    fit
+        From `fit`, `load`, `external_fit` or `from_bambi`.
     target
         By default the evidence's own participants. With several studies the statistical interval
         is then the average study's, and the total one predicts a new study.
@@ -65,6 +67,25 @@ def transport(
     uptake
         For a trial with `received=`: the share of the target who take the treatment because it is
         offered. By default they take it up as like people in the trial did.
+
+    Returns
+    -------
+    Result
+        The effect in the target, with its statistical and its total interval.
+
+    References
+    ----------
+    Dahabreh, Robertson, Steingrimsson, Stuart and Hernán (2020). Extending inferences from a
+    randomized trial to a new target population. Statistics in Medicine 39, 1999-2014.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> fit = bt.example_result().fit
+    >>> ours = bt.Target.from_counts({"prep": ["less", "more"], "n": [500, 500]}, count="n")
+    >>> result = bt.transport(fit, ours, unmeasured=bt.Prior.between(-3, -1))
+    >>> [round(float(result.effect(uncertainty=u).mean())) for u in ("statistical", "total")]
+    [7, 5]
     """
     if not isinstance(fit, Fit):
         raise BayesTransportError(

@@ -78,8 +78,27 @@ class PublishedArms(Published):
     summaries
         As for `Target.from_summaries`, but any figure may be a column name. An `sd` of 0 makes a
         study-level covariate.
+    name
+        What messages and reports call this source.
     outcome
         The outcome's name in diagrams and labels; by default that of its column.
+    better
+        As for `Trial`.
+
+    References
+    ----------
+    Phillippo, Dias, Ades and others (2020). Multilevel network meta-regression for
+    population-adjusted treatment comparisons. Journal of the Royal Statistical Society A 183,
+    1189-1210.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = {"arm": ["placebo", "drug"], "strokes": [300, 200], "n": [1000, 1000]}
+    >>> arms = bt.PublishedArms(table, treatment="arm", control="placebo", events="strokes", n="n")
+    >>> result = bt.transport(bt.fit(bt.Model(arms), seed=1, draws=250))
+    >>> round(float(result.effect(uncertainty="statistical").mean()), 1)
+    -0.1
     """
 
     def __init__(

@@ -51,6 +51,8 @@ class PublishedEffects(Published):
 
     Parameters
     ----------
+    data
+        A row per effect, as a DataFrame or the path of a table.
     estimate, se
         Columns. For a ratio, `se` is that of its logarithm. A row with a blank estimate is its
         study's comparator, and its `se` and `n` are that arm's own.
@@ -64,8 +66,9 @@ class PublishedEffects(Published):
     study
         The column that tells studies apart.
     arm, versus
-        The treated and comparator arms, as columns or as labels. `control` is by default the
-        commonest comparator.
+        The treated and comparator arms, as columns or as labels.
+    control
+        The comparator's label. By default the commonest one.
     n
         The column of subgroup sizes, which give the trial's own mix. Otherwise precision does.
     versus_n
@@ -76,6 +79,21 @@ class PublishedEffects(Published):
         False if the estimates are adjusted for the model's covariates.
     outcome, treatment
         Their names in diagrams and labels.
+    better
+        As for `Trial`.
+    name
+        What messages and reports call this source.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = {"study": [1, 2, 3], "d": [1.0, 1.2, 0.8], "se": [0.2, 0.2, 0.2]}
+    >>> effects = bt.PublishedEffects(
+    ...     table, estimate="d", se="se", scale="difference", study="study"
+    ... )
+    >>> result = bt.transport(bt.fit(bt.Model(effects), seed=1, draws=250))
+    >>> round(float(result.effect(uncertainty="statistical").mean()))
+    1
     """
 
     def __init__(

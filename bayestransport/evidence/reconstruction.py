@@ -61,9 +61,10 @@ def reconstruct_times(
 
     Examples
     --------
+    >>> import bayestransport as bt
     >>> curve = {"months": [0, 3, 8, 14, 20], "percent": [100, 90, 80, 64, 64]}
     >>> at_risk = {"months": [0, 10, 20], "patients": [10, 5, 4]}
-    >>> rows = reconstruct_times(curve, time="months", survival="percent", at_risk=at_risk)
+    >>> rows = bt.reconstruct_times(curve, time="months", survival="percent", at_risk=at_risk)
     >>> len(rows), rows.query("event == 1")["time"].tolist()
     (10, [3.0, 8.0, 14.0])
     """

@@ -98,8 +98,18 @@ class Trial(Source):
     received
         The treatment actually taken: 1 or 0, or the label of an arm. Assignment is then an
         instrument for it, which gives the compliers' effect and the effect at another `uptake`.
+    name
+        What messages and reports call this source. By default its file's name, or "trial".
     observational
         True if treatment was not randomized, so that the terms must close the back doors too.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": ["usual", "new"] * 2, "stroke": [1, 1, 0, 0], "n": [30, 20, 70, 80]}
+    >>> trial = bt.Trial(rows, outcome="stroke", treatment="arm", control="usual", count="n")
+    >>> bt.Model(trial).observed_arms()["mean"].round(2).tolist()
+    [0.3, 0.2]
     """
 
     def __init__(

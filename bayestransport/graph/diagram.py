@@ -52,9 +52,15 @@ class SelectionDiagram:
     nodes
         Further nodes, which need have no arrow.
 
+    References
+    ----------
+    Pearl and Bareinboim (2014). External validity: from do-calculus to transportability across
+    populations. Statistical Science 29, 579-595.
+
     Examples
     --------
-    >>> diagram = SelectionDiagram("S -> prep -> score; arm -> score")
+    >>> import bayestransport as bt
+    >>> diagram = bt.SelectionDiagram("S -> prep -> score; arm -> score")
     >>> diagram.admissible_sets(treatment="arm", outcome="score")
     [{'prep'}]
     >>> diagram.open_paths([], treatment="arm", outcome="score")
@@ -108,7 +114,18 @@ class SelectionDiagram:
         return MixedGraph(self.nodes, self.edges, self.bidirected)
 
     def randomized(self, *, treatment: str | None, outcome: str) -> MixedGraph:
-        """Check both names, and give the graph within one arm of a trial: without the treatment."""
+        """Check both names, and give the graph within one arm of a trial: without the treatment.
+
+        Parameters
+        ----------
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
+
+        Returns
+        -------
+        MixedGraph
+            The nodes and edges that are left.
+        """
         roles = {"outcome": outcome} | ({} if treatment is None else {"treatment": treatment})
         for role, name in roles.items():
             if not isinstance(name, str):
@@ -127,7 +144,18 @@ class SelectionDiagram:
         return self.graph if treatment is None else self.graph.without([treatment])
 
     def covariates(self, *, treatment: str | None, outcome: str) -> frozenset[str]:
-        """The nodes that an admissible set may hold: measured, and not caused by the treatment."""
+        """The nodes that an admissible set may hold: measured, and not caused by the treatment.
+
+        Parameters
+        ----------
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
+
+        Returns
+        -------
+        frozenset
+            Their names.
+        """
         after = set() if treatment is None else self.graph.descendants([treatment])
         return frozenset(self.nodes).difference(after, self.selection, self.latent, [outcome])
 
@@ -147,6 +175,17 @@ class SelectionDiagram:
 
         That holds when `z` separates the outcome from every selection node once the treatment is
         randomized. A set with a latent node or a descendant of the treatment is never admissible.
+
+        Parameters
+        ----------
+        z
+            The covariates' names.
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
+
+        Returns
+        -------
+        bool
         """
         graph = self.randomized(treatment=treatment, outcome=outcome)
         given = self._given(z, treatment, outcome)
@@ -158,10 +197,18 @@ class SelectionDiagram:
     ) -> AdmissibleSets:
         """The minimal admissible sets, starting with the one nearest the outcome.
 
+        Parameters
+        ----------
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
+        limit
+            The most sets to give. By default all.
+
         Returns
         -------
-        A lazy list of at most `limit` frozensets. It equals `[]` when no set exists and
-        `[frozenset()]` when the empty set serves.
+        AdmissibleSets
+            A lazy list of frozensets. It equals `[]` when no set exists and `[frozenset()]` when
+            the empty set serves.
         """
         graph = self.randomized(treatment=treatment, outcome=outcome)
         allowed = self.covariates(treatment=treatment, outcome=outcome)
@@ -175,17 +222,38 @@ class SelectionDiagram:
     ) -> list[OpenPath]:
         """The shortest paths from a selection node to the outcome that `z` leaves open.
 
+        Parameters
+        ----------
+        z
+            The covariates that are conditioned on.
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
+        limit
+            The most paths to give.
+
         Returns
         -------
-        At most `limit` tuples of nodes, each of which prints with its arrows. The list is empty
-        exactly when `z` blocks every path.
+        list of OpenPath
+            Tuples of nodes, each of which prints with its arrows. The list is empty exactly when
+            `z` blocks every path.
         """
         graph = self.randomized(treatment=treatment, outcome=outcome)
         paths = open_paths(graph, self.selection, outcome, self._given(z, treatment, outcome))
         return list(islice(paths, _count(limit, MOST_PATHS)))
 
     def own_selection(self, nodes: Iterable[str]) -> tuple[str, ...]:
-        """Check that one source's selection nodes are among the diagram's."""
+        """Check that one source's selection nodes are among the diagram's.
+
+        Parameters
+        ----------
+        nodes
+            That source's selection nodes.
+
+        Returns
+        -------
+        tuple of str
+            Their names, once checked.
+        """
         own = reading.names("A source's selection", nodes)
         for name in own:
             if name not in self.selection:
@@ -209,9 +277,16 @@ class SelectionDiagram:
 
         Parameters
         ----------
+        treatment, outcome
+            Their nodes. `treatment=None` is for a plain outcome.
         domains
             Each source's selection nodes, as a list of lists or by the source's name. By default
             there is one source, with all of them.
+
+        Returns
+        -------
+        Identification
+            True if there is a formula. It holds that formula, and the reason in words.
         """
         self.randomized(treatment=treatment, outcome=outcome)
         sources = {"": self.selection} if domains is None else reading.sources(domains)
@@ -225,7 +300,13 @@ class SelectionDiagram:
         )
 
     def to_dagitty(self) -> str:
-        """The diagram as dagitty text, with `[selection]` and `[latent]` marks."""
+        """The diagram as dagitty text, with `[selection]` and `[latent]` marks.
+
+        Returns
+        -------
+        str
+            Text from which `SelectionDiagram` makes the same diagram again.
+        """
         marks = dict.fromkeys(self.selection, " [selection]") | dict.fromkeys(
             self.latent, " [latent]"
         )
@@ -235,9 +316,12 @@ class SelectionDiagram:
         return "\n".join(["dag {", *lines, "}"])
 
     def to_networkx(self) -> Any:
-        """A DiGraph whose nodes have the attributes `selection` and `latent`.
+        """The diagram as a graph whose nodes have the attributes `selection` and `latent`.
 
-        Bidirected pairs are in `graph.graph["bidirected"]`, which networkx's algorithms ignore.
+        Returns
+        -------
+        networkx.DiGraph
+            Bidirected pairs are in `graph.graph["bidirected"]`, which networkx's algorithms ignore.
         """
         import networkx as nx
 
@@ -248,7 +332,13 @@ class SelectionDiagram:
         return graph
 
     def to_dict(self) -> dict[str, Any]:
-        """The diagram as plain JSON values."""
+        """The diagram as plain JSON values.
+
+        Returns
+        -------
+        dict
+            For `from_dict`.
+        """
         return {
             name: [item if isinstance(item, str) else list(item) for item in getattr(self, name)]
             for name in _FIELDS
@@ -256,7 +346,17 @@ class SelectionDiagram:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "SelectionDiagram":
-        """The diagram that `to_dict` described. Only `edges` is required."""
+        """The diagram that `to_dict` described.
+
+        Parameters
+        ----------
+        values
+            By the names of the class's arguments. Only `edges` is required.
+
+        Returns
+        -------
+        SelectionDiagram
+        """
         if not isinstance(values, Mapping) or "edges" not in values or set(values) - set(_FIELDS):
             raise BayesTransportError(
                 f"{values!r:.80} does not describe a diagram. Give a mapping with 'edges', and "

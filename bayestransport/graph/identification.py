@@ -41,6 +41,14 @@ class Identification:
         The nodes whose joint mechanism no population supplies.
     reason
         The decision in words, with the arrows that block it.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> diagram = bt.SelectionDiagram("S -> prep -> score; arm -> score")
+    >>> found = diagram.identify(treatment="arm", outcome="score")
+    >>> found.transportable, found.target_needs
+    (True, ('prep',))
     """
 
     transportable: bool

@@ -15,6 +15,14 @@ class OpenPath(tuple[str, ...]):
     ----------
     arrows
         `"->"`, `"<-"` or `"<->"` for each step.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> diagram = bt.SelectionDiagram("S -> c <- u -> score; arm -> score", latent=["u"])
+    >>> [path] = diagram.open_paths(["c"], treatment="arm", outcome="score")
+    >>> path, path.arrows
+    (S -> c <- u -> score, ('->', '<-', '->'))
     """
 
     arrows: tuple[str, ...]

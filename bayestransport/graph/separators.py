@@ -79,6 +79,13 @@ class AdmissibleSets(Sequence[frozenset[str]]):
 
     It is false and equals `[]` when no set exists. It is true and equals `[frozenset()]` when the
     empty set serves.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> diagram = bt.SelectionDiagram("S -> income -> prep -> score; arm -> score")
+    >>> diagram.admissible_sets(treatment="arm", outcome="score")
+    [{'prep'}, {'income'}]
     """
 
     def __init__(self, search: Callable[[], Iterator[frozenset[str]]]) -> None:

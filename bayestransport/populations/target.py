@@ -47,6 +47,16 @@ class Target:
         The study's label for a target made by `from_study`, otherwise None.
     notes, warnings
         How the input was read. Both are kept on every result.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ridge = bt.Target.from_counts({"prep": ["less", "more"], "n": [70, 30]}, count="n")
+    >>> ridge.columns, int(ridge.size)
+    (('prep',), 100)
+    >>> paper = bt.Target.from_summaries({"age": {"mean": 64, "sd": 9}, "smoker": 0.3}, n=250)
+    >>> paper.columns
+    ('age', 'smoker')
     """
 
     source: "Rows | Cells | Summaries"
@@ -121,6 +131,19 @@ class Target:
         replicate_scale
             What multiplies the replicates' squared deviations, if not the method's usual figure:
             one number, or one for each replicate.
+        name
+            What results and plots call it.
+
+        Returns
+        -------
+        Target
+
+        References
+        ----------
+        Rubin (1981). The Bayesian bootstrap. The Annals of Statistics 9, 130-134.
+
+        Rao and Wu (1988). Resampling inference with complex survey data. Journal of the American
+        Statistical Association 83, 231-241.
         """
         require_choice("missing", missing, ("fill", "drop", "raise"))
         table = with_blanks(open_table(data, argument="data"), missing_codes)
@@ -147,6 +170,19 @@ class Target:
         """A table with one row per cell, and the number of people in each.
 
         The shares are Dirichlet, with one more person spread evenly over the listed cells.
+
+        Parameters
+        ----------
+        data
+            A DataFrame or the path of a table.
+        count
+            The column of those numbers.
+        name
+            What results and plots call it.
+
+        Returns
+        -------
+        Target
         """
         table = open_table(data, argument="data")
         cells = check_counts(table, count)
@@ -160,10 +196,18 @@ class Target:
 
         Parameters
         ----------
+        data
+            A DataFrame or the path of a table.
         share
             The column of shares. They sum to 1 or to 100, give or take their rounding.
         n
             The size of the sample that they come from. Without it they are known exactly.
+        name
+            What results and plots call it.
+
+        Returns
+        -------
+        Target
         """
         table = open_table(data, argument="data")
         cells, notes = check_shares(table, share, n)
@@ -189,6 +233,12 @@ class Target:
             The number of people summarised. Without it the summaries are known exactly.
         correlation
             The correlations between columns. Without it their dependence comes from the trial.
+        name
+            What results and plots call it.
+
+        Returns
+        -------
+        Target
         """
         from bayestransport.populations.summaries.points import Summaries
 
@@ -198,7 +248,19 @@ class Target:
 
     @classmethod
     def from_study(cls, fit: HasStudies, study: Label) -> Self:
-        """The participants of one of the fit's own studies, with shares known exactly."""
+        """The participants of one of the fit's own studies, with shares known exactly.
+
+        Parameters
+        ----------
+        fit
+            A `Fit`.
+        study
+            The study's label.
+
+        Returns
+        -------
+        Target
+        """
         if not hasattr(fit, "study_population"):
             raise BayesTransportError(
                 f"fit must be what fit() returns, but is of type {type(fit).__name__}."
@@ -214,11 +276,31 @@ class Target:
         return tuple(self.source.columns)
 
     def has(self, column: str) -> bool:
-        """Whether it describes this column, whatever the letter case or spaces around the name."""
+        """Whether it describes this column, whatever the letter case or spaces around the name.
+
+        Parameters
+        ----------
+        column
+            The name to look for.
+
+        Returns
+        -------
+        bool
+        """
         return bool(self.describes([column]))
 
     def describes(self, columns: Iterable[str]) -> tuple[str, ...]:
-        """Those of `columns` that it describes, if only through a summary of a term."""
+        """Those of `columns` that it describes, if only through a summary of a term.
+
+        Parameters
+        ----------
+        columns
+            The names to look for.
+
+        Returns
+        -------
+        tuple of str
+        """
         if isinstance(self.source, Rows | Cells):
             return tuple(name for name in columns if matching_columns(self.columns, name))
         from bayestransport.populations.summaries.points import summarised_columns

@@ -56,6 +56,13 @@ class Fit:
         Whether it was loaded from a file in which synthetic people stand in for the participants.
     other_visits
         With repeated measures, the fits at the other visits that a stored file held.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> fit = bt.example_result().fit
+    >>> fit.engine, fit.diagnostics.ok
+    ('direct', True)
     """
 
     description: Description
@@ -83,11 +90,31 @@ class Fit:
         return any(code_of(caution) == SAW_TARGET for caution in self.cautions)
 
     def for_target(self, target: Target) -> "Fit":
-        """The fit to transport. An adapter may read its model by the columns that a target has."""
+        """The fit to transport. An adapter may read its model by the columns that a target has.
+
+        Parameters
+        ----------
+        target
+            The population to which it will be transported.
+
+        Returns
+        -------
+        Fit
+        """
         return self
 
     def at_visit(self, visit: Label) -> "Fit":
-        """The same model of another visit's outcome, which is fitted when first asked for."""
+        """The same model of another visit's outcome, which is fitted when first asked for.
+
+        Parameters
+        ----------
+        visit
+            A value of the trial's `visit` column.
+
+        Returns
+        -------
+        Fit
+        """
         known, own = self._by_visit, self.description
         if match_label(visit, list(known)) < 0 and not self.other_visits:
             evidence = self.require_model(None, f"Visit {visit!r}").evidence
@@ -107,7 +134,12 @@ class Fit:
         return {own.description.visit: own for own in fits if own.description.visit is not None}
 
     def with_every_visit(self) -> "Fit":
-        """With the `other_visits` that can be fitted, so that it needs no rows to give them."""
+        """With the `other_visits` that can be fitted, so that it needs no rows to give them.
+
+        Returns
+        -------
+        Fit
+        """
         if self.model is None or self.description.visit is None:
             return self
         others = []
@@ -140,7 +172,17 @@ class Fit:
         save(self, path, records=records)
 
     def restored(self, evidence: Evidence | None) -> "Fit":
-        """The fit with its participants again, and any coefficients that its file withheld."""
+        """The fit with its participants again, and any coefficients that its file withheld.
+
+        Parameters
+        ----------
+        evidence
+            The same evidence again, or None.
+
+        Returns
+        -------
+        Fit
+        """
         if evidence is None:
             return self
         with quietly():
@@ -155,7 +197,19 @@ class Fit:
             return fit(model, seed=self.seed, engine=self.engine, progress=False, **size)
 
     def require_model(self, evidence: Evidence | None, purpose: str) -> Model:
-        """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file."""
+        """The model with its rows, rebuilt from `evidence` if the fit was loaded from a file.
+
+        Parameters
+        ----------
+        evidence
+            The same evidence again, or None.
+        purpose
+            What needs the rows, for the message if they are not at hand.
+
+        Returns
+        -------
+        Model
+        """
         require_regression(self.description, purpose)
         if self.engine == JOINT_ENGINE:
             raise BayesTransportError(
@@ -176,7 +230,17 @@ class Fit:
         return model
 
     def study_population(self, study: Label) -> tuple[Label, Reference]:
-        """A study's label, and the covariate patterns of its own participants."""
+        """A study's label, and the covariate patterns of its own participants.
+
+        Parameters
+        ----------
+        study
+            One of the fit's studies.
+
+        Returns
+        -------
+        tuple
+        """
         description = self.description
         reference, studies = description.reference, description.studies
         position = find_label(study, studies, argument="study")
@@ -215,6 +279,8 @@ def fit(
 
     Parameters
     ----------
+    model
+        A `Model`.
     seed
         One seed gives one answer.
     draws, chains
@@ -225,10 +291,29 @@ def fit(
     progress
         Show NUTS's progress.
 
+    Returns
+    -------
+    Fit
+        For `transport`.
+
     Warns
     -----
     BayesTransportWarning
         When a convergence check fails. The warning stays on the fit and its results.
+
+    References
+    ----------
+    Hoffman and Gelman (2014). The No-U-Turn sampler: adaptively setting path lengths in Hamiltonian
+    Monte Carlo. Journal of Machine Learning Research 15, 1593-1623.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1, 0, 1], "stroke": [1, 1, 0, 0], "n": [30, 20, 70, 80]}
+    >>> model = bt.Model(bt.Trial(rows, outcome="stroke", treatment="arm", count="n"))
+    >>> fit = bt.fit(model, seed=1, draws=250)
+    >>> fit.engine, fit.diagnostics.ok
+    ('direct', True)
     """
     if not isinstance(model, Model):
         raise BayesTransportError(

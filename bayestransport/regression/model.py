@@ -112,6 +112,24 @@ class Model:
         The trials' rows that are analysed, conformed, and with any blanks as first imputed.
     imputations
         The values of those blanks in every imputation, or None.
+
+    References
+    ----------
+    Piironen and Vehtari (2017). Sparsity information and regularization in the horseshoe and other
+    shrinkage priors. Electronic Journal of Statistics 11, 5018-5051.
+
+    Phillippo, Dias, Ades and others (2020). Multilevel network meta-regression for
+    population-adjusted treatment comparisons. Journal of the Royal Statistical Society A 183,
+    1189-1210.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1] * 60, "sex": list("FFMM") * 30, "quit": [1, 0, 0, 1, 0] * 24}
+    >>> trial = bt.Trial(rows, outcome="quit", treatment="arm")
+    >>> model = bt.Model(trial, modifiers="sex")
+    >>> model.diagram.admissible_sets(treatment="arm", outcome="quit")
+    [{'sex'}]
     """
 
     @one_blas_thread()
@@ -305,7 +323,13 @@ class Model:
         return parts.rarer_outcomes(self._pooled, self.description.response)
 
     def observed_arms(self) -> pd.DataFrame:
-        """Each study's arms as observed: `n`, `mean` and `se`. Published effects have none."""
+        """Each study's arms as observed. Published effects have none.
+
+        Returns
+        -------
+        DataFrame
+            With `n`, `mean` and `se`.
+        """
         return observed_arms(self._pooled.recorded, self.description.response)
 
     @property

@@ -31,6 +31,18 @@ def load(path: PathLike, *, evidence: Evidence | None = None, target: Target | N
     evidence, target
         The same data again. They take the place of the file's synthetic people, so that whatever
         is computed next is exact. Coefficients that the file withholds are drawn again.
+
+    Returns
+    -------
+    Fit, Result or PredictionRisk
+        Whichever was saved.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> bt.example_result().save("ridge.nc")
+    >>> bt.load("ridge.nc").name
+    'Ridge'
     """
     subject = _opened(path)
     if isinstance(subject, PredictionRisk):

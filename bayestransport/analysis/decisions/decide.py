@@ -29,16 +29,24 @@ def decide(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     threshold
         The effect that adoption needs, with its sign, on `scale` (by default the difference).
     cost
         The extra cost per person in this population: a number, a `Prior`, or one for each arm.
     value
         What one unit of benefit is worth, such as a point or an event avoided.
+    scale
+        That of `threshold`, as for `Result.effect`.
     better
         "higher" or "lower", if the trial did not say. It is never guessed.
     population
         "target", "supported" or "trial".
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
 
     Returns
     -------
@@ -46,6 +54,13 @@ def decide(
         Rows (`contrast`, `measure`) and the columns `statistical` and `total`. `attrs["choice"]`
         holds the best arm under each: by net benefit if there is a `value`, else by the threshold.
         The cost per unit is the mean cost over the mean benefit, and infinite without a benefit.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = bt.decide(bt.example_result(), cost=300, value=100)
+    >>> table.attrs["choice"]
+    {'statistical': 1, 'total': 1}
     """
     estimand = estimand_of(result)
     utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)

@@ -43,14 +43,20 @@ def value_of_information(
 ) -> pd.DataFrame:
     """The expected gain per person from learning more, under the total interval.
 
-    The decision is that of `decide`, whose arguments these are. The gain is in money if there is a
-    `value`, and otherwise in units of the effect (logs for a ratio).
+    The decision is that of `decide`. The gain is in money if there is a `value`, and otherwise in
+    units of the effect (logs for a ratio).
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
+    threshold, cost, value, scale, better
+        As for `decide`.
     n
         The sizes of the studies to price: a pilot that randomizes `n` people of the target equally
         between the arms, and a survey of the covariates of `n` more.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
 
     Returns
     -------
@@ -59,6 +65,19 @@ def value_of_information(
         `value`, its `share` of the value of knowing everything, and `changes_choice`, the chance
         that the decision would change. `attrs["ranking"]` lists the sources worth learning about,
         best first.
+
+    References
+    ----------
+    Strong, Oakley and Brennan (2014). Estimating multiparameter partial expected value of perfect
+    information from a probabilistic sensitivity analysis sample: a nonparametric regression
+    approach. Medical Decision Making 34, 311-326.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = bt.value_of_information(bt.example_result(), threshold=8, n=200)
+    >>> table.columns.tolist()
+    ['value', 'share', 'changes_choice']
     """
     estimand = estimand_of(result)
     utility = Utility.checked(estimand, threshold, cost, value, scale, better, arm, versus)

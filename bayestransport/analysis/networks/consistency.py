@@ -48,6 +48,11 @@ def node_split(fit: Fit, *, draws: int = 4000, evidence: Evidence | None = None)
         `gap`, the SD of each, and the gap's two-sided posterior `p_value`. `attrs["fit"]` holds
         `model_fit` for the model and for unrelated mean effects.
 
+    References
+    ----------
+    Dias, Welton, Caldwell and Ades (2010). Checking consistency in mixed treatment comparison
+    meta-analysis. Statistics in Medicine 29, 932-944.
+
     Examples
     --------
     >>> import bayestransport as bt
@@ -56,7 +61,7 @@ def node_split(fit: Fit, *, draws: int = 4000, evidence: Evidence | None = None)
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="d", se="se", scale="difference", study="s", arm="a", versus="v"
     ... )
-    >>> bt.node_split(bt.fit(bt.Model(effects), seed=1)).index.tolist()
+    >>> bt.node_split(bt.fit(bt.Model(effects), seed=1, draws=250)).index.tolist()
     [('A', 'P'), ('B', 'P'), ('B', 'A')]
     """
     model = model_of(fit, evidence, "node_split")

@@ -42,6 +42,11 @@ def model_fit(
     Series or DataFrame
         `residual_deviance`, `points`, `pD` and `DIC`; with `by_point`, as columns.
 
+    References
+    ----------
+    Spiegelhalter, Best, Carlin and van der Linde (2002). Bayesian measures of model complexity and
+    fit. Journal of the Royal Statistical Society B 64, 583-639.
+
     Examples
     --------
     >>> import bayestransport as bt
@@ -49,7 +54,7 @@ def model_fit(
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="effect", se="se", scale="difference", study="study"
     ... )
-    >>> int(bt.model_fit(bt.fit(bt.Model(effects), seed=1))["points"])
+    >>> int(bt.model_fit(bt.fit(bt.Model(effects), seed=1, draws=250))["points"])
     3
     """
     model, problems = model_of(fit, evidence, "model_fit"), list[str]()

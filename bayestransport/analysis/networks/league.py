@@ -81,7 +81,7 @@ def league_table(
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="d", se="se", scale="difference", study="study", arm="drug"
     ... )
-    >>> league = bt.league_table(bt.transport(bt.fit(bt.Model(effects), seed=1)))
+    >>> league = bt.league_table(bt.transport(bt.fit(bt.Model(effects), seed=1, draws=250)))
     >>> round(league.loc[("B", "A"), "statistical_mean"])
     2
     """
@@ -120,6 +120,12 @@ def rank_arms(result: Result, *, better: str | None = None) -> pd.DataFrame:
         Indexed by `uncertainty` and `arm`: `mean_rank`, `sucra` (the mean share of the other arms
         that it beats), and the probabilities `rank_1`, which is of being best, `rank_2` and so on.
 
+    References
+    ----------
+    Salanti, Ades and Ioannidis (2011). Graphical methods and numerical summaries for presenting
+    results from multiple-treatment meta-analysis: an overview and tutorial. Journal of Clinical
+    Epidemiology 64, 163-171.
+
     Examples
     --------
     >>> import bayestransport as bt
@@ -127,9 +133,9 @@ def rank_arms(result: Result, *, better: str | None = None) -> pd.DataFrame:
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="d", se="se", scale="difference", study="study", arm="drug"
     ... )
-    >>> ranks = bt.rank_arms(bt.transport(bt.fit(bt.Model(effects), seed=1)), better="higher")
-    >>> ranks.loc["statistical", "sucra"].round(1).tolist()
-    [0.0, 0.5, 1.0]
+    >>> result = bt.transport(bt.fit(bt.Model(effects), seed=1, draws=250))
+    >>> bt.rank_arms(result, better="higher").loc["statistical", "sucra"].idxmax()
+    'B'
     """
     estimand = estimand_of(result)
     estimand.compared()

@@ -47,6 +47,15 @@ class PredictionRisk(ShownAsTables):
         By period and part of the change from the source, draws of some measures.
     support
         How well the source covers the target, and whom it leaves out.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> groups = {"band": ["low", "high"], "n": [700, 300], "p": [0.1, 0.4], "rate": [0.1, 0.4]}
+    >>> mix = {"band": ["low", "high"], "share": [0.2, 0.8]}
+    >>> risk = bt.prediction_risk(groups, mix, outcome="rate", prediction="p", by="band", seed=1)
+    >>> round(float(risk.loss.mean()), 2)  # the Brier score at the target's mix
+    0.21
     """
 
     title: str
@@ -75,7 +84,22 @@ class PredictionRisk(ShownAsTables):
     def draws(
         self, measure: str, *, population: str = "target", uncertainty: str = "total"
     ) -> "xr.DataArray":
-        """Draws of a measure in `summary`, for the "target", "supported", "source" or "pilot"."""
+        """Draws of one measure of performance.
+
+        Parameters
+        ----------
+        measure
+            One of those in `summary`, such as "loss" or "observed".
+        population
+            "target", "supported", "source" or "pilot".
+        uncertainty
+            "total" or "statistical".
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain` and `draw`.
+        """
         import xarray as xr
 
         require_choice("population", population, ("target", "supported", "source", "pilot"))
@@ -93,7 +117,18 @@ class PredictionRisk(ShownAsTables):
         return xr.DataArray(values, coords, ("chain", "draw"), measure, attrs)
 
     def summary(self, *, probability: float = 0.95) -> pd.DataFrame:
-        """Each `measure` by `estimate`: in the source, the target with both intervals, a pilot."""
+        """Each `measure` by `estimate`: in the source, the target with both intervals, a pilot.
+
+        Parameters
+        ----------
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `measure` and `estimate`.
+        """
         require_probability(probability)
         is_whole = self.support.unsupported_share == 0
         rows = {
@@ -108,7 +143,18 @@ class PredictionRisk(ShownAsTables):
         return self._table(rows, ["measure", "estimate"], "Performance", probability, notes)
 
     def split(self, *, probability: float = 0.95) -> pd.DataFrame:
-        """The change from the source, by `period`, `measure` and `part`: mix and within groups."""
+        """The change from the source, by `period`, `measure` and `part`: mix and within groups.
+
+        Parameters
+        ----------
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The part that is due to the mix, and the part within groups, each with its interval.
+        """
         require_probability(probability)
         rows = {
             (period, measure, part): summarize_draws(own[measure], probability)
@@ -126,7 +172,18 @@ class PredictionRisk(ShownAsTables):
         return self._table(rows, names, "Change from the source", probability, [_SPLIT_NOTE, known])
 
     def calibration(self, *, probability: float = 0.95) -> pd.DataFrame:
-        """By `population` and `bin` of prediction: predicted, and observed with its interval."""
+        """By `population` and `bin` of prediction: predicted, and observed with its interval.
+
+        Parameters
+        ----------
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            A row for each tenth of the predictions, without delta.
+        """
         require_probability(probability)
         self._measure("source", "observed")
         rows = {
@@ -138,7 +195,18 @@ class PredictionRisk(ShownAsTables):
         return self._table(rows, ["population", "bin"], "Calibration", probability, [note])
 
     def pilot_check(self, *, probability: float = 0.95) -> pd.DataFrame:
-        """The pilot's outcomes against its predictions at the target's mix, by `group`."""
+        """The pilot's outcomes against its predictions at the target's mix, by `group`.
+
+        Parameters
+        ----------
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The gap overall and in each group.
+        """
         require_probability(probability)
         if not self.pilot_groups:
             raise BayesTransportError("There is no pilot to check. Give prediction_risk a pilot=.")
@@ -165,8 +233,20 @@ class PredictionRisk(ShownAsTables):
     def adequacy(
         self, measure: str = "loss", *, at_most: float | None = None, at_least: float | None = None
     ) -> pd.DataFrame:
-        """The `probability` of meeting a bar where the source covers the target, and
-        who is left."""
+        """Whether the model meets a bar where the source covers the target.
+
+        Parameters
+        ----------
+        measure
+            One of those in `summary`.
+        at_most, at_least
+            The bar: either, or both.
+
+        Returns
+        -------
+        DataFrame
+            The `probability` of meeting it under each estimate, and who is left out.
+        """
         bars = {"at_least": at_least, "at_most": at_most}
         bars = {name: value for name, value in bars.items() if value is not None}
         low, high = (-np.inf if at_least is None else at_least), at_most

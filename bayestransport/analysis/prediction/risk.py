@@ -87,6 +87,22 @@ def prediction_risk(
         The probability from which "misclassification" predicts an event.
     unmeasured, unsupported
         As in `transport`. Delta shifts the outcomes on the link scale, and not the predictions.
+    seed
+        One seed gives one answer.
+
+    Returns
+    -------
+    PredictionRisk
+        Draws and tables of the predictions, outcomes and loss in the source and the target.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> groups = {"band": ["low", "high"], "n": [700, 300], "p": [0.1, 0.4], "rate": [0.1, 0.4]}
+    >>> mix = {"band": ["low", "high"], "share": [0.2, 0.8]}
+    >>> risk = bt.prediction_risk(groups, mix, outcome="rate", prediction="p", by="band", seed=1)
+    >>> round(float(risk.mean_prediction.mean()), 2)
+    0.34
     """
     table = open_table(source, argument="source")
     frame = table.read()

@@ -28,10 +28,31 @@ def baseline_scales(
 ) -> pd.DataFrame:
     """The target's effect if it shares the trial's difference, ratio or odds ratio.
 
-    The result must have been made with `baseline=`. The index is (`contrast`, `carried`). The
-    columns are the statistical means of the `comparator`, the `treated` arm and the `effect` on
-    `scale`, both intervals, and whether the row is `possible`. One that is not is blank, never
-    clipped, and a note says why.
+    Parameters
+    ----------
+    result
+        One that was made with `baseline=`.
+    scale
+        That of the `effect` column, as for `Result.effect`.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by `contrast` and `carried`: the statistical means of the `comparator`, the
+        `treated` arm and the `effect`, both intervals, and whether the row is `possible`. One that
+        is not is blank, never clipped, and a note says why.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result("passed")
+    >>> result = bt.transport(example.fit, example.target, baseline=bt.Baseline(mean=0.2))
+    >>> bt.baseline_scales(result).index.get_level_values("carried").tolist()
+    ['difference', 'ratio', 'odds_ratio']
     """
     estimand = estimand_of(result)
     require_probability(probability)

@@ -38,6 +38,13 @@ class EValue:
         For the statistical interval's nearer limit; 1 if the interval includes the threshold.
     meaning
         What the numbers measure, and any conversion behind them.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> strength = bt.e_value(bt.example_result("passed"), threshold=1.5)
+    >>> strength.threshold, strength.estimate > 1
+    (1.5, True)
     """
 
     estimate: float
@@ -77,6 +84,8 @@ def e_value(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     threshold
         On `scale`. By default no effect, which is 1 for a ratio. For a plain outcome, a mean.
     scale
@@ -85,6 +94,28 @@ def e_value(
     effect_range
         For a difference: the most that the effect could vary over the unmeasured covariate, in
         outcome units. The answer is then the least ratio of prevalences, with no conversion.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
+
+    Returns
+    -------
+    EValue
+        The strength needed to move the median, and to move the interval's nearer limit.
+
+    References
+    ----------
+    The E-value for confounding, which this adapts: VanderWeele and Ding (2017). Sensitivity
+    analysis in observational research: introducing the E-value. Annals of Internal Medicine 167,
+    268-274.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> strength = bt.e_value(bt.example_result("passed"))
+    >>> 1 < strength.limit < strength.estimate
+    True
     """
     estimand = estimand_of(result)
     if not estimand.has_treatment:

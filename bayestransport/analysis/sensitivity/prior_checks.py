@@ -54,8 +54,37 @@ def power_scaling(
     """How far the transported effect moves when the prior or the likelihood is raised to a power.
 
     ArviZ's `psense` is applied to the statistical effect. A pooled or shrunk block's prior is
-    scaled through that of its SD alone. By `contrast`, the columns are the sensitivity to the
-    `prior` and to the `likelihood`, a `diagnosis`, and the `strongest` single prior.
+    scaled through that of its SD alone.
+
+    Parameters
+    ----------
+    result
+        From `transport` or `load`.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    evidence
+        The same evidence again, for a result loaded from a file.
+
+    Returns
+    -------
+    DataFrame
+        By `contrast`: the sensitivity to the `prior` and to the `likelihood`, a `diagnosis`, and
+        the `strongest` single prior.
+
+    References
+    ----------
+    Kallioinen, Paananen, Bürkner and Vehtari (2024). Detecting and diagnosing prior and likelihood
+    sensitivity with power-scaling. Statistics and Computing 34, 57.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = bt.power_scaling(bt.example_result())
+    >>> bool(table["prior"].item() < table["likelihood"].item())
+    True
     """
     estimand = restored(estimand_of(result), evidence, None)
     if not estimand.is_paired:
@@ -109,7 +138,22 @@ def _suspects(priors: dict[str, Floats], effects: Floats) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorPredictive(ShownAsTables):
-    """`draws` has a column for each row of `table`."""
+    """What `prior_predictive` returns.
+
+    Attributes
+    ----------
+    table
+        What the priors expect of each mean, each difference and one participant's outcome.
+    draws
+        A column for each row of `table`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> expected = bt.prior_predictive(bt.example_result().fit.model)
+    >>> expected.draws.shape[1] == len(expected.table)
+    True
+    """
 
     table: pd.DataFrame
     draws: pd.DataFrame
@@ -132,6 +176,32 @@ def prior_predictive(
     The rows are each arm's mean and each difference, in the trial's participants and in `target`
     if one is given, and the outcome of one participant. They are for the average study, without
     delta.
+
+    Parameters
+    ----------
+    model
+        The `Model` whose priors are drawn from.
+    target
+        A population for which to give the same rows as for the trial.
+    quantity
+        As for `transport`.
+    probability
+        That of the intervals.
+    seed
+        One seed gives one answer.
+
+    Returns
+    -------
+    PriorPredictive
+        A `table` of what is expected, and the `draws` behind it.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result()
+    >>> expected = bt.prior_predictive(example.fit.model, example.target)
+    >>> bool((expected.table["lower"] < expected.table["upper"]).all())
+    True
     """
     if not isinstance(model, Model) or not isinstance(target, Target | None):
         raise BayesTransportError(

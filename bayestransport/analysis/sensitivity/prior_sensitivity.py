@@ -68,6 +68,8 @@ def prior_sensitivity(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     priors
         Changes to the model's priors: a mapping of names to `Priors`, a list of them, or a grid of
         their arguments such as {"study_sd": [0, 0.1, 0.3]}.
@@ -82,13 +84,33 @@ def prior_sensitivity(
         Any `concurrent.futures` executor. The numbers do not depend on it.
     checkpoint
         A JSON file of finished scenarios, which are not run again.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
+    progress
+        Show how many scenarios are done.
 
     Returns
     -------
-    A row per `scenario` (and `contrast`, if there are several), the first being the result as
-    given: the `effect` with delta (its mean, or the median of a ratio), both intervals, the
-    `probability` of passing the threshold, whether that `flips` across one half, and the `method`.
-    A scenario that fails is left blank, with a warning; if all do, it is an error.
+    DataFrame
+        A row per `scenario` (and `contrast`, if there are several), the first being the result as
+        given: the `effect` with delta (its mean, or the median of a ratio), both intervals, the
+        `probability` of passing the threshold, whether that `flips` across one half, and the
+        `method`. A scenario that fails is left blank, with a warning; if all do, it is an error.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> deltas = {"a little weaker": -1, "much weaker": -6}
+    >>> table = bt.prior_sensitivity(
+    ...     bt.example_result(), unmeasured=deltas, threshold=5, progress=False
+    ... )
+    >>> table["flips"].tolist()
+    [False, False, True]
     """
     estimand = restored(estimand_of(result), evidence, target)
     require_probability(probability)

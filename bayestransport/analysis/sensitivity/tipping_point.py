@@ -55,6 +55,13 @@ class TippingPoint:
     assumed
         The result's own delta on the same axis: the values that move the effect as far as its 5th
         percentile, its centre and its 95th percentile do. None if the result has no delta.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> tipping = bt.tipping_point(bt.example_result(), threshold=5)
+    >>> tipping.reachable, tipping.delta < tipping.limit < 0
+    (True, True)
     """
 
     delta: float
@@ -104,8 +111,17 @@ class TippingPoint:
     ) -> pd.DataFrame:
         """The effect with one unmeasured modifier, as in `Unmeasured.modifier`, over a grid.
 
-        `gaps` are in its prevalence, target minus trial, and `interactions` in outcome units. The
-        index is (`gap`, `interaction`), and the columns are those of `curve`.
+        Parameters
+        ----------
+        gaps
+            In its prevalence, target minus trial. By default from 0 to 0.5.
+        interactions
+            The effect with it less the effect without it, in outcome units.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `gap` and `interaction`, with the columns of `curve`.
         """
         if not self.contrast.estimand.knows_means:
             self.contrast.estimand.require_in_trial("difference")
@@ -186,14 +202,29 @@ def tipping_point(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     threshold
         On `scale`. For a plain outcome, a value of its mean.
+    scale
+        As for `Result.effect`.
     arm, versus
         The arms to compare. Delta is added to `arm`.
     probability
         The mass of the interval whose limit is followed.
     on
         "missing" adds delta only to those in `arm` who have no outcome, as `Unmeasured` does.
+
+    Returns
+    -------
+    TippingPoint
+        The delta at which the median reaches the threshold, and that at which the interval does.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> round(bt.tipping_point(bt.example_result(), threshold=5).delta)
+    -4
     """
     estimand = estimand_of(result)
     require_choice("on", on, ("effect", "missing"))

@@ -47,14 +47,23 @@ def effect_by(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     by
         One or more columns of the target, in the model or not. Blanks are a group of their own.
     bins
         Cut points for a number, or ``{column: cut points}``. By default a number with more than 20
         values is cut near its quartiles.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
     population
         "trial" gives the participants' own subgroups, for its `study` or columns in the model.
         Where the rows are at hand, each has its "raw" estimate beside the model's.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
     target, evidence
         The same target or trial again, for a result loaded from a file.
 
@@ -64,6 +73,13 @@ def effect_by(
         Indexed by `contrast`, the columns of `by`, and `estimate` ("statistical", "total" or
         "raw"), with `share`, `supported` (the part of the group that the trial covers), `mean`,
         `sd`, `lower` and `upper`. A ratio leads with its `median`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = bt.effect_by(bt.example_result(), "prep")
+    >>> table.xs("statistical", level="estimate")["mean"].round().tolist()
+    [12.0, 2.0]
     """
     estimand = restored(estimand_of(result), evidence, target)
     require_choice("population", population, ("target", "trial"))

@@ -37,11 +37,15 @@ def individual_effect(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     covariates
         The person's values by column, or their row of a table. A column may be left out where the
         diagram lets it be filled in. Or a table of several people, with all the model's columns.
     observed
         For a binary outcome, their own under one arm, such as ``{"placebo": 1}``.
+    probability
+        That of the intervals.
 
     Returns
     -------
@@ -49,6 +53,18 @@ def individual_effect(
         For a binary outcome, its `chances` bound the person's own chances of benefit and of harm
         and, with `observed`, of the event under another arm. For a table, an object with a
         result's `effect`, `mean_outcome` and `summary`, each by `row`.
+
+    References
+    ----------
+    Tian and Pearl (2000). Probabilities of causation: bounds and identification. Annals of
+    Mathematics and Artificial Intelligence 28, 287-313.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> pupil = bt.individual_effect(bt.example_result(), {"prep": "more"})
+    >>> round(float(pupil.effect(uncertainty="statistical").mean()))
+    2
     """
     estimand = estimand_of(result)
     require_probability(probability)

@@ -26,7 +26,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IndividualEffects(ShownAsTables):
-    """The methods are a `Result`'s, with a `row` for each label of the table's index."""
+    """What `individual_effect` returns for a table of people.
+
+    The methods are a `Result`'s, with a `row` for each label of the table's index.
+
+    Examples
+    --------
+    >>> import pandas as pd, bayestransport as bt
+    >>> pupils = pd.DataFrame({"prep": ["less", "more"]}, index=["first", "second"])
+    >>> effects = bt.individual_effect(bt.example_result(), pupils)
+    >>> draws = effects.effect(uncertainty="statistical")
+    >>> round(float(draws.sel(row="second").mean()))
+    2
+    """
 
     _estimand: Estimand
     _index: pd.Index
@@ -42,13 +54,39 @@ class IndividualEffects(ShownAsTables):
         arm: Label | None = None,
         versus: Label | None = None,
     ) -> "xr.DataArray":
-        """Draws of the effect, over `chain`, `draw` and `row`."""
+        """Draws of the effect for each person.
+
+        Parameters
+        ----------
+        scale
+            As for `Result.effect`.
+        uncertainty
+            "total" or "statistical".
+        arm, versus
+            The arms to compare, as for `Result.effect`.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain`, `draw` and `row`.
+        """
         means, dims = self._draws(uncertainty)
         asked = scale, arm, versus
         return labelled_effects(self._estimand, means, asked, "target", uncertainty, dims)
 
     def mean_outcome(self, *, uncertainty: str = "total") -> "xr.DataArray":
-        """Draws of the mean under each arm, over `chain`, `draw`, `row` and `arm`."""
+        """Draws of the mean under each arm for each person.
+
+        Parameters
+        ----------
+        uncertainty
+            "total" or "statistical".
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain`, `draw`, `row` and `arm`.
+        """
         means, dims = self._draws(uncertainty)
         return labelled_means(self._estimand, means, "target", uncertainty, dims)
 
@@ -61,7 +99,23 @@ class IndividualEffects(ShownAsTables):
         versus: Label | None = None,
         probability: float = 0.95,
     ) -> pd.DataFrame:
-        """Both intervals by `contrast`, `row` and `estimate`, and whether the row is covered."""
+        """Each person's effect with both intervals, and whether the trial covers them.
+
+        Parameters
+        ----------
+        scale
+            As for `Result.effect`. By default the difference, or the only scale that the evidence
+            allows.
+        arm, versus
+            The arms to compare, as for `Result.effect`.
+        probability
+            That of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `contrast`, `row` and `estimate`.
+        """
         require_probability(probability)
         estimand = self._estimand
         scale = estimand.scale(scale).name

@@ -66,6 +66,13 @@ class WeightingCheck(ShownAsTables):
         person adds to it, in logs for a ratio.
     trimmed
         With `trim`, the share of the target given up and its columns' means before and after.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> check = bt.weighting_check(bt.example_result())
+    >>> round(check.ess, -1), round(float(check.weights.max()), 1)
+    (230.0, 3.5)
     """
 
     estimates: pd.DataFrame
@@ -119,19 +126,50 @@ def weighting_check(
 
     Parameters
     ----------
+    result
+        From `transport` or `load`.
     terms
         What participation depends on. By default the model's terms and subgroup cells, without
         products. Beside a published study, the columns whose published figures are matched.
     trim
         The greatest weight allowed, where the average is 1. Capping weights plays down part of the
         target, and every estimate is then for what is left.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    probability
+        That of the intervals.
     evidence, target
         The same trial and target again, for a result loaded from a file.
+
+    Returns
+    -------
+    WeightingCheck
+        The `estimates` by each method, and the weights behind them.
 
     Warns
     -----
     BayesTransportWarning
         When the doubly robust or matching-adjusted estimate disagrees with the model's.
+
+    References
+    ----------
+    Westreich, Edwards, Lesko, Stuart and Cole (2017). Transportability of trial results using
+    inverse odds of sampling weights. American Journal of Epidemiology 186, 1010-1014.
+
+    Dahabreh, Robertson, Steingrimsson, Stuart and Hernán (2020). Extending inferences from a
+    randomized trial to a new target population. Statistics in Medicine 39, 1999-2014.
+
+    Phillippo, Ades, Dias, Palmer, Abrams and Welton (2018). Methods for population-adjusted
+    indirect comparisons in health technology appraisal. Medical Decision Making 38, 200-211.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> bt.weighting_check(bt.example_result()).disagrees
+    False
     """
     estimand = restored(estimand_of(result), evidence, target)
     require_probability(probability)

@@ -25,9 +25,23 @@ from bayestransport.regression.priors.stated import is_number
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """What a contract pays on a loss: the part above the `deductible`, up to the `limit`.
+    """What a contract pays on a loss, as the function of an `Expected`.
 
-    The limit caps the payment, so it is reached at a loss of `deductible + limit`.
+    Parameters
+    ----------
+    deductible
+        The part of each loss that is not paid.
+    limit
+        The greatest payment, which is reached at a loss of `deductible + limit`. By default there
+        is none.
+
+    Examples
+    --------
+    >>> import numpy as np, bayestransport as bt
+    >>> contract = bt.Layer(deductible=500, limit=1000)
+    >>> contract(np.array([400.0, 1000.0, 2000.0])).tolist()
+    [0.0, 500.0, 1000.0]
+    >>> payment = bt.Expected(contract)
     """
 
     deductible: float = 0.0
@@ -76,6 +90,18 @@ class Expected(Quantity):
         What results call it.
     evidence
         The source's rows, for a fit that was loaded from a file.
+
+    References
+    ----------
+    Rubin (1981). The Bayesian bootstrap. The Annals of Statistics 9, 130-134.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result()
+    >>> high = bt.Expected(lambda score: score >= 65, name="share with 65 or more")
+    >>> bt.transport(example.fit, example.target, quantity=high).label
+    'share with 65 or more [own outcomes]'
     """
 
     function: Callable[[Any], Any] | None = None

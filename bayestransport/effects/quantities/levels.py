@@ -75,10 +75,9 @@ class AtLeast(OfLevels):
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
-    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
-    >>> bt.transport(bt.fit(bt.Model(trial), seed=1), quantity=bt.AtLeast("mild")).label
-    'share with pain at least mild'
+    >>> example = bt.example_result("grade")
+    >>> bt.transport(example.fit, example.target, quantity=bt.AtLeast("B")).label
+    'share with grade at least B'
     """
 
     level: Label
@@ -110,11 +109,10 @@ class MeanUtility(OfLevels):
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rows = {"arm": [0, 1] * 30, "pain": ["none", "mild", "severe"] * 20}
-    >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", levels=["none", "mild", "severe"])
-    >>> utility = bt.MeanUtility({"none": 1.0, "mild": 0.8, "severe": 0.3})
-    >>> bt.transport(bt.fit(bt.Model(trial), seed=1), quantity=utility).label
-    'mean utility of pain'
+    >>> example = bt.example_result("grade")
+    >>> utility = bt.MeanUtility({"C": 0.3, "B": 0.8, "A": 1.0})
+    >>> bt.transport(example.fit, example.target, quantity=utility).label
+    'mean utility of grade'
     """
 
     utilities: Mapping[Label, float] | Sequence[float]

@@ -238,8 +238,11 @@ class SurvivalAt(UpToTime):
     Examples
     --------
     >>> import bayestransport as bt
-    >>> bt.SurvivalAt(120, extrapolate=True, waning=(36, 60)).waning
-    (36.0, 60.0)
+    >>> example = bt.example_result("months")
+    >>> later = bt.SurvivalAt(36, extrapolate=True, waning=(24, 30))
+    >>> result = bt.transport(example.fit, example.target, quantity=later)
+    >>> bool(result.mean_outcome().mean() < example.mean_outcome().mean())  # than at 12 months
+    True
     """
 
     def named_label(self, description: Description, name: str | None, unit: str | None) -> str:
@@ -279,8 +282,10 @@ class IncidenceAt(UpToTime):
     Examples
     --------
     >>> import bayestransport as bt
-    >>> bt.IncidenceAt(240).time
-    240
+    >>> example = bt.example_result("months")
+    >>> result = bt.transport(example.fit, example.target, quantity=bt.IncidenceAt(18))
+    >>> bool(result.effect().mean() < 0)  # fewer have left
+    True
     """
 
     rises = True
@@ -315,8 +320,11 @@ class RestrictedMean(UpToTime):
     Examples
     --------
     >>> import bayestransport as bt
-    >>> bt.RestrictedMean(480, extrapolate=True, discount=0.035, per_year=12).discount
-    0.035
+    >>> example = bt.example_result("months")
+    >>> months = bt.RestrictedMean(24, discount=0.035, per_year=12)
+    >>> result = bt.transport(example.fit, example.target, quantity=months)
+    >>> bool(result.effect().mean() > 0)  # more months in school
+    True
     """
 
     _: KW_ONLY

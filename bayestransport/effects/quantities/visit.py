@@ -23,7 +23,8 @@ class AtVisit:
     >>> rows = {"id": [*range(40)] * 2, "week": [4] * 40 + [8] * 40, "arm": [0, 1] * 40}
     >>> rows["pain"] = [k * 37 % 11 - 5.5 for k in range(80)]
     >>> trial = bt.Trial(rows, outcome="pain", treatment="arm", person="id", visit="week")
-    >>> bt.transport(bt.fit(bt.Model(trial), seed=1), quantity=bt.AtVisit(4)).label
+    >>> fit = bt.fit(bt.Model(trial), seed=1, draws=250)
+    >>> bt.transport(fit, quantity=bt.AtVisit(4)).label
     'mean pain at week 4'
     """
 

@@ -43,6 +43,18 @@ class Adherence:
         One of them names a column. Shares sum to 1 within each arm.
     n
         The number of people behind each arm's shares. Without it they are known exactly.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 0, 1, 1, 1, 1], "took": [0, 0, 0, 0, 1, 1], "well": [0, 1] * 3}
+    >>> rows["n"] = [800, 200, 160, 40, 320, 480]  # taking it adds 0.4, and 80% took it
+    >>> trial = bt.Trial(rows, outcome="well", treatment="arm", count="n")
+    >>> model = bt.Model(trial, diagram="arm -> took -> well; S -> took", mediators="took")
+    >>> half = bt.Adherence({"arm": [1, 1], "took": [0, 1], "p": [0.5, 0.5]}, share="p")
+    >>> result = bt.transport(bt.fit(model, seed=1, draws=250), adherence=half)
+    >>> round(float(result.effect(uncertainty="statistical").mean()), 1)
+    0.2
     """
 
     table: pd.DataFrame

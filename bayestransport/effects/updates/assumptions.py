@@ -27,6 +27,8 @@ class Unmeasured:
 
     Parameters
     ----------
+    name
+        What results and reports call it.
     prior
         The difference, target minus trial: a `Prior`, or a number if it is taken as known.
     on
@@ -43,6 +45,15 @@ class Unmeasured:
         points of risk. "factor" multiplies the effect on the link scale, so that 0.7 keeps 70%.
     times
         A second, independent unknown that multiplies `prior`.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result()
+    >>> tutors = bt.Unmeasured("newer tutors", bt.Prior.between(-3, -1))
+    >>> result = bt.transport(example.fit, example.target, unmeasured=tutors)
+    >>> round(float((result.effect() - result.effect(uncertainty="statistical")).mean()))
+    -2
     """
 
     name: str
@@ -94,10 +105,17 @@ class Unmeasured:
 
         Parameters
         ----------
+        name, arm, where
+            As for `Unmeasured`.
         gap
             Its prevalence in the target less that in the trial, as a proportion.
         interaction
             The effect with it less the effect without it, in outcome units.
+
+        Returns
+        -------
+        Unmeasured
+            The product of the two, added to the effect.
         """
         require_prior("gap", gap)
         require_prior("interaction", interaction)
@@ -124,6 +142,15 @@ class Baseline:
     carry
         What the target shares with the trial: the "difference", "ratio" or "odds_ratio" between
         arms. By default the effect on the model's link scale.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> example = bt.example_result("passed")
+    >>> observed = bt.Baseline(events=200, n=1000)
+    >>> result = bt.transport(example.fit, example.target, baseline=observed)
+    >>> round(float(result.mean_outcome().sel(arm=0).mean()), 1)
+    0.2
     """
 
     events: float | None = None

@@ -61,6 +61,18 @@ class Support:
         How far the unsupported move the answer, in posterior SDs of the answer without them.
     is_decided_by_unsupported
         Whether they move it by over two SDs, and by extrapolating far.
+
+    References
+    ----------
+    Tipton (2014). How generalizable is your experiment? An index for comparing experimental samples
+    and populations. Journal of Educational and Behavioral Statistics 39, 478-501.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> support = bt.example_result().support
+    >>> support.unsupported_share, round(support.overlap, 1)
+    (0.0, 0.9)
     """
 
     unsupported_share: float

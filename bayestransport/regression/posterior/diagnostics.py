@@ -28,6 +28,13 @@ class Diagnostics:
         A sentence for each check that failed.
     choice
         Why "auto" did not use the direct engine.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> diagnostics = bt.example_result().fit.diagnostics
+    >>> diagnostics.ok, diagnostics.problems
+    (True, ())
     """
 
     engine: str

@@ -23,11 +23,21 @@ def is_number(value: object) -> bool:
 class Prior:
     """A distribution, with PyMC's name and parameters.
 
+    Parameters
+    ----------
+    name
+        "Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "SkewNormal", "TruncatedNormal",
+        "Uniform", "Triangular", "Beta", "HalfNormal", "HalfStudentT", "HalfCauchy", "Exponential",
+        "Gamma", "InverseGamma", "LogNormal" or "Weibull".
+    parameters
+        Numbers, under PyMC's names for them.
+
     Examples
     --------
-    >>> Prior("Normal", mu=-1, sigma=1.5)
+    >>> import bayestransport as bt
+    >>> bt.Prior("Normal", mu=-1, sigma=1.5)
     Normal(mu=-1, sigma=1.5)
-    >>> Prior.between(-3, 1)
+    >>> bt.Prior.between(-3, 1)
     Normal(mu=-1, sigma=1.216)
     """
 
@@ -48,7 +58,18 @@ class Prior:
     ) -> Self:
         """The prior with `mass` between two values and equal tails beyond them.
 
-        `name` is "Normal", "LogNormal" (for a factor or a cost), "Gamma" or "Beta" (for a share).
+        Parameters
+        ----------
+        lower, upper
+            The two values.
+        mass
+            How sure you are that the truth lies between them.
+        name
+            "Normal", "LogNormal" (for a factor or a cost), "Gamma" or "Beta" (for a share).
+
+        Returns
+        -------
+        Prior
         """
         require_choice("name", name, ("Normal", "LogNormal", "Gamma", "Beta"))
         least, most = {"Normal": (-math.inf, math.inf), "Beta": (0, 1)}.get(name, (0, math.inf))
@@ -86,7 +107,17 @@ class Prior:
         return DISTRIBUTIONS[self.name].scipy(stats, *self.parameters.values())
 
     def at_scores(self, scores: Floats) -> Floats:
-        """The quantiles at these standard normal scores, which turns normal draws into its own."""
+        """The quantiles at these standard normal scores, which turns normal draws into its own.
+
+        Parameters
+        ----------
+        scores
+            Values of a standard normal variable.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         if self.name == "Normal":
             return self.parameters["mu"] + self.parameters["sigma"] * scores
         if self.name == "HalfNormal":  # a default, which should not cost the import of scipy.stats
@@ -96,7 +127,17 @@ class Prior:
         return np.asarray(self._frozen().ppf(np.clip(NUMPY.normal_cdf(scores), 1e-16, 1 - 1e-16)))
 
     def log_kernel(self, x: Floats) -> Floats:
-        """The log density, up to a constant."""
+        """The log density, up to a constant.
+
+        Parameters
+        ----------
+        x
+            The values at which to take it.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         # The defaults are spelt out because importing scipy.stats would take longer than a fit.
         values = self.parameters
         if self.name in ("Normal", "HalfNormal"):
@@ -106,7 +147,12 @@ class Prior:
         return np.asarray(self._frozen().logpdf(x))
 
     def typical(self) -> tuple[float, float]:
-        """A central value and a spread, to start a search from."""
+        """A central value and a spread, to start a search from.
+
+        Returns
+        -------
+        tuple of float
+        """
         if self.name in ("HalfNormal", "HalfStudentT"):
             return 0.7 * self.parameters["sigma"], 0.6 * self.parameters["sigma"]
         with np.errstate(all="ignore"):
@@ -174,7 +220,7 @@ class Priors:
     All are in your own units: the outcome's under the identity link, else the link's (log odds
     under the logit), and per unit of the covariate.
 
-    Attributes
+    Parameters
     ----------
     intercept
         The control arm at the trial's average covariates.
@@ -192,6 +238,15 @@ class Priors:
         Priors by name: a term (its modifier coefficient, or its prognostic one if it is not a
         modifier), or any other parameter that the printed model lists, such as "sigma". One
         for a modifier's "prognostic[term]" is for its slope in the control arm.
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> rows = {"arm": [0, 1, 0, 1], "stroke": [1, 1, 0, 0], "n": [30, 20, 70, 80]}
+    >>> trial = bt.Trial(rows, outcome="stroke", treatment="arm", count="n")
+    >>> sceptical = bt.Priors(effect=bt.Prior("Normal", mu=0, sigma=0.2))
+    >>> "Normal(mu=0, sigma=0.2)" in str(bt.Model(trial, priors=sceptical))
+    True
     """
 
     intercept: Prior | None = None

@@ -90,7 +90,12 @@ def plot_diagram(
 
     Returns
     -------
-    The axes.
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_diagram("S -> prep -> score; arm -> score", treatment="arm", outcome="score")
     """
     diagram = diagram if isinstance(diagram, SelectionDiagram) else SelectionDiagram(diagram)
     adjusted = reading.names("adjusted", adjusted)

@@ -48,8 +48,26 @@ def plot_effects(
     ----------
     result
         One result, or several of the same quantity by name.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
     threshold
         A value on `scale` to mark.
+    probability
+        That of the intervals.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_effects(bt.example_result(), threshold=5)
     """
     named = dict(result) if isinstance(result, Mapping) and result else {"": result}
     results = {name: canvas.require(one, Result, "transport") for name, one in named.items()}
@@ -180,8 +198,19 @@ def plot_subgroups(
         A result, or one or more tables from `effect_by`.
     by
         Columns to take one at a time. By default the four modifiers whose mix differs most.
+    ax
+        The axes to draw on. By default a new figure's.
     options
         For `effect_by`, such as `scale`, `arm` and `bins`.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_subgroups(bt.example_result(), "prep")
     """
     if isinstance(result, Result):
         result = subgroup_tables(result, by, **options)
@@ -222,7 +251,29 @@ def plot_uncertainty(
     versus: Label | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each source's share of the variance. A remainder of under 1% is not drawn."""
+    """Each source's share of the variance. A remainder of under 1% is not drawn.
+
+    Parameters
+    ----------
+    result
+        From `transport` or `load`.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_uncertainty(bt.example_result())
+    """
     delta = [component.label for component in estimand_of(result).delta]
     table = result.uncertainty(scale, arm=arm, versus=versus).drop("total", level="source")
     groups: dict[str, list[Row]] = {}
@@ -266,6 +317,15 @@ def plot_survival(
         dot adds at least ten events, and has ten people still at risk.
     ax
         Where to draw.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_survival(bt.example_result("months"), population="trial", observed=True)
     """
     incidence = estimand_of(result).quantity.rises
     require_choice("uncertainty", uncertainty, NESTED)
@@ -322,6 +382,27 @@ def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """What `leave_one_study_out` predicted for each study, and what that study observed.
 
     An observed effect has a bar of one standard error each way, and is hollow if it was missed.
+
+    Parameters
+    ----------
+    table
+        From `leave_one_study_out`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = {"study": [1, 2, 3], "d": [1.0, 1.4, 0.7], "se": [0.3, 0.3, 0.4]}
+    >>> effects = bt.PublishedEffects(
+    ...     table, estimate="d", se="se", scale="difference", study="study"
+    ... )
+    >>> fit = bt.fit(bt.Model(effects), seed=1, draws=250)
+    >>> ax = bt.plot_held_out(bt.leave_one_study_out(fit))
     """
     canvas.require(table, pd.DataFrame, "leave_one_study_out", ("predicted", "observed", "covered"))
     label, null = canvas.axis_of(table)

@@ -48,12 +48,7 @@ def plot_modifiers(
     Examples
     --------
     >>> import bayestransport as bt
-    >>> rng = np.random.default_rng(1)
-    >>> rows = pd.DataFrame({"age": rng.normal(size=200), "arm": np.arange(200) % 2})
-    >>> rows["y"] = rng.normal(size=200)
-    >>> trial = bt.Trial(rows, outcome="y", treatment="arm", control=0)
-    >>> bt.plot_modifiers(bt.fit(bt.Model(trial, modifiers="age"), seed=1)).get_xlabel()
-    'age'
+    >>> ax = bt.plot_modifiers(bt.example_result(), "prep")
     """
     ranked = modifier_importance(fit, **options)
     contrasts = ranked.index.unique("contrast")

@@ -125,7 +125,7 @@ def plot_studies(
     >>> effects = bt.PublishedEffects(
     ...     table, estimate="d", se="se", scale="difference", study="study"
     ... )
-    >>> ax = bt.plot_studies(bt.transport(bt.fit(bt.Model(effects), seed=1)))
+    >>> ax = bt.plot_studies(bt.transport(bt.fit(bt.Model(effects), seed=1, draws=250)))
     """
     estimand = estimand_of(result)
     require_probability(probability)

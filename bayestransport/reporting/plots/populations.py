@@ -38,10 +38,26 @@ def mix_rows(support: Support) -> pd.DataFrame:
 
 
 def plot_mix(result: Any, *, ax: Axes | None = None) -> Axes:
-    """The trial's mix beside the target's, for a `Result` or a `PredictionRisk`.
+    """The trial's mix beside the target's.
 
     Categories are drawn as shares. Where there are numbers too, all are drawn as standardized
     differences, with the values at the right. Past 40 rows, those that differ most are kept.
+
+    Parameters
+    ----------
+    result
+        A `Result` or a `PredictionRisk`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_mix(bt.example_result())
     """
     support, trial, target = _support(result)
     table = whole = mix_rows(support)
@@ -72,7 +88,24 @@ def plot_mix(result: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_overlap(result: Any, *, ax: Axes | None = None) -> Axes:
-    """The participation scores of the trial, above those of the target."""
+    """The participation scores of the trial, above those of the target.
+
+    Parameters
+    ----------
+    result
+        A `Result` or a `PredictionRisk`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_overlap(bt.example_result())
+    """
     support, trial, target = _support(result)
     scores, ax = support.scores, canvas.axes(ax, 2.8)
     width = 0.92 * (scores["high"] - scores["low"])
@@ -87,7 +120,24 @@ def plot_overlap(result: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_weights(check: WeightingCheck | Result, *, ax: Axes | None = None) -> Axes:
-    """The weights that make the trial's rows resemble the target, from `weighting_check`."""
+    """The weights that make the trial's rows resemble the target.
+
+    Parameters
+    ----------
+    check
+        From `weighting_check`, or a result on which to run it.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_weights(bt.weighting_check(bt.example_result()))
+    """
     check = weighting_check(check) if isinstance(check, Result) else check
     weights = canvas.require(check, WeightingCheck, "weighting_check").weights.to_numpy()
     ax = canvas.axes(ax, 2.6)

@@ -15,7 +15,29 @@ _PARTS = {"mix": "trial", "within groups": "observed"}
 def plot_calibration(
     risk: PredictionRisk, *, probability: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """Observed against predicted outcomes: in the source, at target's mix, and in any pilot."""
+    """Observed against predicted outcomes: in the source, at target's mix, and in any pilot.
+
+    Parameters
+    ----------
+    risk
+        From `prediction_risk`.
+    probability
+        That of the intervals.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> groups = {"band": ["low", "high"], "n": [700, 300], "p": [0.1, 0.4], "rate": [0.1, 0.4]}
+    >>> mix = {"band": ["low", "high"], "share": [0.2, 0.8]}
+    >>> risk = bt.prediction_risk(groups, mix, outcome="rate", prediction="p", by="band", seed=1)
+    >>> ax = bt.plot_calibration(risk)
+    """
     canvas.require(risk, PredictionRisk, "prediction_risk")
     table, ax = risk.calibration(probability=probability), canvas.axes(ax, 4.2)
     key: list[tuple[Artist, str]] = []
@@ -42,7 +64,28 @@ def plot_drift(
 ) -> Axes:
     """The change from the source in each period, split into the mix and drift within groups.
 
-    `measure` is "loss", "observed" or "prediction".
+    Parameters
+    ----------
+    risk
+        From `prediction_risk`.
+    measure
+        "loss", "observed" or "prediction".
+    probability
+        That of the intervals.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> groups = {"band": ["low", "high"], "n": [700, 300], "p": [0.1, 0.4], "rate": [0.1, 0.4]}
+    >>> later = groups | {"rate": [0.12, 0.5], "year": [2025, 2025]}
+    >>> columns = {"outcome": "rate", "prediction": "p", "by": "band", "period": "year"}
+    >>> ax = bt.plot_drift(bt.prediction_risk(groups, groups, pilot=later, seed=1, **columns))
     """
     table = canvas.require(risk, PredictionRisk, "prediction_risk").split(probability=probability)
     require_choice("measure", measure, table.index.unique("measure"))

@@ -25,6 +25,22 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     """The effect and its statistical interval as the unmeasured difference grows.
 
     The result's own delta is marked, with the range of which it is 90% sure.
+
+    Parameters
+    ----------
+    tipping
+        From `tipping_point`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_tipping(bt.tipping_point(bt.example_result(), threshold=5))
     """
     contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
     curve = tipping.curve
@@ -67,8 +83,25 @@ def plot_tipping_contour(
 ) -> Axes:
     """The median effect with one unmeasured modifier, by its prevalence and its strength.
 
-    The shaded part is where the median has crossed the threshold. `gaps` and `interactions` are
-    those of `TippingPoint.contour`.
+    The shaded part is where the median has crossed the threshold.
+
+    Parameters
+    ----------
+    tipping
+        From `tipping_point`.
+    gaps, interactions
+        As for `TippingPoint.contour`.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> ax = bt.plot_tipping_contour(bt.tipping_point(bt.example_result(), threshold=5))
     """
     contrast = canvas.require(tipping, TippingPoint, "tipping_point").contrast
     table = tipping.contour(gaps=gaps, interactions=interactions)
@@ -100,7 +133,27 @@ def plot_tipping_contour(
 def plot_sensitivity(
     table: pd.DataFrame, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Both intervals under each scenario of `prior_sensitivity`."""
+    """Both intervals under each scenario of `prior_sensitivity`.
+
+    Parameters
+    ----------
+    table
+        From `prior_sensitivity`.
+    threshold
+        A value of the effect to mark.
+    ax
+        The axes to draw on. By default a new figure's.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import bayestransport as bt
+    >>> table = bt.prior_sensitivity(bt.example_result(), unmeasured=[-1, -6], progress=False)
+    >>> ax = bt.plot_sensitivity(table, threshold=5)
+    """
     canvas.require(table, pd.DataFrame, "prior_sensitivity", ("effect", "total_lower"))
     rows: list[Row] = []
     for name, row in table.iterrows():

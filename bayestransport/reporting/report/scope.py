@@ -39,8 +39,13 @@ class Scope:
 
     Examples
     --------
-    >>> Scope(arm_names={0: "placebo", 1: "aspirin"}, outcome_name="stroke").outcome_name
-    'stroke'
+    >>> import bayestransport as bt
+    >>> scope = bt.Scope(
+    ...     population="Pupils in Ridge",
+    ...     horizon="One school year",
+    ...     reasons={"prep": "Less prepared pupils have more to gain."},
+    ... )
+    >>> bt.write_report(bt.example_result(), "ridge.md", scope=scope, sensitivity=False)
     """
 
     population: str | None = None

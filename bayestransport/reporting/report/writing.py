@@ -65,6 +65,11 @@ def write_report(
         A `Scope`, or a dict of its fields. What it leaves out is shown as undeclared.
     threshold
         The effect that matters, on `scale`. By default the tipping point is that of no effect.
+    scale
+        As for `Result.effect`. By default the difference, or the only scale that the evidence
+        allows.
+    arm, versus
+        The arms to compare, as for `Result.effect`.
     cost, value, better
         As for `decide`.
     sensitivity
@@ -77,6 +82,14 @@ def write_report(
         For a prediction model, the arguments of `adequacy`, such as ``{"at_most": 0.1}``.
     evidence, target
         The same data again, for the parts that a loaded result cannot give without them.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import bayestransport as bt
+    >>> bt.write_report(bt.example_result(), "ridge.md", threshold=5, sensitivity=False)
+    >>> "Ridge" in Path("ridge.md").read_text(encoding="utf-8")
+    True
     """
     files = _checked_paths(path)
     scope = Scope.of(scope)

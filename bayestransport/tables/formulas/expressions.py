@@ -30,6 +30,7 @@ def parse_term(
 
     Examples
     --------
+    >>> from bayestransport.tables.formulas.expressions import parse_term
     >>> parse_term("Age * sex", ["age", "sex"])
     [('age',), ('sex',), ('age', 'sex')]
     """
