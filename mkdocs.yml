@@ -12,7 +12,6 @@ nav:
       - survival.md
       - missing-data.md
       - repeated-measures.md
-      - repeated-measures.md
       - non-adherence.md
       - evidence.md
       - unanchored.md
