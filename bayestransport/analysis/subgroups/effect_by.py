@@ -135,7 +135,10 @@ def _rows_at_hand(estimand: Estimand) -> Participants | None:
     if estimand.fit.model is None:
         return None
     people = estimand.fit.model.participants
-    is_whole = np.isclose(people.count.sum(), estimand.description.reference.counts.sum())
+    count, missing = people.count.sum(), estimand.description.missing
+    if missing is not None and missing.unobserved is not None and not missing.imputations:
+        count += missing.unobserved.sum()  # a raw estimate is of those who have an outcome
+    is_whole = np.isclose(count, estimand.description.reference.counts.sum())
     return people if is_whole and observed_means.is_observable(estimand.quantity) else None
 
 
