@@ -173,4 +173,6 @@ def _negative_codes(ordered: Floats) -> int:
     if not 0 < len(codes) <= _MOST_CODES or rows.max() < 3 or (codes % 1).any():
         return 0
     rest = np.unique(ordered[count:])
-    return count if len(rest) >= 10 and rest[0] - codes[-1] > 3 * np.diff(rest).min() else 0
+    steps = np.diff(rest)
+    is_amount_or_scale = len(rest) >= 10 or (len(rest) >= 2 and (steps == 1).all())
+    return count if is_amount_or_scale and rest[0] - codes[-1] > 3 * steps.min() else 0

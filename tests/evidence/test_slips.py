@@ -53,6 +53,7 @@ def test_a_far_value_is_named_until_it_is_explained(column, codes):
         [*ROWS["bmi"], *(100 * ROWS["bmi"][:12])],
         [*ROWS["arm"], 9, 9],
         [*[1, 2, 3, 4, 5] * 40, *[9] * 8],
+        [*[1, 2, 3, 4, 5] * 40, *[-9] * 8],
         [*[0, 1, 2, 3] * 50, *[8, 9] * 6],
     ],
 )
