@@ -31,6 +31,23 @@ def code_of(message: str) -> str | None:
     return message.code if isinstance(message, Note) else None
 
 
+def in_public(message: str) -> str:
+    """A `Note` that quotes a person's values gives what to say in its place, as "public"."""
+    if isinstance(message, Note) and "public" in message.values:
+        return Note(message.code, message.values["public"])
+    return message
+
+
+def not_yet_said(messages: Iterable[str], said: Iterable[str]) -> list[str]:
+    """The public form of each that is new. Who is not covered is said once, in whatever words."""
+
+    def gist(message: str) -> str:
+        return "not_covered" if code_of(message) == "not_covered" else in_public(message)
+
+    known = set(map(gist, said))
+    return [in_public(message) for message in messages if gist(message) not in known]
+
+
 def as_warnings(warnings: Iterable[str]) -> list[str]:
     """Warnings as they are listed among the notes under a table."""
     return [Note("warning", f"Warning: {text}", {"warning": text}) for text in warnings]

@@ -226,7 +226,7 @@ def test_stand_ins_that_would_move_the_answer_are_never_used(tmp_path):
     pd.testing.assert_frame_equal(bt.effect_by(restored, "prep"), bt.effect_by(live, "prep"))
 
 
-def test_a_report_shows_no_raw_figure_for_a_few_people(tmp_path):
+def test_a_table_shows_no_raw_figure_for_a_few_people():
     live = result("spline")
     raw = bt.effect_by(live, "site", population="trial").xs("raw", level="estimate")["mean"]
     assert raw.isna().droplevel("contrast").to_dict() == {
@@ -235,7 +235,20 @@ def test_a_report_shows_no_raw_figure_for_a_few_people(tmp_path):
         "Moray": False,
         "Orkney": True,
     }
-    bt.write_report(live, tmp_path / "report.json", sensitivity=False)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_reports_other_scenarios_quote_nobody(is_given, tmp_path):
+    live = bt.transport(fitted(trial(slip=True), flexible=False), target(), unsupported="restrict")
+    assert all(text in " ".join(live.warnings) for text in ("987.6", "site = Shetland"))
+    table = bt.prior_sensitivity(live, progress=False) if is_given else True
+    bt.write_report(live, tmp_path / "report.md", sensitivity=table)
+    page = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert [text for text in ("987.6", "143.2", "site = Shetland") if text in page] == []
+
+
+def test_a_report_quotes_nobody(tmp_path):
+    bt.write_report(result("spline"), tmp_path / "report.json", sensitivity=False)
     page = (tmp_path / "report.json").read_text(encoding="utf-8")
     assert [text for text in ("987.6", "143.2", "site = Shetland") if text in page] == []
 

@@ -11,6 +11,7 @@ import numpy as np
 from bayestransport.analysis.sensitivity.delta_response import Response, in_chunks, quantiles
 from bayestransport.core.arrays import Floats, Integers
 from bayestransport.core.errors import BayesTransportError
+from bayestransport.core.notes import not_yet_said
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.linear_predictor import in_each_arm
@@ -81,7 +82,7 @@ class SensitivityStudy:
             method = {"method": "refitted", "why": weights}
             return estimand.rerun(fit=_refit(model, old)), every, method
         kept = weights.resample(len(every), np.random.default_rng([old.seed, 6]))
-        idle = " ".join(text for text in model.description.warnings if text not in old.warnings)
+        idle = " ".join(not_yet_said(model.description.warnings, old.warnings))
         checks = {"ess": weights.ess, "pareto_k": weights.pareto_k, "warning": idle}
         return estimand, kept, {"method": "reweighted"} | checks
 
@@ -107,7 +108,7 @@ class SensitivityStudy:
         self, estimand: Estimand, totals: Floats, kept: Integers, method: dict[str, Any]
     ) -> list[Outcome]:
         """An outcome for each of `totals`, which is deltas by draws by arms."""
-        new = [text for text in estimand.warnings if text not in self.estimand.warnings]
+        new = not_yet_said(estimand.warnings, self.estimand.warnings)
         method = method | {"warning": " ".join([method.get("warning", ""), *new]).strip()}
         found: list[Any] = [{} for _ in totals]
         for name, estimate in estimand.estimates(self.scale, self.arm, self.versus).items():

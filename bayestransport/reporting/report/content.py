@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayestransport.core.errors import BayesTransportError
 from bayestransport.core.formatting import Numerals
-from bayestransport.core.notes import code_of
+from bayestransport.core.notes import code_of, not_yet_said
 from bayestransport.effects.annotated import headline
 
 if TYPE_CHECKING:
@@ -167,8 +167,9 @@ def notes(table: pd.DataFrame, warned: Collection[str] = (), *, without: str = "
     blocks: list[Block] = []
     for note in table.attrs.get("notes", ()):
         if code_of(note) == "warning":
-            if (warning := note.values["warning"]) not in warned:
-                blocks.append(Text(warning, "caution"))
+            blocks += [
+                Text(new, "caution") for new in not_yet_said([note.values["warning"]], warned)
+            ]
         elif code_of(note) not in without.split():
             blocks.append(Text(note, "note"))
     return blocks

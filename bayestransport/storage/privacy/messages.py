@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.disclosure import FEWEST_PEOPLE, is_small
-from bayestransport.core.notes import Note
+from bayestransport.core.notes import Note, in_public
 from bayestransport.populations.support.account import Support
 from bayestransport.storage.privacy.coefficients import WITHHELD
 from bayestransport.tables.labels import Label
@@ -18,10 +18,7 @@ _FEW = f"groups of fewer than {FEWEST_PEOPLE} people"
 
 @dataclass(frozen=True)
 class Censor:
-    """Takes `labels` out of messages, and replaces whole `passages`.
-
-    A `Note` that quotes a person's values gives what to say in its place, as `values["public"]`.
-    """
+    """Takes `labels` out of messages, and replaces whole `passages`."""
 
     labels: tuple[Label, ...] = ()
     passages: tuple[tuple[str, str], ...] = ()
@@ -30,7 +27,7 @@ class Censor:
         return tuple(map(self.message, messages))
 
     def message(self, message: str) -> str:
-        text = message.values.get("public", message) if isinstance(message, Note) else message
+        text = in_public(message)
         for old, new in self.passages:
             text = text.replace(old, new)
         for label in self.labels:
