@@ -191,7 +191,7 @@ def model(design, rows):
     }
     if design.family == "survival":  # the cuts follow the data, so only a flat hazard has a prior
         named["hazard_sd"] = named["arm_hazard_sd"] = bt.Prior("HalfNormal", sigma=0.01)
-        named["hazard_trend"] = bt.Prior("Normal", sigma=0.01)
+        named["hazard_trend"] = named["arm_hazard_slope"] = bt.Prior("Normal", sigma=0.01)
     if design.family == "ordinal":
         named["log_gap"] = bt.Prior("Normal", sigma=GAP_SD)
         named["bend_sd"] = bt.Prior("HalfNormal", sigma=0.01)

@@ -68,7 +68,6 @@ def test_a_model_without_coefficients_is_analysed_or_refused_with_the_reason(mon
             refused(result)
     bt.write_report(result, tmp_path / "report.md", threshold=-0.05)
     text = (tmp_path / "report.md").read_text()
-    for part in ("The cross-check by weighting", "The value of information"):
-        assert f"{part} is left out" in text.replace("\\", "")
-    assert text.count("is left out") == 2
+    assert "The cross-check by weighting is left out" in text.replace("\\", "")
+    assert text.count("is left out") == 1
     assert "no delta" in text

@@ -14,8 +14,8 @@ from bayestransport.tables.labels import factorize, label_codes, label_key, plai
 
 # A whole-number outcome with more distinct values than this may be continuous.
 _FEW_VALUES = 20
-# The share of people on exactly 0 that no continuous outcome has.
-_MANY_ZEROS = 0.05
+# Earnings, with up to a third of people on 0, are served well by the flexible Gaussian.
+_MANY_ZEROS = 0.35
 
 
 def declared_outcome(
@@ -87,6 +87,7 @@ def _doubt(rows: Participants) -> str:
         return f"is 0 for {zeros:.0%} of people and never below. {advice}"
     # A count's variance grows with its mean, so less is enough: least of all for a small count.
     least_skew = 0.5 if is_whole and mean < 100 else 1.0
-    if skew > least_skew and sd > mean / (3 if is_whole else 1):
+    least_spread = 1 / 3 if is_whole and mean < 1000 else 1.3
+    if skew > least_skew and sd > least_spread * mean:
         return f"is never below 0, and skewed (mean {mean:.3g}, SD {sd:.3g}). {advice}"
     return ""

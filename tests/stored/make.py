@@ -4,6 +4,7 @@ Run it once for each new format. Files of earlier formats are never rewritten.
 """
 
 import warnings
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -90,11 +91,69 @@ def subjects():
     )
 
 
+def outcomes_and_designs():
+    """The kinds that format 2 was the first to hold."""
+    rng, size = np.random.default_rng(1), 300
+    rows = pd.DataFrame({"x": rng.normal(size=size), "arm": np.arange(size) % 2})
+    risk = rows["x"] / 2 - rows["arm"] / 2
+    target = bt.Target.from_rows(rows[["x"]][:40] / 2)
+
+    def trial(outcome, table=rows, **options):
+        table = table.assign(y=outcome)
+        return bt.Trial(table, outcome="y", treatment="arm", **options)
+
+    def carried(evidence, model=None, **options):
+        fit = fitted(evidence, **(model or {"modifiers": "x"}))
+        return bt.transport(fit, target, **options)
+
+    cost = rng.gamma(2 * rng.poisson(np.exp(risk)), 400)
+    yield "two_part_result", carried(trial(cost, family="two_part"))
+    pain = np.digitize(rng.logistic(risk), [-1, 0, 1])
+    ordered = trial(pain, levels=[0, 1, 2, 3])
+    yield "ordinal_result", carried(ordered, quantity=bt.AtLeast(2))
+    share = rng.beta(2 * np.exp(risk), 2).round(1)
+    yield "beta_result", carried(trial(share, family="beta"))
+
+    first, other = rng.exponential(np.exp(-risk)), rng.exponential(2, size)
+    time = np.minimum(first, other)
+    status = rows.assign(status=(time < 2) * np.where(first < other, 1, 2))
+    causes = trial(time.clip(max=2), status, event="status", cause=1)
+    yield "incidence_result", carried(causes, quantity=bt.IncidenceAt(1))
+    times = trial(first.clip(max=2), rows.assign(event=first < 2), event="event")
+    lifetime = bt.RestrictedMean(10, extrapolate=True, waning=(2, 4), discount=0.03, per_year=1)
+    weibull = {"modifiers": "x", "hazard": "weibull"}
+    yield "lifetime_result", carried(times, weibull, quantity=lifetime)
+
+    score = pd.Series(rng.normal(risk))
+    holed = rows.assign(x=rows["x"].mask(rng.random(size) < 0.1))
+    worse = bt.Unmeasured("dropouts", -1, on="missing")
+    incomplete = trial(score.mask(rng.random(size) < 0.2), holed)
+    yield "missing_result", carried(incomplete, unmeasured=worse)
+    offered = rows.assign(took=rows["arm"] * (rng.random(size) < 0.7))
+    yield "uptake_result", carried(trial(score, offered, received="took"), uptake=0.5)
+    visits = rows.reset_index(names="id").merge(pd.DataFrame({"week": [1, 2]}), how="cross")
+    change = pd.Series(np.repeat(score.to_numpy(), 2) + rng.normal(size=2 * size))
+    change = change.mask((visits["week"] == 2) & (visits["id"] % 5 == 0))
+    yield "visits_fit", fitted(trial(change, visits, person="id", visit="week"), modifiers="x")
+
+    own = trial(score, rows.assign(arm="A"), name="ours")
+    paper = bt.PublishedArms(
+        {"arm": ["B"], "mean": [0.3], "sd": [1.1], "n": [200]},
+        treatment="arm",
+        control="B",
+        mean="mean",
+        sd="sd",
+        n="n",
+        summaries={"x": {"mean": 0.2, "sd": 0.9}},
+    )
+    yield "unanchored_result", carried([own, paper], {"prognostic": "x", "unanchored": True})
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bt.BayesTransportWarning)
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
     folder.mkdir()
-    for name, subject in subjects():
+    for name, subject in chain(subjects(), outcomes_and_designs()):
         subject.save(folder / f"{name}.nc")
         if name in ("survey_result", "survival_result"):
             subject.save(folder / f"{name}_with_records.nc", records=True)

@@ -101,7 +101,9 @@ def on_few_points(
         place = (rank + (eta - eta.min()) / (np.ptp(eta) or 1)) / 2
         own, _ = distinct((place * _BINS).astype(np.int64), *masks)
         middles = np.array([np.bincount(own, arm) for arm in by_arm]) / np.bincount(own)
-        nearest = np.lexsort([((by_arm - middles[:, own]) ** 2).sum(axis=0), own])
+        gaps = np.linalg.norm(by_arm - middles[:, own], axis=0) / (np.ptp(by_arm) or 1)
+        # A bin of two is a tie, which rounding error must not decide.
+        nearest = np.lexsort([gaps.round(7), own])
         kept, shares = (
             nearest[np.unique(own[nearest], return_index=True)[1]],
             np.bincount(own, shares),
