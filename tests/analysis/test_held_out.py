@@ -51,6 +51,24 @@ def test_published_effects():
     assert table["covered"].tolist() == [True, False]
 
 
+def test_published_arms_keep_their_own_summaries():
+    age, treated = np.repeat([40, 10, 50, 20, 60, 30], 2), np.arange(12) % 2
+    rows = pd.DataFrame({"trial": np.arange(12) // 2, "age": age, "t": treated})
+    evidence = bt.PublishedArms(
+        rows.assign(y=10 + rows["trial"] + 0.2 * age * treated, sd=3, n=2000),
+        study="trial",
+        treatment="t",
+        mean="y",
+        sd="sd",
+        n="n",
+        summaries={"age": {"mean": "age", "sd": 0}},
+    )
+    fit = bt.fit(bt.Model(evidence, modifiers="age"), seed=1, draws=250)
+    table = bt.leave_one_study_out(fit, studies=[0, 3])
+    np.testing.assert_allclose(table["observed"], [8, 4])
+    np.testing.assert_allclose(table["predicted"], [8, 4], atol=0.3)
+
+
 def test_one_study_is_refused():
     with pytest.raises(bt.BayesTransportError, match="two or more"):
         bt.leave_one_study_out(harbor_fit())

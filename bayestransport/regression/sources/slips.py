@@ -69,7 +69,7 @@ def _swapped_spreads(table: PublishedArms, known: Floats) -> Iterator[str]:
 def _refuse_own_outcome(table: PublishedArms, key: str) -> None:
     """Refuse a covariate that is an arm's observed outcome, whose error it then shares."""
     rows = table.participants
-    stated = [summary[key] for summary in table.summaries]
+    stated = [table.summaries[record][key] for record in rows.record]
     stated = [value.get("mean") if isinstance(value, Mapping) else value for value in stated]
     values = np.array([v if isinstance(v, int | float) else np.nan for v in stated], dtype=float)
     response = find_outcome(table.family or "gaussian")
