@@ -15,6 +15,7 @@ from bayestransport.effects.annotated import ShownAsTables, annotated
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.labelling import Dims, labelled_effects, labelled_means
 from bayestransport.effects.sharing import sharing_with_target
+from bayestransport.effects.standardize import Scenario
 from bayestransport.effects.subgroups import subgroups
 from bayestransport.populations.support.account import Support
 from bayestransport.populations.target import Target
@@ -107,6 +108,16 @@ class Result(ShownAsTables):
     def dropped(self) -> dict[str, int]:
         """The trial's people left out for blanks, by arm."""
         return dict(self.fit.description.dropped)
+
+    @property
+    def scenarios(self) -> dict[str, Scenario]:
+        """What each interval was computed from."""
+        return self.estimand.scenarios
+
+    @property
+    def means(self) -> dict[str, Floats]:
+        """Arm means as draws by arms: for the trial, each interval, and each step between them."""
+        return self.estimand.means
 
     def arm_means(self, population: str = "target", uncertainty: str = "total") -> Floats:
         """`mean_outcome` as a plain array.

@@ -33,6 +33,14 @@ def test_harbor_to_ridge(harbor):
     assert result.mean_outcome()["arm"].values.tolist() == ["usual", "tutoring"]
 
 
+def test_a_result_shows_what_each_interval_was_computed_from(harbor):
+    result = bt.transport(harbor, ridge())
+    for kind in ("statistical", "total"):
+        means = result.mean_outcome(uncertainty=kind).values.reshape(-1, 2)
+        np.testing.assert_array_equal(result.means[kind], means)
+        assert bool(result.scenarios[kind].delta) == (kind == "total")
+
+
 def test_the_summary_has_stable_columns_and_says_where_delta_came_from(harbor):
     summary = bt.transport(harbor, ridge()).summary()
     assert list(summary.columns) == ["mean", "median", "sd", "lower", "upper", "share", "basis"]
