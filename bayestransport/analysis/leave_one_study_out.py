@@ -66,7 +66,7 @@ def leave_one_study_out(
         and `upper` are total, beside `statistical_lower` and `statistical_upper`. `covered` says
         whether the `observed` effect lies within the total prediction once its own error `se` is
         added, and `statistical_covered` likewise. The `control_` columns do the same for the first
-        arm's mean.
+        arm's mean. For a ratio, `se` is the ratio times the standard error of its log.
 
     Examples
     --------
