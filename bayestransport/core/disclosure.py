@@ -16,6 +16,11 @@ def is_small(people: Any) -> NDArray[np.bool_]:
     return np.asarray((people > 0) & (people < FEWEST_PEOPLE - 1e-6))
 
 
+def headcount(people: float) -> str:
+    """A number of people as others may read it."""
+    return f"fewer than {FEWEST_PEOPLE}" if is_small(people) else f"{people:,.0f}"
+
+
 class DisclosureError(BayesTransportError):
     """Nothing could be stored that is not some person's record."""
 

@@ -140,6 +140,31 @@ def cell_numbers(cuts: Sequence[Cut], frame: pd.DataFrame) -> Integers:
     return np.asarray(np.ravel_multi_index(positions, [len(cut.labels) for cut in cuts]))
 
 
+def target_people(
+    estimand: Estimand, by: str | Iterable[str], bins: Any, groups: pd.DataFrame
+) -> Floats | None:
+    """The target's own rows, whatever their weights, in the `groups`: a column of labels for each
+    of `by`. None if its table is not at hand. Columns that were filled in divide no rows."""
+    target = estimand.target
+    if target is None or not isinstance(table := target.source, Rows | Cells):
+        return None
+    cuts, _ = _target_cuts(estimand, target, as_names(by, "by"), bins)
+    own, spelt, positions = [], {}, []
+    for cut, (_, labels) in zip(cuts, groups.items(), strict=True):
+        if name := match_column(table.columns, cut.covariate.name):
+            own.append(cut)
+            spelt[name] = cut.covariate.name
+            positions.append(pd.Index(cut.labels, dtype=object).get_indexer(labels))
+    if not own:
+        return np.zeros(len(groups))
+    people = _weight_by_value(
+        (pd.Series(cell_numbers(own, block.frame.rename(columns=spelt))), block.people)
+        for block in table.blocks(list(spelt))
+    )
+    numbers = np.ravel_multi_index(positions, [len(cut.labels) for cut in own])
+    return np.asarray(people.groupby(level=0).sum().reindex(numbers, fill_value=0), dtype=float)
+
+
 def _in_target(
     estimand: Estimand, target: Target | None, names: Sequence[str], bins: Any, is_restricted: bool
 ) -> Subgroups:

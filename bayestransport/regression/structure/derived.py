@@ -108,9 +108,16 @@ class Product:
         return ":".join(self.terms)
 
     def columns(self, features: Features) -> Floats:
-        own = zip(self.terms, self.units, strict=True)
-        margins, product = _crossed(*(bounded(features[term] / unit) for term, unit in own))
+        margins, product = self._parts(features)
         return product - margins @ self.overlap
+
+    def overlap_in(self, features: Features, shares: Floats) -> Floats:
+        """What `overlap` would be among other people."""
+        return _regression(*self._parts(features), shares)
+
+    def _parts(self, features: Features) -> tuple[Floats, Floats]:
+        own = zip(self.terms, self.units, strict=True)
+        return _crossed(*(bounded(features[term] / unit) for term, unit in own))
 
 
 @dataclass(frozen=True, eq=False)

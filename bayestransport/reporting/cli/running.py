@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import bayestransport as bt
+from bayestransport.analysis.subgroups.small_groups import without_small_shares
 from bayestransport.core.disclosure import DisclosureError
 from bayestransport.core.errors import (
     BayesTransportError,
@@ -27,7 +28,7 @@ from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.priors.prior_draws import draw_prior
 from bayestransport.reporting.cli.analysis_file import Analysis
 from bayestransport.reporting.cli.outputs import Outputs
-from bayestransport.reporting.cli.schema import Call
+from bayestransport.reporting.cli.schema import Call, built
 from bayestransport.reporting.cli.tables import as_tables, write_csv
 
 type Targets = dict[str, tuple[bt.Target, Call]]
@@ -234,7 +235,11 @@ class Job:
         if kind == "prior_predictive":
             model = result.fit.require_model(None, kind)
             return table(model, target=result.target, quantity=result.estimand.quantity)
-        return table(result, **shared, **more)
+        found = table(result, **shared, **more)
+        if kind == "effect_by":
+            cut = {k: v for k, v in table.arguments.items() if k in ("by", "bins", "population")}
+            return without_small_shares(found, result.estimand, **built(cut))
+        return found
 
     def add(self, name: str | Path, answer: Any, *, is_shown: bool = True) -> None:
         self.findings.shown.extend([answer] * is_shown)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from bayestransport.analysis.decisions.thresholds import require_threshold
 from bayestransport.analysis.kaplan_meier import kaplan_meier
 from bayestransport.analysis.subgroups.effect_by import effect_by
+from bayestransport.analysis.subgroups.small_groups import without_small_shares
 from bayestransport.analysis.survival_curves import survival_curves
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
@@ -140,10 +141,10 @@ def modifier_columns(result: Result) -> list[str]:
 
 
 def subgroup_tables(
-    result: Result, by: str | Iterable[str] | None = None, **options: Any
+    result: Result, by: str | Iterable[str] | None = None, *, public: bool = False, **options: Any
 ) -> list[pd.DataFrame]:
     """`effect_by` for each column, with the trial's own groups as the estimates
-    "trial" and "raw"."""
+    "trial" and "raw". If `public`, the target's small groups are left out."""
     names = modifier_columns(result)[:MOST_COLUMNS] if by is None else by
     tables = []
     for column in [names] if isinstance(names, str) else names:
@@ -153,6 +154,11 @@ def subgroup_tables(
             options.get("scale") or result.natural_scale,
         )
         estimand = result.estimand
+        if public:
+            table = without_small_shares(table, estimand, column, cut["bins"])
+            table = table.dropna(subset="share")
+            if table.empty:
+                continue
         contrasts = estimand.estimates(scale, options.get("arm"), options.get("versus")).values()
         if (
             column in estimand.description.reference.columns
@@ -164,6 +170,8 @@ def subgroup_tables(
         ):
             cut["population"] = "trial"
             own = effect_by(result, column, **cut)
+            if public:
+                own = without_small_shares(own, estimand, column, population="trial")
             own = own.rename(index={"statistical": "trial"}, level="estimate")
             groups = table.index.droplevel("estimate")
             table = pd.concat([table, own[own.index.droplevel("estimate").isin(groups)]])

@@ -137,7 +137,8 @@ def _subgroups(q: Question) -> Iterator[Block]:
     if wide := [column for column in columns if column in q.wide_columns]:
         yield Text(f"For the effect by {joined(wide)}, call effect_by.", "note")
     columns = [column for column in columns if column not in wide]
-    tables = effect_plots.subgroup_tables(q.result, columns[: effect_plots.MOST_COLUMNS], **q.first)
+    first = columns[: effect_plots.MOST_COLUMNS]
+    tables = effect_plots.subgroup_tables(q.result, first, public=True, **q.first)
     largest = [_largest_groups(table) for table in tables]
     if tables:
         parts = {
@@ -149,9 +150,9 @@ def _subgroups(q: Question) -> Iterator[Block]:
         )
         count = len(columns)
         caption = "Subgroups, with their shares of the target."
-        caption += f" These are the {len(tables)} of {count} columns whose mix differs most." * (
-            count > len(tables)
-        )
+        if count > len(first):
+            caption += f" These are the {len(first)} of {count} columns whose mix differs most."
+        caption += f" Any of fewer than {FEWEST_PEOPLE} people is left out."
         if "raw" in whole.index.unique("estimate"):
             caption += " A modelled estimate borrows from other groups, and a raw one does not."
         if sum(map(len, largest)) < len(whole):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from bayestransport import __version__
+from bayestransport.core.disclosure import headcount
 from bayestransport.core.notes import code_of
 from bayestransport.effects.own_population import OWN
 from bayestransport.effects.updates.delta import ASSUMED, ESTIMATED, STATED
@@ -52,6 +53,14 @@ _STEPS = {
     "dropouts": "Another did so for departures from missingness at random.",
     "sensitivity": "The analysis was repeated under other prior assumptions.",
     "information": "The expected value of further information was estimated.",
+}
+# What the name of a family leaves unsaid.
+_FAMILIES = {
+    "two_part": "One part modelled whether the outcome was above zero and the other its size, by a "
+    "gamma distribution, and the two were combined into the mean.",
+    "ordinal": "The model was cumulative, for the chance of passing each cut between levels.",
+    "beta": "The outcome was taken as a share of its range, with a beta distribution between the "
+    "bounds and a separate chance for any bound that people reached.",
 }
 _ORIGINS = {
     STATED: "with priors stated by the analyst",
@@ -123,6 +132,10 @@ def _model(q: Question) -> Iterator[str]:
         f"We fitted a Bayesian {family} regression ({description.link.name} link), with "
         f"{covariates}."
     )
+    if not description.only_scale and description.family_name in _FAMILIES:
+        yield _FAMILIES[description.family_name]
+    if description.visit is not None:
+        yield f"The outcome was measured repeatedly, and analysed{description.when}."
     if terms("flexible_prognostic", "flexible_modifier"):
         yield "Nonlinear and interaction terms were allowed, under shrinkage priors."
     if pooled := [b.source for b in regression.of_kind("modifier") if b.prior is None]:
@@ -152,7 +165,7 @@ def _model(q: Question) -> Iterator[str]:
 def _blanks(q: Question) -> Iterator[str]:
     description = q.estimand.description
     if dropped := sum(description.dropped.values()):
-        yield f"We left out {dropped:,} people with missing values."
+        yield f"We left out {headcount(dropped)} people with missing values."
     if (missing := description.missing) is None:
         return
     codes = set(map(code_of, description.warnings))
@@ -168,8 +181,8 @@ def _blanks(q: Question) -> Iterator[str]:
         )
     if missing.unobserved is not None:
         yield (
-            f"The {missing.unobserved.sum():,.0f} people with no outcome were kept, and the model "
-            "took their outcomes to be missing at random."
+            f"Those with no outcome ({headcount(missing.unobserved.sum())}) were kept, and the "
+            "model took their outcomes to be missing at random."
         )
 
 

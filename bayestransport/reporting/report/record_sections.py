@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bayestransport.analysis.weighting.weighting_check import weighting_check
+from bayestransport.core.disclosure import headcount, is_small
 from bayestransport.core.formatting import Numerals
 from bayestransport.regression.ability import regression_of
 from bayestransport.regression.printing import overview, prior_table
@@ -80,7 +81,7 @@ def checks(q: Question, weighted: list[Block], held_out: pd.DataFrame | None) ->
     ]
     arms = {str(arm): q.named(arm) for arm in result.estimand.arms}
     dropped = [
-        f"{count:,}" + f" ({arms.get(str(arm), arm)})" * (not q.is_plain)
+        headcount(count) + f" ({arms.get(str(arm), arm)})" * (not q.is_plain)
         for arm, count in result.dropped.items()
         if count
     ]
@@ -128,7 +129,9 @@ def _flow(q: Question) -> Iterator[Block]:
             table.iloc[0] - table.loc["dropped"] - table.loc["analysed"]
         )
     table = table.loc[table.any(axis=1), table.any()]
-    cells = table.map("{:,.0f}".format).rename(index=capital)
+    is_telling = _telling_totals(table)
+    cells = table.map(headcount).mask(is_telling, "withheld").rename(index=capital)
+    table = table.mask(is_telling | is_small(table))
     cells.columns = ["Number"] if q.is_plain else list(map(q.named, table))
     corner = "People"
     if len(cells.columns) > _MOST_ACROSS:
@@ -136,7 +139,19 @@ def _flow(q: Question) -> Iterator[Block]:
     caption = "The flow of people, and missing data"
     if missing.imputations:
         caption += f". The intervals are over {missing.imputations} imputations"
+    if is_telling.any(axis=None):
+        caption += ". A total is withheld where subtraction would give a count of a few people"
     yield Table(caption, {corner: cells.index} | dict(cells.items()), table)
+
+
+def _telling_totals(flow: pd.DataFrame) -> pd.DataFrame:
+    """The later totals of each arm in which a few people were lost at some step."""
+    later = flow.index.intersection(["with outcome", "analysed"])
+    totals = flow.loc[[flow.index[0], *later]].to_numpy()
+    # Those whose covariates were imputed are part of no sum.
+    is_few = is_small(flow.drop(index="covariates imputed", errors="ignore")).any(axis=0)
+    is_few |= is_small(totals[:, None] - totals).any(axis=(0, 1))
+    return pd.DataFrame(flow.index.isin(later)[:, None] & is_few, flow.index, flow.columns)
 
 
 def _cell(value: Any) -> str:

@@ -106,7 +106,7 @@ class Redaction:
         real = replace(
             real, blocks=tuple(_of_large_groups(b, is_shown, common) for b in real.blocks)
         )
-        predictor = _without_rare(real, rare)
+        predictor = _without_rare(real, rare, description)
         groupings = {
             name: Grouping(relabelled(own.cells[common[name]], rare).reset_index(drop=True))
             for name, own in real.groupings.items()
@@ -197,24 +197,54 @@ def _term_label(label: Label, rare: Renamed) -> Label:
     return label
 
 
-def _without_rare(predictor: Predictor, rare: Renamed) -> Predictor:
-    """Terms and derived columns with no trace of the rare levels, whose columns are now zero."""
+def _without_rare(predictor: Predictor, rare: Renamed, description: Description) -> Predictor:
+    """Terms and derived columns with no trace of the rare levels, whose columns are now zero.
+
+    A product's constants sum to zero over the levels, so the common ones' would give a rare one's
+    mean. They are learnt again, with its people in the commonest level.
+    """
+    if not rare:
+        return predictor
+    patterns, shares = _pooled(description, rare)
     terms, live = {}, {}
     for name, term in predictor.terms.items():
         factors, masks = zip(*(_factor(factor, rare) for factor in term.factors), strict=True)
         live[name] = reduce(np.kron, masks)
         terms[name] = replace(term, factors=factors, centre=term.centre * live[name])
+        if len(factors) > 1 and not live[name].all():
+            centre = terms[name].centre + shares @ terms[name].columns(patterns)
+            terms[name] = replace(terms[name], centre=centre * live[name])
     derived = dict(predictor.derived)
     for name, own in derived.items():
         if isinstance(own, Product):
             one, two = (live[term] for term in own.terms)
             mask = np.outer(np.concatenate([[1], one, two]), np.kron(one, two))
             labels = tuple(str(_term_label(label, rare)) for label in own.labels)
-            derived[name] = replace(own, labels=labels, overlap=own.overlap * mask)
+            overlap = own.overlap
+            if not mask.all():
+                features = {term: terms[term].columns(patterns) for term in own.terms}
+                overlap = own.overlap_in(features, shares)
+            derived[name] = replace(own, labels=labels, overlap=overlap * mask)
         elif isinstance(own, RiskScore):
             slopes = {term: _centred(slope, live[term] > 0) for term, slope in own.slopes.items()}
             derived[name] = replace(own, slopes=slopes)
     return replace(predictor, terms=terms, derived=derived)
+
+
+def _pooled(description: Description, rare: Renamed) -> tuple[pd.DataFrame, Floats]:
+    """The patterns as a stored model reads them, with nobody in a rare level, and their shares."""
+    people = description.reference.people.sum(axis=1)
+    patterns = in_common_levels(description.reference.patterns, people, rare)
+    crossed = relabelled(_at_each_mediator(patterns, description), rare)
+    people = np.repeat(people, len(crossed) // len(patterns))
+    return crossed, people / people.sum()
+
+
+def _at_each_mediator(patterns: pd.DataFrame, description: Description) -> pd.DataFrame:
+    if (mediation := description.mediation) is None:
+        return patterns
+    values = mediation.trial.patterns[list(mediation.columns)].drop_duplicates()
+    return patterns.merge(values, how="cross")
 
 
 def _factor(factor: Factor, rare: Renamed) -> tuple[Factor, Floats]:
@@ -236,15 +266,12 @@ def _in_call(text: str) -> str:
 
 def _probes(description: Description, rare: Renamed) -> pd.DataFrame:
     """Some of the patterns, in every common level and at each value of any mediators."""
-    reference, mediation = description.reference, description.mediation
+    reference = description.reference
     patterns = in_common_levels(reference.patterns, reference.people.sum(axis=1), rare)
     some = np.arange(len(patterns)) % (1 + len(patterns) // _MOST_ROWS) == 0
     for name in patterns.select_dtypes("category"):
         some |= ~patterns[name].duplicated().to_numpy()
-    if mediation is None:
-        return patterns[some]
-    values = mediation.trial.patterns[list(mediation.columns)].drop_duplicates()
-    return patterns[some].merge(values, how="cross")
+    return _at_each_mediator(patterns[some], description)
 
 
 def _same_predictions(
@@ -259,8 +286,10 @@ def _same_predictions(
     change = np.diag(1.0 * live)
     needed = np.linalg.lstsq(after[:, live] / sizes[live], before - after @ change, rcond=1e-9)[0]
     change[live] += needed / sizes[live, None]
-    # A rare level's product is all but a line in everyone else, and the nearest one is kept.
-    if (np.abs(after @ change - before) > 1e-6 * units)[:, live | ~is_derived].any():
+    # A rare level moves a product by all but a line in everyone else, and the nearest one is kept.
+    is_product = [isinstance(real.derived.get(b.source), Product) for b in real.blocks]
+    is_exact = ~is_derived | (live & (real.per_coefficient(is_product)[: real.width] == 0))
+    if (np.abs(after @ change - before) > 1e-6 * units)[:, is_exact].any():
         raise DisclosureError(
             f"This model cannot do without the levels of {listing(rare)} that fewer than "
             f"{FEWEST_PEOPLE} people have"
@@ -297,8 +326,8 @@ def _designs(predictor: Predictor, patterns: pd.DataFrame) -> Floats:
 def _with_rounded_knots(predictor: Predictor) -> Predictor:
     """A spline's knots, its ends above all, are single people's values."""
 
-    def state(learned: Mapping[str, Any]) -> Mapping[str, Any]:
-        if "knots" not in learned:
+    def state(learned: Any) -> Any:
+        if not isinstance(learned, Mapping) or "knots" not in learned:
             return learned
         step = min(np.ptp(learned["knots"]) / 256, np.diff(learned["knots"]).min() / 32)
         return {**learned, "knots": rounded(learned["knots"], step).tolist()}
