@@ -146,6 +146,20 @@ def test_a_loaded_fit_gives_a_full_target_the_same_effect(kind, tmp_path):
     assert abs(stored.mean() - real.mean()) < real.std() / np.sqrt(real.size)
 
 
+@pytest.mark.parametrize(
+    "term", ["log(cost)", "I(cost > 1)", "scale(cost)", "poly(cost, 2)", "C(site)", "I(age * cost)"]
+)
+def test_a_term_that_is_a_formula_is_saved(term, tmp_path):
+    live = fitted(bt.Trial(people(400, 0), outcome="y", treatment="arm"), modifiers=["age", term])
+    live.save(tmp_path / "fit.nc")
+    new = bt.Target.from_rows(people(300, 1))
+    real, stored = (
+        bt.transport(fit, new, unsupported="extrapolate").effect(uncertainty="statistical")
+        for fit in (live, bt.load(tmp_path / "fit.nc"))
+    )
+    assert abs(stored.mean() - real.mean()) < real.std() / np.sqrt(real.size)
+
+
 @pytest.mark.parametrize("modifiers", [["smokes", "cost"], ["site", "job"], ["site", "cost"]])
 def test_a_rare_level_inside_a_product_is_saved(modifiers, tmp_path):
     rows, order = people(400, 0), np.arange(400)
