@@ -125,6 +125,12 @@ def test_subgroups_pair_the_trials_estimates_with_the_targets():
     assert (ax.get_xscale(), len(limits(ax, "total"))) == ("log", 2)
 
 
+def test_a_held_out_ratios_bar_is_one_standard_error_of_its_log():
+    table = bt.leave_one_study_out(kinds.published().fit, studies=["A"])
+    bars = limits(bt.plot_held_out(table), "observed")
+    np.testing.assert_allclose(np.log(bars), [[-0.5 - 0.2, -0.5 + 0.2]])
+
+
 def test_the_contours_edge_is_where_gap_times_interaction_is_the_tipping_point():
     point = bt.tipping_point(kinds.harbor(), threshold=5)
     (edge,) = bt.plot_tipping_contour(point).collections[-1].get_paths()

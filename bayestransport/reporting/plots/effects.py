@@ -417,7 +417,8 @@ def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     groups: dict[str, list[Row]] = {}
     for study, row in table.dropna(subset="predicted").iterrows():
         seen, se = row["observed"], row["se"] * np.array([-1.0, 1.0])
-        ends = seen * np.exp(se) if null == 1 else seen + se
+        # A ratio's `se` is in its own units, and its bar is symmetric in the log.
+        ends = seen * np.exp(se / seen) if null == 1 else seen + se
         is_missed = pd.notna(row["covered"]) and not row["covered"]
         marks = [
             Mark("statistical", np.nan, row["statistical_lower"], row["statistical_upper"], -0.15),
