@@ -1,4 +1,4 @@
-"""Seeded data for the four jobs on which the tools are compared."""
+"""Seeded data for the jobs on which the tools are compared."""
 
 import json
 from collections.abc import Callable
@@ -28,6 +28,16 @@ def ten_numbers(rng: np.random.Generator, n: int, target: bool):
     return pd.DataFrame(values, columns=[f"x{i}" for i in range(1, 11)]), values
 
 
+# By Bambi's names for the families.
+OUTCOMES = {
+    "gaussian": lambda rng, eta: rng.normal(eta).round(4),
+    "bernoulli": lambda rng, eta: (rng.logistic(size=len(eta)) < eta).astype(int),
+    "negativebinomial": lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
+    "gamma": lambda rng, eta: rng.gamma(2, np.exp(eta) / 2),
+    "t": lambda rng, eta: (eta + rng.standard_t(4, len(eta))).round(4),
+}
+
+
 @dataclass(frozen=True)
 class Job:
     """One comparison. The goals are ratios against the faster peer."""
@@ -39,7 +49,8 @@ class Job:
     trial_rows: int
     target_rows: int
     sites: int = 0
-    speed_goal: float = 1.0
+    intercept: float = -0.5
+    speed_goal: float = 10.0
     nuts_goal: float = 2.0
     memory_goal: float | None = None
 
@@ -49,7 +60,7 @@ class Job:
         n = max(round(self.trial_rows * scale), 200)
         trial, numbers = self.people(rng, n, False)
         slopes = np.linspace(0.2, -0.1, numbers.shape[1])
-        baseline, effect = numbers @ slopes[::-1] - 0.5, numbers @ slopes + 0.4
+        baseline, effect = numbers @ slopes[::-1] + self.intercept, numbers @ slopes + 0.4
         if self.sites:
             site = rng.integers(self.sites, size=n)
             baseline += rng.normal(0, 0.3, self.sites)[site]
@@ -57,10 +68,7 @@ class Job:
             trial["site"] = [f"site{index:02}" for index in site]
         trial["arm"] = rng.integers(2, size=n)
         linear = baseline + trial["arm"].to_numpy() * effect
-        if self.family == "gaussian":
-            trial["y"] = rng.normal(linear).round(4)
-        else:
-            trial["y"] = (rng.logistic(size=n) < linear).astype(int)
+        trial["y"] = OUTCOMES[self.family](rng, linear)
         return trial, self.people(rng, max(round(self.target_rows * scale), 200), True)[0]
 
     def write(self, folder: Path, *, scale: float = 1.0, seed: int = 0) -> Path:
@@ -94,7 +102,6 @@ JOBS = {
             four_factors,
             20_000,
             100_000,
-            speed_goal=10,
         ),
         Job(
             3,
@@ -103,7 +110,6 @@ JOBS = {
             ten_numbers,
             5_000,
             20_000,
-            speed_goal=10,
             memory_goal=5,
         ),
         Job(
@@ -114,8 +120,11 @@ JOBS = {
             20_000,
             20_000,
             sites=30,
-            speed_goal=25,
             memory_goal=5,
         ),
+        Job(5, "Negative binomial", "negativebinomial", ten_numbers, 10_000, 2_000),
+        Job(6, "Gamma", "gamma", ten_numbers, 10_000, 2_000),
+        Job(7, "Student-t", "t", ten_numbers, 10_000, 2_000),
+        Job(8, "Logit, 1% with the event", "bernoulli", ten_numbers, 10_000, 2_000, intercept=-5),
     )
 }

@@ -31,14 +31,15 @@ SCRIPTS = Path(__file__).parent / "contenders"
 LEAST_ESS = 1_500
 PATIENCE = 1.2
 PEERS = ("bambi", "rstanarm")
-CONTENDERS = (*PEERS, "auto", "nuts")
+CONTENDERS = (*PEERS, "linear", "default", "nuts")
 
 # Draws per chain at the first attempt, by job: about the fewest that reach the ESS.
 DRAWS = {
-    "bambi": {1: 550, 2: 400, 3: 300, 4: 600},
-    "rstanarm": {1: 700, 2: 320, 3: 320, 4: 800},
-    "auto": dict.fromkeys(JOBS, 500),
-    "nuts": {1: 600, 2: 500, 3: 500, 4: 500},
+    "bambi": dict.fromkeys(JOBS, 400) | {1: 550, 3: 300, 4: 600},
+    "rstanarm": dict.fromkeys(JOBS, 400) | {1: 700, 2: 320, 3: 320, 4: 800},
+    "linear": dict.fromkeys(JOBS, 500),
+    "default": dict.fromkeys(JOBS, 500),
+    "nuts": dict.fromkeys(JOBS, 500) | {1: 600},
 }
 
 
@@ -76,9 +77,7 @@ def available(options: argparse.Namespace) -> list[Contender]:
     contenders = {
         "bambi": Contender("bambi", (options.bambi_python, str(SCRIPTS / "run_bambi.py"))),
         "rstanarm": Contender("rstanarm", (options.rscript, str(SCRIPTS / "run_rstanarm.R"))),
-        "auto": Contender("auto", ours, ("auto",)),
-        "nuts": Contender("nuts", ours, ("nuts",)),
-    }
+    } | {way: Contender(way, ours, (way,)) for way in ("linear", "default", "nuts")}
     probes = {
         "bambi": [options.bambi_python, "-c", "import bambi, nutpie"],
         "rstanarm": [options.rscript, "-e", "library(rstanarm)"],
@@ -146,6 +145,8 @@ def compare(job: Job, contenders: list[Contender], scale: float, repeats: int) -
     with tempfile.TemporaryDirectory() as name:
         folder = job.write(Path(name), scale=scale)
         for contender in sorted(contenders, key=lambda contender: contender.name != first):
+            if contender.name == "rstanarm" and job.family == "t":  # it has no such family
+                continue
             best = faster_peer(runs)
             limit = PATIENCE * best.seconds if best and contender.name in PEERS else math.inf
             runs.append(time_contender(job, contender, folder, limit, repeats))
@@ -155,7 +156,8 @@ def compare(job: Job, contenders: list[Contender], scale: float, repeats: int) -
 def problems(runs: list[Run]) -> list[str]:
     """Failures, and answers further apart than Monte Carlo error and default priors explain."""
     found = [f"Job {r.job}: {r.contender} failed." for r in runs if r.status == "failed"]
-    done = [run for run in runs if run.status == "done"]
+    # The default model is another model, and may differ.
+    done = [run for run in runs if run.status == "done" and run.contender != "default"]
     for run in done[1:]:
         base = done[0]
         noise = 4 * math.sqrt(1 / base.ess + 1 / run.ess)
@@ -189,9 +191,10 @@ def row(run: Run, peer: Run | None) -> list[str]:
     cells += [f"{run.mean:.4f} ({run.sd:.4f})", f"{run.ess:,.0f}"]
     if not (ours and peer):
         return [*cells, "", ""]
-    auto = run.contender == "auto"
-    speed = against(peer.seconds / run.seconds, job.speed_goal if auto else job.nuts_goal)
-    memory = against(peer.megabytes / run.megabytes, job.memory_goal if auto else None)
+    goal = {"linear": job.speed_goal, "nuts": job.nuts_goal}.get(run.contender)
+    speed = against(peer.seconds / run.seconds, goal)
+    is_linear = run.contender == "linear"
+    memory = against(peer.megabytes / run.megabytes, job.memory_goal if is_linear else None)
     return [*cells, speed, memory]
 
 

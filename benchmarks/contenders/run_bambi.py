@@ -35,7 +35,8 @@ def main(folder: Path, output: Path, draws: int) -> None:
     formula = f"y ~ arm * ({' + '.join(job['modifiers'])})"
     if job["sites"]:
         formula += " + (1 + arm | site)"  # Bambi leaves the two uncorrelated.
-    model = bmb.Model(formula, trial, family=job["family"], noncentered=False)
+    link = "log" if job["family"] == "gamma" else None
+    model = bmb.Model(formula, trial, family=job["family"], link=link, noncentered=False)
     idata = sample(model, draws)
 
     target = pd.read_csv(folder / "target.csv").value_counts().reset_index(name="people")

@@ -1,4 +1,7 @@
-"""One job in bayestransport, with its default priors. Arguments: FOLDER OUTPUT DRAWS ENGINE."""
+"""One job in bayestransport, with its default priors. Arguments: FOLDER OUTPUT DRAWS WAY.
+
+WAY is "default", "linear" (flexible=False, the peers' model) or "nuts" (the same on NUTS).
+"""
 
 import json
 import sys
@@ -9,11 +12,14 @@ import numpy as np
 import bayestransport as bt
 
 
-def main(folder: Path, output: Path, draws: int, engine: str) -> None:
+def main(folder: Path, output: Path, draws: int, way: str) -> None:
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
     study = "site" if job["sites"] else None
-    trial = bt.Trial(folder / "trial.csv", outcome="y", treatment="arm", study=study)
-    model = bt.Model(trial, modifiers=job["modifiers"])
+    trial = bt.Trial(
+        folder / "trial.csv", outcome="y", treatment="arm", study=study, family=job["family"]
+    )
+    model = bt.Model(trial, modifiers=job["modifiers"], flexible=way == "default")
+    engine = "nuts" if way == "nuts" else "auto"
     # NUTS gets a chain per core, as the peers do.
     chains = 2 if engine == "nuts" else 4
     fit = bt.fit(model, seed=1, draws=draws, chains=chains, engine=engine, progress=False)

@@ -18,7 +18,10 @@ if (job$sites) formula <- paste(formula, "+ (1 | site) + (0 + arm | site)")
 warmup <- min(400, 2 * draws)
 settings <- list(
   formula = as.formula(formula), data = quote(trial),
-  family = if (job$family == "gaussian") gaussian() else binomial(),
+  family = switch(job$family,
+    gaussian = gaussian(), bernoulli = binomial(),
+    negativebinomial = neg_binomial_2(), gamma = Gamma(link = "log")
+  ),
   QR = TRUE, adapt_delta = 0.8,
   chains = 2, cores = 2, warmup = warmup, iter = warmup + draws, seed = 1, refresh = 0
 )
