@@ -116,7 +116,8 @@ def test_log_densities_agree_at_random_points(name):
     ours += stats.norm.logpdf(coefficients, approximation.prior_mean, sd).sum(axis=1)
     for stage in blueprint.stages:  # the Jacobian of the whitening
         ours -= np.log(stage.information + stage.prior_sd(values) ** -2).sum(axis=-1) / 2
-    given = {parameter.name: values[parameter.name] for parameter in description.nuisances}
+    by_arm = len(points), len(description.arms)
+    given = {p.name: np.broadcast_to(values[p.name], by_arm) for p in description.nuisances}
     ours += sum(part.kernel(NUMPY, coefficients, given) for part in model.likelihoods)
     assert np.ptp(ours - [density(point)[0] for point in points]) < 1e-6
 
