@@ -20,8 +20,15 @@ SUPPLIED |= {"lower", "upper", "function"}
 
 
 def test_the_file_reaches_every_public_call():
-    outputs = {"Fit", "Result", "PredictionRisk", "WeightingCheck", "load", "to_pymc"}
-    names = {n for n in bt.__all__ if not n.startswith(("plot_", "BayesTransport"))} - outputs
+    outputs = {"Fit", "Result", "PredictionRisk", "WeightingCheck", "IndividualEffects", "EValue"}
+    outputs |= {"TippingPoint", "PriorPredictive", "Support", "Diagnostics", "Identification"}
+    outputs |= {"AdmissibleSets", "OpenPath"}
+    python_only = {"load", "to_pymc", "from_pymc", "from_bambi", "external_fit", "example_result"}
+    # These return draws, so the file has a table of the same name.
+    tabulated = {"level_shares", "chance_of_better"}
+    assert tabulated <= analysis_file.TABLES.keys()
+    names = {n for n in bt.__all__ if not n.startswith(("plot_", "BayesTransport"))}
+    names -= outputs | python_only | tabulated
     calls = {getattr(bt, name) for name in names - {"Target", "Prior"}} | {bt.Prior.between}
     calls |= {getattr(bt.Target, name) for name in dir(bt.Target) if name.startswith("from_")}
     assert calls <= {section.function for section in SECTIONS}

@@ -156,6 +156,7 @@ def test_the_demo_leaves_all_that_the_wheel_ships(tmp_path):
 
 def test_a_warning_from_a_converged_fit_is_passed_on(tmp_path):
     text = HARBOR.replace('better = "higher"', 'family = "poisson"')
+    text = text.replace("[model]", "[model]\nflexible = false")
     path = harbor_file(tmp_path, text)
     rows = pd.read_csv(tmp_path / "harbor.csv")
     clumped = np.random.default_rng(1).negative_binomial(1, 0.1, len(rows))

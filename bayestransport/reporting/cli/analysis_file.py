@@ -118,7 +118,7 @@ _QUANTITIES = {
         for key, name in _OF_TIMES.items()
     },
     "at_least": Section("AtLeast", keys={"level": "at_least"}),
-    "visit": Section("AtVisit", ["quantity"]),
+    "visit": Section("AtVisit", quantity=lambda value, origin: _quantity(value, origin)),
     "utilities": Section("MeanUtility"),
     "layer": Section("Expected", ["evidence"], {"function": "layer"}, function=_LAYER.now),
     "empirical": Section("Expected", ["evidence", "function"]),

@@ -242,7 +242,10 @@ class Job:
         return found
 
     def add(self, name: str | Path, answer: Any, *, is_shown: bool = True) -> None:
-        self.findings.shown.extend([answer] * is_shown)
+        if is_shown:
+            self.findings.shown.append(
+                answer.to_string() if isinstance(answer, pd.Series) else answer
+            )
         for ending, table in as_tables(answer).items():
             key = Path(name).as_posix() + ending
             self.findings.tables[key] = table
