@@ -27,8 +27,9 @@ def require_pinned_answers(subject, path):
             np.testing.assert_allclose(found[name], values, rtol=1e-9, atol=1e-11, err_msg=name)
 
 
-def test_every_earlier_format_has_files():
-    assert {path.parent.name for path in FILES} >= {f"format_{n}" for n in range(1, FORMAT_VERSION)}
+def test_every_format_has_files():
+    wanted = {f"format_{number + 1}" for number in range(FORMAT_VERSION)}
+    assert {path.parent.name for path in FILES} == wanted
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
