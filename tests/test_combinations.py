@@ -310,7 +310,10 @@ def plots(run):
 
 @check
 def saved(run):
-    run.result.save(run.folder / "result.nc")
+    run.result.save(run.folder / "public.nc")
+    assert repr(bt.load(run.folder / "public.nc")) == repr(run.result)
+    # Only with the real people is everything computed afterwards the same to the digit.
+    run.result.save(run.folder / "result.nc", records=True)
     loaded, case = bt.load(run.folder / "result.nc"), run.case
     target = {"target": run.result.target}
     evidence = {"evidence": evidence_of(case.evidence, case.family, case.arms)[0]}
