@@ -537,9 +537,16 @@ class TestRegressions:
         effect = result.effect()
         close(effect.mean().item(), np.diff(case.truth()) + 2.5, effect.std().item(), 2)
 
-    def test_an_ordinary_pilot_is_not_warned_of(self, tmp_path):
+    def test_an_ordinary_pilot_is_not_warned_of(self):
+        """The model is linear, because a shrunk curve's posterior really is far from normal."""
         for family in ("gaussian", "binomial"):
-            assert not start(Case(family, arms=3, pilot="rows"), tmp_path).result.estimand.cautions
+            case, (evidence, terms) = (
+                Case(family, arms=3, pilot="rows"),
+                evidence_of("rows", family, 3),
+            )
+            fit = bt.fit(bt.Model(evidence, **terms, flexible=False), seed=1, draws=100)
+            result = bt.transport(fit, target_of(case.target, fit), **case.options())
+            assert not result.estimand.cautions
 
     def test_two_people_under_one_pilot_stay_paired(self, tmp_path):
         result = start(Case(pilot="rows"), tmp_path).result
