@@ -18,6 +18,8 @@ CHUNK = 131_072
 # Once glibc has freed a block this large, it reuses smaller ones. Until then it returns each
 # working array to the system, and page faults take a third of the time.
 np.empty(16 * CHUNK)
+# Past this, exp(x) - 1 and log(1 + x) keep 13 digits.
+_NEAR_ZERO, _MANY = 1e-3, 2048
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
@@ -54,8 +56,26 @@ def _sigmoid(x: Tensor) -> Tensor:
         return 1 / (1 + np.exp(-x))
 
 
+def _mended_near_zero(plain: Elementwise, careful: Elementwise) -> Elementwise:
+    """NumPy's expm1 and log1p take twice as long as exp and log, and matter only near zero."""
+
+    def call(x: Tensor) -> Tensor:
+        if np.size(x) < _MANY or x.dtype != float:
+            return careful(x)
+        found, is_near = plain(x), np.abs(x) < _NEAR_ZERO
+        if is_near.any():
+            found[is_near] = careful(x[is_near])
+        return found
+
+    return call
+
+
+_expm1 = _mended_near_zero(lambda x: np.exp(x) - 1, np.expm1)
+_log1p = _mended_near_zero(lambda x: np.log(1 + x), np.log1p)
+
+
 def _softplus(x: Tensor) -> Tensor:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    return np.maximum(x, 0) + _log1p(np.exp(-np.abs(x)))
 
 
 def _gammaln(x: Tensor) -> Tensor:
@@ -76,9 +96,9 @@ def _gammaln(x: Tensor) -> Tensor:
 
 NUMPY = Ops(
     exp=np.exp,
-    expm1=np.expm1,
+    expm1=_expm1,
     log=np.log,
-    log1p=np.log1p,
+    log1p=_log1p,
     sqrt=np.sqrt,
     sigmoid=_sigmoid,
     softplus=_softplus,

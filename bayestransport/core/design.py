@@ -21,7 +21,10 @@ class Design(NamedTuple):
 
     def predict(self, coefficients: Tensor) -> Tensor:
         """The linear predictor, with rows on the last axis. Serves NumPy and PyTensor."""
-        eta = coefficients[..., : self.width] @ self.dense.T
+        return self.added_to(coefficients[..., : self.width] @ self.dense.T, coefficients)
+
+    def added_to(self, eta: Tensor, coefficients: Tensor) -> Tensor:
+        """`eta` with what the look-ups add."""
         if self.lookups > 2 and isinstance(eta, np.ndarray) and eta.ndim == 2 and len(eta) > 4:
             from scipy import sparse
 

@@ -1,7 +1,7 @@
 """The transported quantity: all that an analysis, a plot or a report sees of a result."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from bayestransport.core.errors import BayesTransportError, require_choice, warn
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects import intervals
 from bayestransport.effects.arm_means import Estimate, Shift
-from bayestransport.effects.groups.compliers import complier_means, weak_instrument
+from bayestransport.effects.groups.compliers import weak_instrument
 from bayestransport.effects.measure import Measure
 from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
@@ -54,7 +54,7 @@ class Estimand(Measure):
 
     prepared: PreparedTarget
     scenarios: dict[str, Scenario]
-    means: dict[str, Floats]
+    means: Mapping[str, Floats]
     cautions: tuple[str, ...]
     pilot_check: pd.DataFrame | None = None
     target: Target | None = field(default=None, metadata={"stored": False})
@@ -82,7 +82,6 @@ class Estimand(Measure):
             cautions += whole.warnings
         scenarios = intervals.narrowed(scenarios, prepared, request)
         means = intervals.all_means(fit, scenarios, prepared, request)
-        means |= complier_means(scenarios, intervals.included(prepared, request))
         cautions += weak_instrument(means)
         return cls(
             fit, request, prepared, scenarios, means, tuple(map(warn, cautions)), check, target
@@ -225,8 +224,9 @@ class Estimand(Measure):
     def fingerprint(self) -> list[Any]:
         """Plain values and arrays that differ whenever anything but delta does."""
         request, description = self.request, self.description
+        means = [self.means[name] for name in INTERVALS]
         return [
-            [self.fit.draws.digest, self.means, description.digest, self.fit.seed],
+            [self.fit.draws.digest, means, description.digest, self.fit.seed],
             [description.arguments["priors"], self.population.digest],
             [request.unsupported, request.baseline, request.sites, request.seed, request.uptake],
         ]

@@ -1,7 +1,8 @@
 """The scenario behind each interval, its warnings, and its arm means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.errors import BayesTransportError, listing
+from bayestransport.core.lazy import Lazy, LazyMapping
+from bayestransport.effects.arm_means import Shift
+from bayestransport.effects.groups.compliers import complier_means
 from bayestransport.effects.request import Request
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.target.head_to_head import trial_means
+from bayestransport.effects.target.head_to_head import trial_means, trial_names
 from bayestransport.effects.target.preparation import PreparedTarget
 from bayestransport.effects.updates.centring import centred, on_few_points
 from bayestransport.effects.updates.delta import (
@@ -32,6 +36,7 @@ from bayestransport.effects.updates.unanchored import between_sources
 from bayestransport.effects.updates.unreplicated import between_studies
 from bayestransport.effects.updates.update import AddDelta, Intervals, Update
 from bayestransport.populations.population import Population
+from bayestransport.regression.ability import regression_of
 from bayestransport.regression.description import Description
 from bayestransport.regression.fitting import Fit
 from bayestransport.regression.posterior.draws import Draws
@@ -156,16 +161,14 @@ def judge_support(prepared: PreparedTarget, request: Request) -> list[str]:
 
 def all_means(
     fit: Fit, scenarios: dict[str, Scenario], prepared: PreparedTarget, request: Request
-) -> dict[str, Floats]:
-    """Arm means, as draws by arms, for both intervals and for each step from one to the other."""
+) -> Mapping[str, Floats]:
+    """Arm means, as draws by arms, for both intervals and for each step from one to the other.
+
+    Those that only a summary shows are summed when first read.
+    """
     total, statistical = scenarios["total"], scenarios["statistical"]
     groups = np.array([included(prepared, request), prepared.supported])
-    shifts = total.shifts
-    shared = [shift for shift in shifts if shift.component.statistical]
-    own = [shift for shift in shifts if not shift.component.statistical]
-    variants = {"total": list(shifts), "without delta": shared}
-    plain_shifts = [shift for shift in own if shift.component.centring is None]
-    variants |= {f"with {shift.component.name}": [*shared, shift] for shift in plain_shifts}
+    shared = [shift for shift in total.shifts if shift.component.statistical]
     # A stated effect for the unsupported is held at its centre, to count as a source of its own.
     stated = [
         replace(s, values=np.broadcast_to(s.values.mean(axis=0), s.values.shape))
@@ -173,17 +176,12 @@ def all_means(
         else s
         for s in shared
     ]
-    variants["sampled"] = stated
+    variants = {"total": list(total.shifts), "without delta": shared, "sampled": stated}
     keys = {name: tuple(map(id, variant)) for name, variant in variants.items()}
     unique = {keys[name]: variant for name, variant in variants.items()}
     done = total.standardize(list(unique.values()), groups)
     position = {name: list(unique).index(key) for name, key in keys.items()}
     means = {name: done.means[i, :, 0] for name, i in position.items()}
-    least, most = total.quantity.bounds(total.description)
-    for name, (added, on_few) in _added_by_centred(total, groups[0]).items():
-        moved = means["without delta"] + added
-        # Close to a bound the sum can cross it, which the few points' own mean never does.
-        means[f"with {name}"] = np.where((least < moved) & (moved < most), moved, on_few)
     means["at mean shares"] = done.at_mean_shares[position["sampled"], :, 0]
     if statistical.draws is total.draws:
         plain = done.means[position["without delta"]]
@@ -193,29 +191,52 @@ def all_means(
     means["supported total"] = done.means[position["total"], :, 1]
     if request.knows_means(total.description):
         _require_possible(means, total, request)
-    return means | _in_trial(fit, prepared.trial, request)
+    means |= complier_means(scenarios, groups[0])
+    parts = [f"with {s.component.name}" for s in total.shifts if not s.component.statistical]
+    later = dict.fromkeys(parts, Lazy(partial(_with_each_part, total, groups[0], means)))
+    in_trial = Lazy(partial(_in_trial, fit, prepared, request))
+    found = LazyMapping({**means, **later, **dict.fromkeys(trial_names(fit.description), in_trial)})
+    # A user's function may have changed by the time that they are read.
+    runs_code = request.quantity.runs_code or regression_of(fit.description) is None
+    return dict(found) if runs_code else found
 
 
-def _added_by_centred(
-    total: Scenario, inside: NDArray[np.bool]
-) -> dict[str, tuple[Floats, Floats]]:
-    """What each centred component adds alone, and the means with it, on a few points.
+def _with_each_part(
+    total: Scenario, inside: NDArray[np.bool], means: dict[str, Floats]
+) -> dict[str, Floats]:
+    """Arm means with each component of delta alone."""
+    own = [shift for shift in total.shifts if not shift.component.statistical]
+    plain, found = [shift for shift in own if shift.component.centring is None], {}
+    if len(plain) == len(own) == 1:
+        found = {plain[0].component.name: means["total"]}
+    elif plain:
+        found = _each_alone(total, plain, inside)
+    if len(plain) < len(own):
+        # Only its own row needs what a centred component adds, so a few points serve.
+        few, inside = on_few_points(total, inside)
+        centred = [s for s in few.shifts if s.component.centring and not s.component.statistical]
+        each = _each_alone(few, [None, *centred], inside)
+        without, (least, most) = each.pop(""), total.quantity.bounds(total.description)
+        for name, on_few in each.items():
+            moved = means["without delta"] + (on_few - without)
+            # Close to a bound the sum can cross it, which the few points' own mean never does.
+            found[name] = np.where((least < moved) & (moved < most), moved, on_few)
+    return {f"with {name}": values for name, values in found.items()}
 
-    Only its own row needs that, so few serve.
-    """
-    if not any(drawn.component.centring for drawn in total.delta):
-        return {}
-    few, inside = on_few_points(total, inside)
-    shared = [shift for shift in few.shifts if shift.component.statistical]
-    own = [s for s in few.shifts if s.component.centring and not s.component.statistical]
-    variants = [shared, *([*shared, shift] for shift in own)]
-    plain, *moved = few.standardize(variants, inside[None]).means[:, :, 0]
-    return {s.component.name: (each - plain, each) for s, each in zip(own, moved, strict=True)}
+
+def _each_alone(
+    scenario: Scenario, shifts: Sequence[Shift | None], inside: NDArray[np.bool]
+) -> dict[str, Floats]:
+    """By name, arm means with one shift beside those in both intervals. None adds none."""
+    shared = [shift for shift in scenario.shifts if shift.component.statistical]
+    variants = {s.component.name if s else "": [*shared, s] if s else shared for s in shifts}
+    done = scenario.standardize(list(variants.values()), inside[None])
+    return dict(zip(variants, done.means[:, :, 0], strict=True))
 
 
-def _in_trial(fit: Fit, trial: Population, request: Request) -> dict[str, Floats]:
+def _in_trial(fit: Fit, prepared: PreparedTarget, request: Request) -> dict[str, Floats]:
     """The trial's own arm means, computed once for all that share its points."""
-    key = fit.draws.digest, request.quantity, request.seed
+    trial, key = prepared.trial, (fit.draws.digest, request.quantity, request.seed)
     last, means = _TRIAL_MEANS.get(trial, (None, {}))
     if key != last:
         means = trial_means(Scenario(fit.description, fit.draws, trial, *key[1:]))

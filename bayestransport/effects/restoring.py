@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestransport.core.errors import BayesTransportError, quietly
 from bayestransport.effects.estimand import Estimand
-from bayestransport.effects.target.preparation import PreparedTarget, prepare_target, prepare_trial
+from bayestransport.effects.target.preparation import PreparedTarget, prepare_target, with_trial_of
 from bayestransport.populations.target import Target
 from bayestransport.regression.fitting import Fit, with_evidence
 from bayestransport.regression.sources.combining import Evidence
@@ -32,12 +32,8 @@ def _with_fit(old: Estimand, fit: Fit) -> Estimand:
             column = points[real.name]
             names = [*real.levels, *column.cat.categories[len(real.levels) :]]
             points = points.assign(**{real.name: column.cat.rename_categories(names)})
-    prepared = replace(
-        prepared,
-        population=replace(prepared.population, points=points),
-        trial=prepare_trial(fit, old.request, by_exposure=prepared.by_exposure),
-    )
-    new = old.over(fit, prepared)
+    prepared = replace(prepared, population=replace(prepared.population, points=points))
+    new = old.over(fit, with_trial_of(prepared, fit, old.request))
     if fit.draws is not old.fit.draws and not (old.is_paired and _repeats_its_trial_means(new)):
         raise BayesTransportError(
             "The file withholds coefficients of clusters or small groups, and this result's own "

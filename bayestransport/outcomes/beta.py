@@ -76,11 +76,9 @@ class Beta(Family):
     def score_and_weight(
         self, link: Link, eta: Floats, y: Floats, given: Parameters
     ) -> tuple[Floats, Floats]:
-        from scipy.special import digamma
-
         up, down = (given["precision"] * NUMPY.sigmoid(side) for side in (eta, -eta))
         slope = up * down / given["precision"]
-        score = slope * (link.forward(self.share(y)) - digamma(up) + digamma(down))
+        score = slope * (link.forward(self.share(y)) - _digamma(up) + _digamma(down))
         # The trigamma function to within 2%, which is enough for a proposal and far quicker.
         trigammas = sum(side**-2 + 1 / (side + 0.55) for side in (up, down))
         return score, slope**2 * trigammas
@@ -91,6 +89,13 @@ class Beta(Family):
     def scipy(self, stats: Any, mean: Floats, given: Parameters) -> Any:
         up, down = mean * given["precision"], (1 - mean) * given["precision"]
         return stats.beta(up, down, self.lower, self.width)
+
+
+def _digamma(x: Floats) -> Floats:
+    """To 1e-7, from its series six steps above x. Importing SciPy's takes as long as a fit."""
+    z = x + 6
+    square, below = 1 / (z * z), sum(1 / (x + step) for step in range(6))
+    return np.asarray(np.log(z) - 0.5 / z - square * (1 / 12 - square / 120) - below)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Stand in for very many patterns with about a thousand calibrated points.
+"""Stand in for very many patterns with a few hundred calibrated points.
 
 Each segment is thinned by itself, in one pass. The pass keeps a priority sample, and the exact
 totals of some *controls*: each covariate, its square or its levels, and the model's outcome means
@@ -24,8 +24,8 @@ from bayestransport.tables.columns import Covariate
 type Probe = Callable[[pd.DataFrame, slice], Floats]
 
 TOLERANCE = 0.02
-POINTS = 1024
-FEWEST_POINTS = 256
+POINTS = 512
+FEWEST_POINTS = 128
 HELD_OUT = 16
 MOST_LEVELS = 64
 # With fewer effective rows than this behind the points, their total is too far from normal.
@@ -253,7 +253,7 @@ class _Sampler:
         shares = points.weight / inclusion[inclusion < 1]
         shares /= shares.sum()
         spread = _spread(self._by_draw(totals.sums / totals.sums[0]) + controls.centre, values)
-        least, most = controls.draws * (TOLERANCE * spread.min()) ** 2, len(values) // 8
+        least, most = controls.draws * (TOLERANCE * spread.min()) ** 2, len(values) // 4
         basis = np.hstack(
             control_variates(values[:, :width], shares, controls.balanced, least=least, most=most)
         )

@@ -54,6 +54,7 @@ def resolve(
     given: Sequence[str] = (),
     columns: Sequence[str] | None = None,
     seed: int,
+    reader: TargetReader | None = None,
 ) -> Population:
     """The target as covariate points with random shares.
 
@@ -70,8 +71,11 @@ def resolve(
         The columns on which the trial's distribution of absent columns is conditioned.
     columns
         The model's columns, if the reference holds others too.
+    reader
+        One that was made with the same arguments but no `extra`, and may spare a pass.
     """
-    reader = TargetReader(target, reference, columns=columns, extra=extra, given=given)
+    if reader is None or extra:
+        reader = TargetReader(target, reference, columns=columns, extra=extra, given=given)
     completion = Completion(reader, reference, given, seed)
     blocks = reader.blocks()
     first, whole = next(blocks)
@@ -107,9 +111,10 @@ def sample_rows(
     size: int = 4096,
     given: Sequence[str] = (),
     columns: Sequence[str] | None = None,
+    reader: TargetReader | None = None,
 ) -> tuple[pd.DataFrame, Floats]:
     """About `size` complete patterns, or all where there are few, with weights that sum to 1."""
-    reader = TargetReader(target, reference, columns=columns, extra=(), given=given)
+    reader = reader or TargetReader(target, reference, columns=columns, extra=(), given=given)
     completion = Completion(reader, reference, given, seed=0)
     sample, inclusion = reader.sample(size)
     sample = Patterns(sample.frame, sample.weight / inclusion, sample.variance, sample.people)

@@ -10,6 +10,7 @@ from typing import Any
 
 from bayestransport.analysis.prediction.calibration import Groups
 from bayestransport.analysis.prediction.performance import PredictionRisk
+from bayestransport.core.lazy import Lazy
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.quantities import all_quantities
 from bayestransport.effects.quantities.expected import Expected, Layer, _Learnt
@@ -181,7 +182,9 @@ _TARGET = (
         PreparedTarget,
         "population support study given open_path warnings donor_studies by_exposure groups "
         "is_synthetic",
-        trial_population="trial",
+        inner={"lazy_trial": Lazy},
+        unsaved="lazy_trial.compute",
+        trial_population="lazy_trial.value",
         unsupported_reasons="reasons",
         conditions="regions",
         whole="within",

@@ -276,7 +276,7 @@ def _holds_numbers(series: pd.Series) -> bool:
     if kind in _NUMERIC_OBJECTS:
         return True
     codes, texts = _distinct_texts(series)
-    if texts.empty:
+    if not texts.str.contains("[0-9]").any():
         return False
     rows = codes[codes >= 0]
     if texts.str.fullmatch(_DATE).to_numpy(dtype=bool)[rows].mean() > 0.5:

@@ -1,7 +1,6 @@
 """Reading delimited text and the files of statistical packages."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -33,9 +32,10 @@ def read_delimited(path: Path, origin: str) -> pd.DataFrame:
     head = list(islice(_rows(text[:_HEAD_CHARACTERS], separator), sheets.HEAD_ROWS))
     position = sheets.find_header([row for _, row in head])
     line, header = head[position]
-    body = "".join(text.split("\n", line)[line:])
+    lines = text.split("\n", line)
+    body = "".join(lines[line:])
     # R quotes every label and leaves its missing values bare, which settles what NA means.
-    quoting = text.split("\n", line)[line - 1].startswith('"') and '"' in body[:_HEAD_CHARACTERS]
+    quoting = lines[line - 1].startswith('"') and '"' in body[:_HEAD_CHARACTERS]
     # R's write.table starts each row with a quoted name that has no heading.
     row_names = int(quoting and _has_row_names(body, head[position:]))
     cells = _even_columns(body, separator, len(header) + row_names, quoting)
@@ -71,9 +71,8 @@ def _text(path: Path, origin: str) -> str:
 
 def _rows(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its last line."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     return ((reader.line_num, row) for row in reader)
 
 

@@ -25,13 +25,14 @@ _MISSING_LABELS = ("#N/A", "#NULL!", "NaN", "nan", "<NA>", "\\N", ".")
 _NUMERAL = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?%?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 _NOTE = re.compile(r"# .*|(sources?|notes?) ?:.*|\([0-9]+ rows?.*\)", re.IGNORECASE | re.DOTALL)
+_PADDED = r"^0[0-9]+$|\.[0-9]*[1-9]0+$"
 _EXACT_INTEGERS = 2**53
 _SAMPLE = 2000
 
 
 def filled(row: Sequence[str]) -> int:
     """How many of a row's cells hold something."""
-    return sum(bool(cell.strip()) for cell in row)
+    return len(list(filter(str.strip, row)))
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:
@@ -227,9 +228,11 @@ def _numeric(column: pa.Array, values: np.ndarray) -> pd.Series:
 
 def _collide(cells: pa.Array, values: np.ndarray) -> bool:
     """Whether one number is written as two labels, such as 01 and 1, or 1.1 and 1.10."""
-    padded = pc.match_substring_regex(cells, r"^0[0-9]+$|\.[0-9]*[1-9]0+$").fill_null(False)
-    if not pc.any(padded).as_py():
+    # The pattern is slow, so it is first tried on the few distinct cells that could match it.
+    possible = pc.or_(pc.ends_with(cells, "0"), pa.array(values == np.rint(values)))
+    if not pc.any(pc.match_substring_regex(pc.unique(cells.filter(possible)), _PADDED)).as_py():
         return False
+    padded = pc.match_substring_regex(cells, _PADDED).fill_null(False)
     rows = np.isin(values, np.unique(values[np.asarray(padded)]))
     spellings = pc.unique(cells.filter(pa.array(rows))).to_pylist()
     count = len(np.unique(values[rows]))

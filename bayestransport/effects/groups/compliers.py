@@ -1,5 +1,6 @@
 """Compliers: those who take the treatment if, and only if, it is offered."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -55,12 +56,12 @@ def _possible(means: Floats, bounds: tuple[float, float], margin: float) -> Floa
     return np.asarray(np.clip(means, lower, upper))
 
 
-def complying(means: dict[str, Floats]) -> Floats:
+def complying(means: Mapping[str, Floats]) -> Floats:
     """Their share, by draw."""
     return np.asarray(means[TAKING][:, 1] - means[TAKING][:, 0])
 
 
-def weak_instrument(means: dict[str, Floats]) -> list[str]:
+def weak_instrument(means: Mapping[str, Floats]) -> list[str]:
     if TAKING not in means:
         return []
     share = complying(means)

@@ -1,6 +1,6 @@
 """In a network, the trial's effect for a pair of arms is that in the studies that had both."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,11 @@ def designs(description: Description) -> tuple[Floats, Integers] | None:
     return sets.astype(float), own
 
 
+def trial_names(description: Description) -> list[str]:
+    """The keys of `trial_means`."""
+    return ["trial"] if designs(description) is None else ["trial", HEAD_TO_HEAD]
+
+
 def trial_means(trial: Scenario) -> dict[str, Floats]:
     """Arm means over all the participants and, in a network, as draws by arms by their partners.
 
@@ -41,7 +46,7 @@ def trial_means(trial: Scenario) -> dict[str, Floats]:
     return {"trial": totals.sum(axis=1), HEAD_TO_HEAD: paired}
 
 
-def own_means(means: dict[str, Floats]) -> Floats:
+def own_means(means: Mapping[str, Floats]) -> Floats:
     """Each arm's mean over the participants of the studies that had it."""
     paired = means.get(HEAD_TO_HEAD)
     return means["trial"] if paired is None else paired.diagonal(axis1=1, axis2=2)
@@ -62,7 +67,7 @@ def with_arms(
     return np.asarray(has_all[points[DESIGN].to_numpy(dtype=np.int64)])
 
 
-def compared_means(means: dict[str, Floats], arm: int, versus: int) -> Floats | None:
+def compared_means(means: Mapping[str, Floats], arm: int, versus: int) -> Floats | None:
     """The trial's arm means for contrasting two arms, or None if no study had both."""
     if (paired := means.get(HEAD_TO_HEAD)) is None:
         return means["trial"]

@@ -1,7 +1,7 @@
 """A target made ready for one fit: found admissible, reduced to points, and judged for support."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats, Integers
+from bayestransport.core.lazy import Lazy
 from bayestransport.core.threads import one_blas_thread
 from bayestransport.effects.linear_predictor import STUDY, in_each_arm, study_of
 from bayestransport.effects.quantities.quantity import Posterior, Quantity
@@ -21,6 +22,7 @@ from bayestransport.effects.updates.delta import NEW_STUDY
 from bayestransport.effects.updates.route import route_of
 from bayestransport.populations.compression import Probe
 from bayestransport.populations.inputs.cells import Cells
+from bayestransport.populations.inputs.reading import TargetReader
 from bayestransport.populations.inputs.rows import Rows
 from bayestransport.populations.population import Population
 from bayestransport.populations.resolve import resolve, sample_rows
@@ -78,7 +80,7 @@ class PreparedTarget:
     """
 
     population: Population
-    trial: Population
+    lazy_trial: Lazy[Population]
     reasons: Integers
     regions: dict[str, Floats]
     groups: Integers
@@ -91,6 +93,10 @@ class PreparedTarget:
     donor_studies: tuple[Label, ...] = ()
     by_exposure: bool = False
     is_synthetic: bool = False
+
+    @property
+    def trial(self) -> Population:
+        return self.lazy_trial.value
 
     @property
     def supported(self) -> np.ndarray:
@@ -106,6 +112,7 @@ def prepare_target(
     plan = admissible_plan(description, target, request)
     study, by_study = study_position(description, target), StudyColumn.of(description, target)
     filling = plan.filling(columns)
+    filling["reader"] = TargetReader(target, plan.donors, extra=(), **filling)
     rule = learn_support(informants, *sample_rows(target, plan.donors, **filling), columns=columns)
     if split is not None and _lost_its_leeway(split.whole, rule):
         rule = rule.without_leeway(informants.reference)
@@ -149,9 +156,10 @@ def prepare_target(
         regions[NEW_STUDY] = (population.points[STUDY].to_numpy() < 0).astype(float)
     regions |= route_of(description).regions(population.points)
     by_exposure = isinstance(target.source, Rows) and bool(target.source.exposure)
+    trial = Lazy(partial(_shared_trial, fit, request, by_exposure))
     return PreparedTarget(
         population=population,
-        trial=split.whole.trial if split else _shared_trial(fit, request, by_exposure),
+        lazy_trial=split.whole.lazy_trial if split else trial,
         reasons=reasons,
         regions=regions,
         groups=groups,
@@ -169,6 +177,12 @@ def _lost_its_leeway(whole: PreparedTarget, rule: SupportRule) -> bool:
     """Whether `assess_support` refused some of the whole target's points that the rule allows."""
     refused = whole.population.points[~whole.supported]
     return bool(len(refused) and (rule.reasons(refused) == SUPPORTED).any())
+
+
+def with_trial_of(prepared: PreparedTarget, fit: Fit, request: Request) -> PreparedTarget:
+    """The same target beside another fit's participants."""
+    trial = Lazy(partial(_shared_trial, fit, request, prepared.by_exposure))
+    return replace(prepared, lazy_trial=trial)
 
 
 def _shared_trial(fit: Fit, request: Request, by_exposure: bool) -> Population:

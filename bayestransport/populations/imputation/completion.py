@@ -100,7 +100,8 @@ class Completion:
         return FilledShares(base, parent, fraction, varied, factors)
 
     def unmarked(self, points: pd.DataFrame) -> pd.DataFrame:
-        return points.drop(columns=[filler.marker for filler in self._fillers()])
+        markers = [filler.marker for filler in self._fillers()]
+        return points.drop(columns=markers) if markers else points
 
     def _fillers(self) -> list[Filler]:
         return [filler for filler in (self.blanks, self.absent) if filler is not None]

@@ -61,6 +61,7 @@ class TargetReader:
         self.target, self.findings = target, TargetTally()
         self.argument = "target" if target.name == "target" else f"target {target.name!r}"
         self.notes: tuple[str, ...] = ()
+        self._whole: Patterns | None = None
         model = reference.columns if columns is None else tuple(columns)
         self.absent = absent_columns(target, reference, model)
         self.source: Rows | Cells
@@ -100,6 +101,9 @@ class TargetReader:
 
     def blocks(self) -> Iterator[tuple[Patterns, bool]]:
         """Collapsed blocks, each with whether it is the whole target. Blanks are not yet filled."""
+        if self._whole is not None:
+            yield self._whole, True
+            return
         findings = TargetTally()
         used = self.design.start() if self.design else np.zeros(0, dtype=np.int64)
         held, whole = None, True
@@ -118,6 +122,7 @@ class TargetReader:
             del block, frame, patterns, units
         self._check(findings)
         self.findings = findings
+        self._whole = held if whole else None
         if held is not None:
             yield held, whole
 

@@ -45,9 +45,10 @@ def empty_boxes(both: Comparison, shares: Floats) -> list[Box]:
             # A box holds one level of a factor, and a leaf may hold several.
             _, cell = CellIndex.learn(both.target[rows][:, [c for c in split if c in both.factors]])
             leaves += [(rows[own], split) for _, own in members(cell)]
+        values = both.trial.T.compress(group.people > TRACE, axis=1) if leaves else np.zeros(0)
         for rows, split in sorted(leaves, key=lambda leaf: -shares[leaf[0]].sum()):
             if left[rows].sum() >= _LEAST_GAIN:
-                box = _grown(both, group, both.target[rows], split)
+                box = _grown(both, group, values, both.target[rows], split)
                 if box is not None and _is_real(both, group, box, shares):
                     boxes.append(box)
                     left[box.contains(both.target)] = 0.0
@@ -90,29 +91,37 @@ def _empty_leaves(
 def _cumulative(bins: Bins, rows: Integers, weights: Floats, node: Integers, nodes: int) -> Floats:
     """The weight of some rows up to each bin, as nodes by features by bins."""
     first, weights = node * _BINS, weights[rows]
-    sums = np.array([np.bincount(first + own[rows], weights, nodes * _BINS) for own in bins])
+    sums = np.array([np.bincount(first + own.take(rows), weights, nodes * _BINS) for own in bins])
     return sums.reshape(len(bins), nodes, _BINS).swapaxes(0, 1).cumsum(axis=-1)
 
 
-def _grown(both: Comparison, group: Group, held: Floats, columns: list[int]) -> Box | None:
-    """The box around some target rows, in the fewest columns, widened until it meets people."""
-    trial, low, high = both.trial[group.people > TRACE], held.min(axis=0), held.max(axis=0)
-    outside = (trial < low) | (trial > high)
-    for column in sorted(columns, key=lambda c: outside[:, c].sum()):
-        if outside[:, (rest := [c for c in columns if c != column])].any(axis=1).all():
-            columns = rest
+def _grown(
+    both: Comparison, group: Group, trial: Floats, held: Floats, columns: list[int]
+) -> Box | None:
+    """The box around some target rows, in the fewest columns, widened until it meets people.
+
+    `trial` holds the group's values, as columns by rows.
+    """
+    low, high = held.min(axis=0), held.max(axis=0)
+    outside = {c: (trial[c] < low[c]) | (trial[c] > high[c]) for c in columns}
+    # By row, the columns that keep it out of the box.
+    barriers = sum((own.view(np.uint8) for own in outside.values()), np.uint8(0))
+    for column in sorted(columns, key=lambda c: np.count_nonzero(outside[c])):
+        if (fewer := barriers - outside[column]).all():
+            columns, barriers = [c for c in columns if c != column], fewer
     # A low side is the high side of the negated column. A factor's sides stay around its level.
     sides, signs = np.repeat(columns, 2).astype(int), np.tile([-1.0, 1.0], len(columns))
-    is_open = np.isin(sides, list(both.orders))
-    if len(columns) not in (2, 3) or not (is_open.any() and outside[:, columns].any(axis=1).all()):
+    is_open = np.array([side in both.orders for side in sides])
+    if len(columns) not in (2, 3) or not (is_open.any() and barriers.all()):
         return None
-    values, edges = trial[:, sides] * signs, np.where(signs > 0, high[sides], -low[sides])
+    values, edges = trial[sides] * signs[:, None], np.where(signs > 0, high[sides], -low[sides])
     bounds = np.where(is_open, np.inf, edges + 0.5)
     # Open sides move at one speed, and each stops at the first participant whom it meets.
-    while len(values := values[(values < bounds).all(axis=1)]):
-        gaps = np.where(is_open, (values - edges) / both.sds[sides], -np.inf)
-        side = gaps[nearest := gaps.max(axis=1).argmin()].argmax()
-        bounds[side], is_open[side] = values[nearest, side], False
+    while (values := values.compress((values < bounds[:, None]).all(axis=0), axis=1)).size:
+        gaps = (values - edges[:, None]) / both.sds[sides, None]
+        gaps[~is_open] = -np.inf
+        side = gaps[:, nearest := gaps.max(axis=0).argmin()].argmax()
+        bounds[side], is_open[side] = values[side, nearest], False
     why = f"no one in {group.name} has this combination"
     return Box(REMOTE, why, tuple(columns), drawn_in((bounds * signs).reshape(-1, 2)))
 

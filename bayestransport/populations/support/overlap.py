@@ -79,7 +79,7 @@ def _overlap(trial: Floats, people: Floats, target: Floats, shares: Floats, leas
     spread = min(spread, max(own, spread / distinct))
     width = max(3.5 * spread * min(people.sum(), effective_size(shares)) ** (-1 / 3), least)
     bins = np.round((np.concatenate([trial, target]) - centre) / width)
-    labels, index = np.unique(bins, return_inverse=True)
+    index, labels = pd.factorize(bins)
     first = np.bincount(index[: len(trial)], people / people.sum(), len(labels))
     second = np.bincount(index[len(trial) :], shares, len(labels))
     return min(float(np.sqrt(first * second).sum()), 1.0)

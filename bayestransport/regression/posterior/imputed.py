@@ -75,9 +75,13 @@ class AcrossImputations:
 
     def _elsewhere(self, approximation: Approximation) -> Any:
         """The information in the priors, at their typical scales, and in published evidence."""
-        from scipy import sparse
+        precision = approximation.sd_at(approximation.setting[None])[0] ** -2.0
+        if approximation.predictor.size == approximation.predictor.width:
+            total: Any = np.diag(precision)
+        else:
+            from scipy import sparse
 
-        total = sparse.diags_array(approximation.sd_at(approximation.setting[None])[0] ** -2.0)
+            total = sparse.diags_array(precision)
         for part in self.model.likelihoods[len(self.model.own_likelihoods) :]:
             total = total + part.quadratic(self.centre[None], self.typical).information
         return total

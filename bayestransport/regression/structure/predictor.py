@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from operator import matmul
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -50,11 +51,11 @@ class Predictor(OutcomeModel):
         ends = np.cumsum([block.size for block in self.blocks]).tolist()
         return {b.name: slice(end - b.size, end) for b, end in zip(self.blocks, ends, strict=True)}
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of dense coefficients."""
         return sum(block.size for block in self.blocks if not block.indexed)
@@ -127,30 +128,69 @@ class Predictor(OutcomeModel):
 
         A study, cluster or cell at position -1 adds nothing.
         """
-        rows = len(features[""])
-        dense = np.zeros((rows, self.width), order="F")
-        index, value = [], []
-        for block in self.blocks:
-            source = self._source(block, features, study, cluster) if block.part == part else None
-            if source is None:
-                continue
+        dense = np.zeros((len(features[""]), self.width), order="F")
+        for block, source in self._sources(features, study, cluster, part, indexed=False):
             span, coding = self.spans[block.name], np.atleast_2d(block.coding[arm])
-            if block.by_label is not None:
-                coding = np.atleast_2d(block.by_label[source, arm])
             contrasts = coding.shape[1]
             for k in range(contrasts):
-                if k >= block.usual_contrasts and not coding[:, k].any():
-                    continue
-                if block.indexed:
-                    index.append(
-                        np.broadcast_to(span.start + np.maximum(source, 0) * contrasts + k, rows)
-                    )
+                dense[:, span.start + k : span.stop : contrasts] = source * coding[:, k, None]
+        return self.lookups(features, arm, study, cluster, part)._replace(
+            dense=dense, width=self.width
+        )
+
+    def lookups(
+        self,
+        features: Mapping[str, Any],
+        arm: Integers | int,
+        study: Integers | int | None,
+        cluster: Integers | None,
+        part: str,
+    ) -> Design:
+        """The same without its dense columns."""
+        rows, index, value = len(features[""]), [], []
+        for block, source in self._sources(features, study, cluster, part, indexed=True):
+            coding = block.coding[arm] if block.by_label is None else block.by_label[source, arm]
+            coding, start = np.atleast_2d(coding), self.spans[block.name].start
+            contrasts = coding.shape[1]
+            for k in range(contrasts):
+                if k < block.usual_contrasts or coding[:, k].any():
+                    position = start + np.maximum(source, 0) * contrasts + k
+                    index.append(np.broadcast_to(position, rows))
                     value.append(np.broadcast_to(coding[:, k] * (source >= 0), rows))
-                else:
-                    dense[:, span.start + k : span.stop : contrasts] = source * coding[:, k, None]
         shape = (len(index), rows)
-        lookups = np.array(index, dtype=np.int64).reshape(shape), np.array(value).reshape(shape)
-        return Design(dense, *lookups, self.width, len(index))
+        both = np.array(index, dtype=np.int64).reshape(shape), np.array(value).reshape(shape)
+        return Design(np.zeros((rows, 0)), *both, 0, len(index))
+
+    def folded(
+        self, features: Mapping[str, Any], study: StudyIndex, part: str
+    ) -> tuple[Floats, Floats]:
+        """The distinct dense columns, and for each arm the map from coefficients to their slopes.
+
+        Within one arm, a term's baseline and all its contrasts multiply the same column.
+        """
+        pairs = list(self._sources(features, study, None, part, indexed=False))
+        sources = {id(source): source for _, source in pairs}
+        ends = np.cumsum([0, *(source.shape[-1] for source in sources.values())])
+        starts = dict(zip(sources, ends.tolist(), strict=False))
+        columns = np.empty((ends[-1], len(features[""])))
+        for key, source in sources.items():
+            columns[starts[key] : starts[key] + source.shape[-1]] = np.atleast_2d(source).T
+        maps = np.zeros((len(self.arms), self.width, len(columns)))
+        for block, source in pairs:
+            own = np.arange(block.size)
+            column, contrast = np.divmod(own, block.coding.shape[1])
+            places = self.spans[block.name].start + own, starts[id(source)] + column
+            maps[:, *places] = block.coding[:, contrast]
+        return columns, maps
+
+    def _sources(
+        self, features: Mapping[str, Any], study: Any, cluster: Any, part: str, *, indexed: bool
+    ) -> Iterator[tuple[Block, Any]]:
+        for block in self.blocks:
+            if (block.part, block.indexed) == (part, indexed):
+                source = self._source(block, features, study, cluster)
+                if source is not None:
+                    yield block, source
 
     def design_for(self, people: Participants, part: str = "") -> Design:
         """The design for people in their own arms, studies and clusters."""
@@ -275,6 +315,23 @@ class Newcomers:
     size: float
 
 
+class _InOneArm(NamedTuple):
+    """A design whose dense part is the product of `factors`."""
+
+    factors: tuple[Floats, ...]
+    lookups: Design
+
+    @classmethod
+    def of(cls, folding: Floats, columns: Floats, lookups: Design) -> "_InOneArm":
+        (width, folded), points = folding.shape, columns.shape[1]
+        is_quicker = (width + points) * folded < width * points
+        return cls((folding, columns) if is_quicker else (folding @ columns,), lookups)
+
+    def predict(self, coefficients: Tensor) -> Tensor:
+        dense = coefficients[..., : len(self.factors[0])]
+        return self.lookups.added_to(reduce(matmul, self.factors, dense), coefficients)
+
+
 class Linear(Predictions):
     """The designs for some points."""
 
@@ -284,11 +341,19 @@ class Linear(Predictions):
         self.predictor = predictor
         self.is_new = np.asarray(-1 if study is None else study) < 0
         features = predictor.features(frames[0])
-        by_arm = [features if own is frames[0] else predictor.features(own) for own in frames]
-        self.designs = [
-            [predictor.design(own, arm, study, part=part) for part in predictor.parts]
-            for arm, own in enumerate(by_arm)
-        ]
+        shared = [predictor.folded(features, study, part) for part in predictor.parts]
+        self.designs = []
+        for arm, frame in enumerate(frames):
+            own, dense = features, shared
+            if frame is not frames[0]:
+                own = predictor.features(frame)
+                dense = [predictor.folded(own, study, part) for part in predictor.parts]
+            self.designs.append(
+                [
+                    _InOneArm.of(maps[arm], columns, predictor.lookups(own, arm, study, None, part))
+                    for (columns, maps), part in zip(dense, predictor.parts, strict=True)
+                ]
+            )
         self.newcomers = list(_newcomers(predictor, frames[0], features))
 
     @property

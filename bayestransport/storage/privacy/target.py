@@ -16,7 +16,7 @@ from bayestransport.effects.quantities.features import Features
 from bayestransport.effects.quantities.quantity import Quantity
 from bayestransport.effects.quantities.residual_correction import Correction
 from bayestransport.effects.standardize import Scenario
-from bayestransport.effects.target.preparation import PreparedTarget, prepare_trial
+from bayestransport.effects.target.preparation import PreparedTarget, with_trial_of
 from bayestransport.effects.updates.adherence import Adherence, arm_column
 from bayestransport.effects.updates.route import route_of
 from bayestransport.evidence.reference import Reference
@@ -70,9 +70,8 @@ def without_members(estimand: Estimand, fit: Fit, redaction: Redaction | None) -
     if _drift(estimand, fit, population) > _MOST_DRIFT:
         population = replace(population, shares=WithheldShares(population.shares.mean))
     prepared = replace(
-        prepared,
+        with_trial_of(prepared, fit, request),
         population=population,
-        trial=prepare_trial(fit, request, by_exposure=old.by_exposure),
         support=support,
         is_synthetic=True,
         warnings=censor(old.warnings),
