@@ -1,6 +1,7 @@
 """Standardization: averaging each arm over a population, draw by draw, in bounded memory."""
 
-from collections.abc import Callable, Collection, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -136,7 +137,7 @@ class Scenario:
         points, mean = self.population.points, self.population.shares.mean
         members = np.ones((len(points), 1)) if groups is None else groups.T.astype(float)
         fixed = members * mean[:, None]
-        correct, matched = self.quantity.corrector(points), self._matched_within(variants, count)
+        correct, matched = self.quantity.corrector(points), self._matched_already(variants, count)
 
         def work(chunk: Chunk) -> Standardized:
             shares, found = chunk.shares @ members, []
@@ -162,9 +163,12 @@ class Scenario:
 
         parts = self.in_chunks(work, count)
         axes = {"means": 1, "at_mean_shares": 1, "shares": 0, "amounts": 2}
-        return Standardized(
+        whole = Standardized(
             *(np.concatenate([getattr(p, n) for p in parts], axis) for n, axis in axes.items())
         )
+        if self.anchor is not None and self.within is None and count is None:
+            self._matches.update({_key(v): whole.amounts[:, k] for k, v in enumerate(variants)})
+        return whole
 
     def arm_means(self, inside: NDArray[Any] | None = None) -> Floats:
         """Draws by arms, over the points `inside` or over all."""
@@ -180,7 +184,7 @@ class Scenario:
                 "uptake= gives each arm's mean, and not the whole distribution that this needs. "
                 "Leave uptake= out, or transport one quantity at a time."
             )
-        amounts = self.standardize().amounts[0, 0] if self.anchor else None
+        amounts = self._matched([self.shifts], None)[0, 0] if self.anchor else None
         at_mean = self.population.shares.mean * inside
 
         def one(chunk: Chunk) -> Floats:
@@ -218,16 +222,34 @@ class Scenario:
         rng = np.random.default_rng([self.seed, 4, rows.start])
         return self.population.shares.draw(rng, rows.stop - rows.start)
 
-    def _matched_within(
-        self, variants: Sequence[Sequence[Shift]], count: int | None
-    ) -> Floats | None:
-        if self.anchor is None or (whole := self.within) is None:
-            return None
+    @cached_property
+    def _matches(self) -> dict[Hashable, Floats]:
+        """By variant, the amounts that have met the baseline. Each took a dozen passes to find."""
+        return {}
+
+    def _matched(self, variants: Sequence[Sequence[Shift]], count: int | None) -> Floats:
+        """The amounts that meet the baseline on the whole target."""
+        whole, keys = self.within or self, list(map(_key, variants))
+        if all(key in whole._matches for key in keys):
+            return np.stack([whole._matches[key] for key in keys], axis=1)
         moved = [
             [replace(s, mask=whole.regions.get(s.component.where or "")) for s in v]
             for v in variants
         ]
         return whole.standardize(moved, None, count).amounts
+
+    def _matched_already(
+        self, variants: Sequence[Sequence[Shift]], count: int | None
+    ) -> Floats | None:
+        """The same, or None where they must be found along with the sums."""
+        if self.anchor is None:
+            return None
+        is_known = self.within is not None or all(_key(v) in self._matches for v in variants)
+        return self._matched(variants, count) if is_known else None
+
+
+def _key(variant: Sequence[Shift]) -> Hashable:
+    return tuple((s.component, hashlib.sha256(s.values.tobytes()).digest()) for s in variant)
 
 
 @dataclass(frozen=True, eq=False)

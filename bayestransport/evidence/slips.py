@@ -13,7 +13,7 @@ from bayestransport.tables.codes import suspected_codes
 from bayestransport.tables.columns import describe_row, match_column, numbers
 from bayestransport.tables.labels import label_key
 from bayestransport.tables.participants import Participants
-from bayestransport.tables.tallies import count_column
+from bayestransport.tables.tallies import comparable, count_column
 
 if TYPE_CHECKING:
     from bayestransport.evidence.trial import Trial
@@ -165,10 +165,9 @@ def _twins(frame: pd.DataFrame) -> tuple[Integers, Integers]:
     """The rows that equal another, and their groups. Each column narrows the search."""
     rows, group = np.arange(len(frame)), np.zeros(len(frame), dtype=np.int64)
     for _, column in sorted(frame.items(), key=lambda item: item[1].dtype.kind != "f"):
-        cells = column.iloc[rows]
-        codes, values = pd.factorize(
-            cells.astype(str) if cells.dtype == object else cells, use_na_sentinel=False
-        )
+        if not len(rows):
+            break
+        codes, values = pd.factorize(comparable(column.iloc[rows]).array, use_na_sentinel=False)
         group = pd.factorize(group * len(values) + codes)[0]
         shared = np.bincount(group)[group] > 1
         rows, group = rows[shared], group[shared]
@@ -181,11 +180,14 @@ def _repeated_people(trial: "Trial", frame: pd.DataFrame) -> list[str]:
         return []
     arm = pd.Series(trial.participants.arm, frame.index)
     for name in trial.columns:
-        column = frame[name].astype(str) if frame[name].dtype == object else frame[name]
-        if column.dtype.kind == "f" and (column.iloc[:1000] % 1 > 0).any():
+        head = comparable(frame[name].iloc[:1000])
+        if head.dtype.kind == "f" and (head.to_numpy(float, na_value=0) % 1 > 0).any():
             continue
-        if arm.iloc[:1000].groupby(column.iloc[:1000]).nunique().max() != 1:
+        codes = pd.factorize(head.array)[0]
+        pairs = (codes * len(trial.arms) + trial.participants.arm[:1000])[codes >= 0]
+        if not 0 < len(np.unique(pairs)) == codes.max() + 1:  # some value is in two arms
             continue
+        column = comparable(frame[name])
         groups = arm.groupby(column).agg(["size", "min", "max"])
         repeated = groups[groups["size"] > 1]
         in_two_arms = (repeated["min"].value_counts() >= _MANY / 2).sum() > 1
@@ -209,17 +211,19 @@ def _other_coding(trials: Sequence["Trial"], column: str) -> list[str]:
         rows, name = trial.participants, match_column(trial.columns, column)
         if trial.data[name].nunique() > 2 * _MOST_LEVELS:
             return []
-        people = pd.Series(rows.count).groupby([rows.study, trial.data[name].to_numpy()]).sum()
-        for study, sizes in people.groupby(level=0):
-            keys = pd.Index([label_key(value) for _, value in sizes.index])
-            if 1 < len(keys) <= _MOST_LEVELS:
-                common = set(keys[sizes.to_numpy() >= _MANY / 2])
+        codes, values = pd.factorize(trial.data[name])
+        labels = np.array([label_key(value) for value in values.tolist()], dtype=object)
+        people = np.zeros((len(rows.studies), len(values) + 1))  # the last column is for blanks
+        np.add.at(people, (rows.study, codes), rows.count)
+        for study, sizes in enumerate(people[:, :-1]):
+            if 1 < len(keys := labels[sizes > 0]) <= _MOST_LEVELS:
+                common = set(labels[sizes >= _MANY / 2])
                 codings.setdefault(frozenset(keys), (position, rows.studies[study], common))
     for (ours, first), (theirs, second) in combinations(codings.items(), 2):
         # Sites of one trial may well serve different people, so there only a like pair counts.
         is_shifted = len(ours) == len(theirs) == 2 and "".join(ours | theirs).isdigit()
-        is_comparable = first[0] != second[0] or is_shifted or not ours & theirs
-        if is_comparable and first[2] - theirs and second[2] - ours:
+        iscomparable = first[0] != second[0] or is_shifted or not ours & theirs
+        if iscomparable and first[2] - theirs and second[2] - ours:
             return [
                 f"Column {column!r} holds {listing(sorted(ours))} in {first[1]!r} but "
                 f"{listing(sorted(theirs))} in {second[1]!r}. If these code the same categories, "

@@ -1,9 +1,10 @@
 """Records as netCDF: a group for each, with its arrays as variables and the rest as JSON."""
 
 import hashlib
-import io
 import json
 import re
+import threading
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,14 @@ from bayestransport.storage.plain import FormatError, Record, Records, require_n
 FORMAT_VERSION = 2
 _GROUP = "bayestransport"
 _LIBRARIES = ("numpy", "scipy", "pandas", "xarray", "formulaic", "pymc", "nutpie", "arviz")
-# Their many short arrays would each take ten milliseconds to write as a variable.
+# Their arrays are many and short.
 _ALL_JSON = ("model", "support", "component")
+# The netCDF library is not safe in several threads.
+_ONE_AT_A_TIME = threading.Lock()
 _VARIABLE_NAME = re.compile(r"[A-Za-z][\w -]{0,40}(?<! )", re.ASCII)
 
 
+@cache
 def versions() -> dict[str, str]:
     return {"bayestransport": __version__} | {name: metadata.version(name) for name in _LIBRARIES}
 
@@ -38,19 +42,21 @@ def write(records: Records, tree: xr.DataTree, path: PathLike) -> None:
         tree[f"{_GROUP}/{name}"] = group.assign_attrs(checksum=_checksum(group))
     tree.attrs |= {"format_version": FORMAT_VERSION, "versions": json.dumps(versions())}
     # HDF5 crashes the process when a write to disk fails, so it writes to memory alone.
-    content = io.BytesIO()
-    tree.to_netcdf(content, engine="h5netcdf")
+    with _ONE_AT_A_TIME:
+        content = tree.to_netcdf(engine="netcdf4")
     with replacing(path) as scratch:
-        scratch.write_bytes(content.getvalue())
+        scratch.write_bytes(content)
 
 
 def read(path: Path) -> Records:
     """A file's records, in the current format."""
-    with xr.open_dataset(path, engine="h5netcdf", phony_dims="sort") as root:
-        version = int(root.attrs["format_version"])
-    if version > FORMAT_VERSION:
-        raise FormatError(f"has format {version}, which is newer than {FORMAT_VERSION}")
-    tree = xr.load_datatree(path, engine="h5netcdf", group=_GROUP)
+    content = path.read_bytes()  # netCDF's own library takes some names for addresses
+    with _ONE_AT_A_TIME:
+        with xr.open_dataset(content, engine="netcdf4") as root:
+            version = int(root.attrs["format_version"])
+        if version > FORMAT_VERSION:
+            raise FormatError(f"has format {version}, which is newer than {FORMAT_VERSION}")
+        tree = xr.load_datatree(content, engine="netcdf4", group=_GROUP)
     if version == 1:
         return upgrade(tree.attrs, {str(name): v.to_numpy() for name, v in tree.data_vars.items()})
     return {name: _record_in(node.to_dataset()) for name, node in tree.children.items()}

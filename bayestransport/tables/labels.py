@@ -101,11 +101,11 @@ def factorize(series: pd.Series) -> tuple[NDArray[np.intp], list[object]]:
         raise BayesTransportError(
             f"Column {series.name!r} holds lists or other collections. Give one value per cell."
         ) from error
-    if values.dtype == "str" and len(doubtful := values[values.str.startswith(_DOUBT)]):
-        raise BayesTransportError(
-            f"Column {series.name!r} holds {doubtful[0].removeprefix(_DOUBT)}"
-        )
-    return codes, list(values.to_numpy() if values.dtype == np.float32 else values)
+    found = list(values.to_numpy()) if values.dtype == np.float32 else values.tolist()
+    for text in found if isinstance(values.dtype, pd.StringDtype) else ():
+        if text.startswith(_DOUBT):
+            raise BayesTransportError(f"Column {series.name!r} holds {text.removeprefix(_DOUBT)}")
+    return codes, found
 
 
 def levels_of(series: pd.Series) -> tuple[Label, ...]:

@@ -65,9 +65,20 @@ def distinct(*columns: Any) -> tuple[Integers, Integers]:
     for column in columns:
         if size == len(group):
             break
-        codes, values = pd.factorize(column, sort=True)
-        group, groups = pd.factorize(group * len(values) + codes, sort=True)
-        size = len(groups)
+        codes, count = _ranks(column)
+        group, size = (codes, count) if size == 1 else _ranks(group * count + codes)
     first = np.empty(size if len(group) else 0, dtype=np.int64)
     first[group] = np.arange(len(group))
     return group, first
+
+
+def _ranks(column: Any) -> tuple[Integers, int]:
+    """Each value's position among the distinct ones in order, and their number."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "ib" and len(column):
+        least = int(column.min())
+        if int(column.max()) - least <= 4 * len(column):  # then counting is quicker
+            offsets = column.astype(np.int64) - least
+            positions = np.cumsum(np.bincount(offsets) > 0) - 1
+            return positions[offsets], int(positions[-1]) + 1
+    codes, values = pd.factorize(column, sort=True)
+    return codes, len(values)

@@ -1,5 +1,6 @@
 """Telling a table of counts from a table with a row for each person."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -20,10 +21,13 @@ def count_column(frame: pd.DataFrame, used: Collection[str]) -> str | None:
     amounts = [name for name in frame if name not in used and _could_be_sizes(frame[name])]
     if not amounts:
         return None
-    keys = frame.drop(columns=amounts)
-    keys = keys.astype(dict.fromkeys(keys.select_dtypes(object, exclude="str").columns, "str"))
-    levels = keys.nunique(dropna=False)
-    if np.prod(levels.to_numpy(dtype=float)) > 1.5 * size or keys.duplicated().any():
+    columns, levels = {}, {}
+    for name, column in frame.drop(columns=amounts).items():
+        columns[name] = comparable(column)
+        levels[name] = columns[name].nunique(dropna=False)
+        if math.prod(levels.values()) > 1.5 * size:
+            return None
+    if (keys := pd.DataFrame(columns)).duplicated().any():
         return None
     # A measurement that differs for everyone crosses nothing, unlike single years of age.
     for name in keys.select_dtypes("number"):
@@ -31,6 +35,11 @@ def count_column(frame: pd.DataFrame, used: Collection[str]) -> str | None:
         if levels[name] == size and not np.allclose(steps, steps[0]):
             return None
     return str(amounts[0])
+
+
+def comparable(column: pd.Series) -> pd.Series:
+    """A column whose cells can be hashed, whatever objects it held."""
+    return column.astype(str) if column.dtype == object else column
 
 
 def _could_be_sizes(column: pd.Series) -> bool:

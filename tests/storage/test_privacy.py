@@ -1,5 +1,6 @@
 """By default a stored file holds nobody's record, and still answers."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -88,7 +89,11 @@ def found_in(path):
     text = " ".join(str(node.attrs) for node in tree.subtree)
     values = [trial_rows()[["age", "cost", "y", "time"]], target_rows()[["age", "cost"]]]
     values = np.concatenate([table.to_numpy().ravel() for table in values])
-    found = [v for v in values if v.tobytes() in content or f"{v:.9f}"[:-1].rstrip("0") in text]
+    at_any_byte = np.ndarray(len(content) - 7, np.uint64, content, strides=1)
+    are_held = np.isin(values.view(np.uint64), at_any_byte)
+    numerals = " ".join(set(re.findall(r"[-\d.]+", text)))
+    each = zip(values, are_held, strict=True)
+    found = [v for v, is_held in each if is_held or f"{v:.9f}"[:-1].rstrip("0") in numerals]
     return found + [label for label in LABELS if label.encode() in content]
 
 

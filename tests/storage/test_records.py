@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import bayestransport as bt
+from bayestransport.core.lazy import Lazy
 from bayestransport.core.notes import Note
 from bayestransport.storage import netcdf
 from bayestransport.storage.records import LAYOUTS, to_records
@@ -22,7 +23,9 @@ NEVER_SAVED = {"model", "target", "pilot", "function", "evidence"}
 
 
 def require_same(loaded, live, path="subject"):
-    if dataclasses.is_dataclass(live):
+    if isinstance(live, Lazy):
+        require_same(loaded.value, live.value, path)
+    elif dataclasses.is_dataclass(live) and not isinstance(live, Mapping):
         assert type(loaded) is type(live), path
         for name in (item.name for item in dataclasses.fields(live)):
             if name not in NEVER_SAVED or getattr(loaded, name) is not None:

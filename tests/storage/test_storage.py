@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import arviz as az
-import h5netcdf
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,14 +80,15 @@ def test_a_damaged_or_foreign_file_is_refused(saved):
         saved.write_bytes(content)
         with pytest.raises(bt.BayesTransportError, match="damaged"):
             bt.load(saved)
-    xr.Dataset({"a": ("i", [1.0])}).to_netcdf(saved, engine="h5netcdf")
+    xr.Dataset({"a": ("i", [1.0])}).to_netcdf(saved)
     with pytest.raises(bt.BayesTransportError, match="not written by save"):
         bt.load(saved)
 
 
 def test_a_newer_format_is_refused(saved):
-    with h5netcdf.File(saved, "a") as file:
-        file.attrs["format_version"] = storage.FORMAT_VERSION + 1
+    tree = xr.load_datatree(saved)
+    tree.attrs["format_version"] = storage.FORMAT_VERSION + 1
+    tree.to_netcdf(saved)
     with pytest.raises(bt.BayesTransportError, match=r"newer.*Upgrade"):
         bt.load(saved)
 

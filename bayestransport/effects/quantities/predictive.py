@@ -76,9 +76,18 @@ class PredictiveTable:
         if CLUSTER_SD in given:
             step = max(step, _power_of_two(float(given[CLUSTER_SD].max()) / 256))
             given = given | {CLUSTER_SD: np.maximum(given[CLUSTER_SD], step)}
-        first, last = (int(end / step // _BLOCK) for end in (eta.min(), eta.max() + 2 * step))
+        reach = eta.min(axis=1), eta.max(axis=1) + 2 * step
+        starts, ends = ((end / step // _BLOCK).astype(np.int64) for end in reach)
+        first, last = int(starts.min()), int(ends.max())
         nodes, corners, weights = _stencil(given, len(eta))
-        table = np.array([self._span(node, step, first, last) for node in nodes])
+        # A node needs only the stretch that its own draws reach, which a wide prior keeps short.
+        table = np.zeros((len(nodes), (last - first + 1) * _BLOCK))
+        least, most = np.full(len(nodes), last), np.full(len(nodes), first)
+        np.minimum.at(least, corners, np.broadcast_to(starts, corners.shape))
+        np.maximum.at(most, corners, np.broadcast_to(ends, corners.shape))
+        for row, node, low, high in zip(table, nodes, least.tolist(), most.tolist(), strict=True):
+            stretch = slice((low - first) * _BLOCK, (high - first + 1) * _BLOCK)
+            row[stretch] = self._span(node, step, low, high)
         place = eta / step - first * _BLOCK
         left = place.astype(np.intp)
         place -= left

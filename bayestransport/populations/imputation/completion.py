@@ -108,7 +108,7 @@ class Completion:
 
     def _prepare(self, patterns: Patterns, whole: bool) -> None:
         """Learn to fill blanks when the first is met."""
-        if self.blanks or not patterns.frame[list(self.reader.names)].isna().any(axis=None):
+        if self.blanks or not any(patterns.frame[name].hasnans for name in self.reader.names):
             return
         donors, inclusion = patterns, np.ones(len(patterns))
         if not whole:

@@ -13,6 +13,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context, rcdefaults, rcParams
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from bayestransport.reporting.plots.canvas import Sheet
 from bayestransport.reporting.report.content import UNDECLARED, Block, Chart, Report, Table
@@ -62,8 +64,11 @@ def _svg(chart: Chart, number: str) -> Markup:
         rcdefaults()
         rcParams.update({"svg.fonttype": "none", "svg.hashsalt": number})
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has its own fonts
-        sheet = Sheet(layout="constrained")
+        sheet = FigureCanvasSVG(Sheet(layout=(layout := ConstrainedLayoutEngine()), dpi=72)).figure
         chart.draw(ax=sheet.add_subplot())
+        # Left to `savefig`, the layout would be worked out twice.
+        layout.execute(sheet)
+        sheet.set_layout_engine(None)
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         sheet.savefig(out, format="svg", metadata=unsigned)
     width, height = sheet.get_size_inches() * 72
