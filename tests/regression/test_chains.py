@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import bayestransport as bt
-from bayestransport.regression.direct import sampler
+from bayestransport.regression.direct import sampler, thinning
 from tests import simulate
 from tests.checks import assert_same_distribution
 
@@ -66,3 +66,20 @@ def test_rows_weighed_last_give_the_same_posterior(monkeypatch):
     assert found[0] is not None
     monkeypatch.setattr(sampler, "deferred", lambda *_: None)
     assert_same_posterior(last.draws, bt.fit(model, seed=2, engine="direct").draws)
+
+
+@pytest.mark.parametrize("roles", [{"outcome": "y"}, {"outcome": "time", "event": "y"}])
+def test_chains_on_a_sample_of_the_rows_give_the_same_posterior(roles, monkeypatch):
+    rng, size = np.random.default_rng(0), 2000
+    rows = pd.DataFrame({"x": rng.lognormal(0, 0.5, size), "arm": np.arange(size) % 2})
+    rows["y"] = rng.random(size) < 0.005 * (1 + rows["x"]) / (1 + rows["arm"])
+    rows["time"] = np.where(rows["y"], rng.random(size), 1)
+    model = bt.Model(bt.Trial(rows, treatment="arm", **roles), modifiers="x", flexible=False)
+    monkeypatch.setattr(sampler, "_has_wall", lambda _: True)
+    monkeypatch.setattr(thinning, "_ROWS", 200)
+    used, run = [], sampler.run_chains
+    monkeypatch.setattr(sampler, "run_chains", lambda *a: used.append(a[0]) or run(*a))
+    some = bt.fit(model, seed=1, engine="direct")
+    assert [family.approximation.footprint for family in used] == [200]
+    monkeypatch.setattr(sampler, "thinned", lambda *_: None)
+    assert_same_posterior(some.draws, bt.fit(model, seed=2, engine="direct").draws)

@@ -86,6 +86,18 @@ def of_draws(given: Parameters, draws: Any) -> Parameters:
     return {name: value[draws] if value.ndim > 1 else value for name, value in given.items()}
 
 
+class Samplable(Likelihood):
+    """A sum over the rows of its first `watched` design, which some of them can estimate."""
+
+    @abstractmethod
+    def curvatures(self, coefficients: Floats) -> Floats:
+        """The size of each row's second derivative in its linear predictor, as draws by rows."""
+
+    @abstractmethod
+    def sampled(self, rows: Integers, times: Floats) -> Self:
+        """The likelihood of some rows, each counted so many times."""
+
+
 class RowByRow(Likelihood):
     """A likelihood that is a sum over the rows of its design."""
 
@@ -115,7 +127,7 @@ class RowByRow(Likelihood):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(RowByRow):
+class Rows(RowByRow, Samplable):
     """Rows that each add `weight` times the family's kernel."""
 
     family: Family
@@ -130,6 +142,13 @@ class Rows(RowByRow):
     def take(self, rows: Any) -> Self:
         own: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.by_row_fields}
         return replace(self, design=self.design.take(rows), **own)
+
+    def sampled(self, rows: Integers, times: Floats) -> Self:
+        return replace(self.take(rows), weight=self.weight[rows] * times)
+
+    def curvatures(self, coefficients: Floats) -> Floats:
+        each = self.family.score_and_weight(self.link, self.eta(coefficients), self.y, {})[1]
+        return each * self.weight
 
     @property
     def by_row_fields(self) -> list[str]:

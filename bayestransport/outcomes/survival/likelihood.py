@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from bayestransport.core.design import Design
 from bayestransport.core.threads import in_threads
 from bayestransport.outcomes.family import Parameters
 from bayestransport.outcomes.likelihoods.arms import by_record, padded_points
-from bayestransport.outcomes.likelihoods.individuals import Likelihood, Quadratic
+from bayestransport.outcomes.likelihoods.individuals import Likelihood, Quadratic, Samplable
 from bayestransport.outcomes.outcome import Arms
 from bayestransport.outcomes.protocols import Layout
 from bayestransport.outcomes.survival.events import CAUSES, entry_of
@@ -122,7 +122,7 @@ class _Tile(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SurvivalRows(Likelihood):
+class SurvivalRows(Samplable):
     """People whose covariates are known."""
 
     design: Design
@@ -138,6 +138,16 @@ class SurvivalRows(Likelihood):
 
     def kernel(self, ops: Ops, coefficients: Tensor, given: Parameters) -> Tensor:
         return (self.each(ops, coefficients) * self.times.weight).sum(axis=-1)
+
+    def curvatures(self, coefficients: Floats) -> Floats:
+        cumulative = self.times.baseline(NUMPY, coefficients)[1]
+        relative = np.exp(self.design.predict(coefficients))
+        return np.asarray(relative * cumulative * np.abs(self.times.weight))
+
+    def sampled(self, rows: Integers, times: Floats) -> Self:
+        own = self.times.take(rows)
+        weighted = replace(own, weight=own.weight * times)
+        return replace(self, design=self.design.take(rows), times=weighted)
 
     @cached_property
     def _tiles(self) -> list[_Tile]:

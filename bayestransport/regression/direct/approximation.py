@@ -4,8 +4,9 @@ The direct engine proposes from it, and NUTS takes its geometry from it. It is e
 outcome. The positive unknowns are handled on an unbounded scale, as one vector per setting.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from operator import add, sub
 from typing import Any
 
@@ -27,6 +28,8 @@ from bayestransport.regression.structure.coefficients import Parameter
 _FEW_ROWS_EACH = 12
 # The SDs within which the mode has been reached.
 _NEAR = 0.1
+# Numbers in the factors that are kept for one set of chains.
+_MOST_KEPT = 2**24
 
 
 def unconstrained(values: Floats, prior: Prior) -> Floats:
@@ -89,7 +92,7 @@ class Approximation:
     Attributes
     ----------
     centre
-        The coefficients around which the likelihood is expanded.
+        The coefficients around which the likelihood is expanded: the mean of `expanded_over`.
     setting
         The mode of the unknowns, and `curvature` the negative Hessian there.
     local
@@ -163,7 +166,7 @@ class Approximation:
 
     def expand(self, draws: Floats) -> None:
         """Expand the likelihood at the mean of a few draws, averaging its curvature over them."""
-        self.centre = centre = draws.mean(axis=0)
+        self.expanded_over, self.centre = draws, (centre := draws.mean(axis=0))
         unit = {"sigma": np.ones(len(self.description.arms))}
         self.pieces = [rows.quadratic(centre[None], unit) for rows in self.by_arm]
         self.squares = np.array([-2 * rows.kernel(NUMPY, centre, unit) for rows in self.by_arm])
@@ -211,7 +214,7 @@ class Approximation:
         scaled = zip(weights, self.pieces, strict=True)
         return reduce(add, (Quadratic(w * q.gradient, w * q.information) for w, q in scaled))
 
-    def _solve(self, settings: Floats, noise: Floats | None) -> Solution:
+    def _solve(self, settings: Floats) -> Solution:
         values, log_density = self.hyperparameters.constrain(settings)
         weights, sd = self._weights(values, len(settings)), self.sd_at(settings)
         # Solving for the distance from the prior mean of pooled blocks, not from the centre, keeps
@@ -222,7 +225,7 @@ class Approximation:
         heights = np.array(
             [(q.gradient + slope) @ step / 2 for q, slope in zip(self.pieces, slopes, strict=True)]
         )
-        solution = self.arrow.solve(weights, sd**-2.0, weights @ slopes + gap / sd, noise)
+        solution = self.arrow.solve(weights, sd**-2.0, weights @ slopes + gap / sd)
         log_density += (
             solution.log_integral + weights @ heights - (gap**2 / 2 + np.log(sd)).sum(axis=1)
         )
@@ -230,7 +233,7 @@ class Approximation:
             log_density += (
                 rows.weight.sum() * np.log(weights[:, column]) - weights[:, column] * squares
             ) / 2
-        return Solution(log_density, solution.coefficients + origin[:, None])
+        return Solution(log_density, lambda scores: solution.at(scores) + origin[:, None])
 
     @property
     def _is_pooled(self) -> np.ndarray:
@@ -248,7 +251,7 @@ class Approximation:
     def log_density(self, settings: Floats) -> Floats:
         """The unknowns' log posterior, up to a constant, with the coefficients integrated out."""
         parts = in_threads(
-            lambda s: self._solve(settings[s], None).log_integral, self._chunks(len(settings))
+            lambda s: self._solve(settings[s]).log_integral, self._chunks(len(settings))
         )
         return np.asarray(np.concatenate(parts))
 
@@ -266,8 +269,8 @@ class Approximation:
         def fill(task: tuple[slice, np.random.Generator]) -> Floats:
             chunk, stream = task
             noise = stream.standard_normal((len(settings[chunk]), self.arrow.size, each))
-            solution = self._solve(settings[chunk], noise)
-            coefficients[chunk] = solution.coefficients.mT
+            solution = self._solve(settings[chunk])
+            coefficients[chunk] = solution.at(noise).mT
             return solution.log_integral
 
         densities = in_threads(fill, list(zip(chunks, rng.spawn(len(chunks)), strict=True)))
@@ -276,15 +279,21 @@ class Approximation:
     def mean(self, noise: Floats | None = None) -> Floats:
         """At the unknowns' mode: the coefficients' mean, or a draw per column of `noise`."""
         noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
-        solution = self._solve(self.setting[None], noise[None])
-        return np.asarray(solution.coefficients[0].T)
+        return self._solve(self.setting[None]).at(noise[None])[0].T
 
-    def at_scores(self, settings: Floats, scores: Floats) -> Floats:
-        """The coefficients that each row's standard normal scores give at its setting."""
+    def from_scores(self, settings: Floats) -> Callable[[Floats], Floats]:
+        """From each row's standard normal scores to the coefficients at its setting."""
         if not settings.size:
-            return self.mean(scores.T)
-        parts = [self._solve(settings[s], scores[s, :, None]) for s in self._chunks(len(scores))]
-        return np.concatenate([part.coefficients[:, :, 0] for part in parts])
+            return lambda scores: self.mean(scores.T)
+        are_kept = len(settings) * self.arrow.footprint <= _MOST_KEPT
+
+        @lru_cache(None if are_kept else 0)
+        def solved(chunk: slice) -> Solution:
+            return self._solve(settings[chunk])
+
+        return lambda scores: np.concatenate(
+            [solved(s).at(scores[s, :, None])[:, :, 0] for s in self._chunks(len(scores))]
+        )
 
     def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
         """Each draw's approximate log density, up to a term in its setting."""
@@ -308,13 +317,13 @@ class Approximation:
         values, _ = self.hyperparameters.constrain(settings)
         weights, sd = self._weights(values, count), self.sd_at(settings)
         if count * self.arrow.cost > size * self.arrow.footprint:  # then factorize only once
-            found = self.arrow.solve(weights[:1], sd[:1] ** -2.0, 0 * sd[:1], np.eye(size)[None])
-            return np.asarray(vectors @ found.coefficients[0] @ found.coefficients[0].T)
+            root = self.arrow.solve(weights[:1], sd[:1] ** -2.0, 0 * sd[:1]).at(np.eye(size)[None])
+            return np.asarray(vectors @ root[0] @ root[0].T)
         parts = [
-            self.arrow.solve(weights[s], sd[s] ** -2.0, vectors[s], 0 * vectors[s, :, None])
+            self.arrow.solve(weights[s], sd[s] ** -2.0, vectors[s]).at(0 * vectors[s, :, None])
             for s in self._chunks(len(vectors))
         ]
-        return np.concatenate([part.coefficients[:, :, 0] for part in parts])
+        return np.concatenate(parts)[:, :, 0]
 
     def _find_mode(self) -> None:
         for _ in range(8):

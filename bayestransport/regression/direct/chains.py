@@ -5,7 +5,9 @@ the scales move freely and no funnel forms. A group with no events has a long ta
 nearly on one score. Each score's proposal is fitted to that shape, and the chains find the rest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -65,6 +67,18 @@ def effective_size(values: Floats) -> Floats:
     return np.asarray(values.shape[1] * (values.var(axis=(0, 1)) + 1e-300) / (between + 1e-300))
 
 
+def _normal_scores(values: Floats) -> Floats:
+    """Of each quantity's ranks, as for NUTS's ESS. A shrunk block's own variance is all tail."""
+    columns = values.reshape(-1, values.shape[-1]).T
+    halves = 2 * columns.shape[1]
+    scores = np.array([NormalDist().inv_cdf(k / halves) for k in range(1, halves)])
+    ranks = []
+    for column in columns:
+        _, position, ties = np.unique(column, return_inverse=True, return_counts=True)
+        ranks.append((2 * np.cumsum(ties) - ties - 1)[position])
+    return scores[np.transpose(ranks)].reshape(values.shape)
+
+
 class _Chains:
     """Each step offers every chain new scores, new scales from `pool`, or the family's anew."""
 
@@ -79,24 +93,28 @@ class _Chains:
         self.moves[1:1] = [name for name, part in (("scales", pool), ("own", own)) if part.size]
         # Near the mode, since a draw of the quadratic may lie far past a group's wall.
         white = 0.3 * rng.standard_normal((count, size))
-        self.state = self._at(white=white, settings=self._settings(count), own=own, ratio=ratio)
+        settings = self._settings(count)
+        self.from_scores = family.approximation.from_scores(settings)
+        start = {"white": white, "settings": settings, "own": own, "ratio": ratio}
+        self.state = self._at(self.from_scores, **start)
         self.steps = 0
 
     def _settings(self, count: int) -> Floats:
         return self.pool[self.rng.integers(len(self.pool), size=count)]
 
-    def _at(self, **state: Floats) -> dict[str, Floats]:
+    def _at(self, from_scores: Callable[[Floats], Floats], **state: Floats) -> dict[str, Floats]:
         approximation = self.family.approximation
         scores, logs = self.shape(state["white"])
-        coefficients = approximation.at_scores(state["settings"], scores)
+        coefficients = from_scores(scores)
         logs += state["ratio"] + exact_over_quadratic(approximation, coefficients, state["own"])
         return state | {"scores": scores, "coefficients": coefficients, "logs": logs}
 
     def step(self) -> None:
         state, rng, move = self.state, self.rng, self.moves[self.steps % len(self.moves)]
-        count, offer = len(state["white"]), dict(state)
+        count, offer, from_scores = len(state["white"]), dict(state), self.from_scores
         if move == "scales":
             offer["settings"] = self._settings(count)
+            from_scores = self.family.approximation.from_scores(offer["settings"])
         elif move == "own":
             offer["own"], offer["ratio"] = self.family.draw(count, rng)
         else:
@@ -106,11 +124,13 @@ class _Chains:
             length = length * (rng.random(state["white"].shape) < share / length**2)
             noise = rng.standard_normal(length.shape)
             offer["white"] = np.sqrt(1 - length**2) * state["white"] + length * noise
-        offer = self._at(**offer)
+        offer = self._at(from_scores, **offer)
         with np.errstate(invalid="ignore"):
             taken = -rng.exponential(size=count) < offer["logs"] - state["logs"]
         self.state = {name: np.where(taken, offer[name].T, state[name].T).T for name in state}
         self.steps += 1
+        if move == "scales":
+            self.from_scores = self.family.approximation.from_scores(self.state["settings"])
         if move == "scores" and self.steps <= _ROUNDS * _STEPS:
             self.share = min(self.share * np.exp(taken.mean() - _ACCEPTANCE), 1.5)
 
@@ -126,7 +146,8 @@ class _Chains:
             kept.append(np.hstack([self.state[k] for k in ("settings", "own", "coefficients")]))
             scores.append(self.state["scores"])
         self.shape = _Shape.of(np.array(scores[draws // 3 :]))
-        self.state = self._at(**self.state | {"white": self.shape.inverse(scores[-1])})
+        white = self.shape.inverse(scores[-1])
+        self.state = self._at(self.from_scores, **self.state | {"white": white})
         return np.array(kept)
 
 
@@ -150,9 +171,8 @@ def run_chains(
     judged = slice(ends[-1] + approximation.predictor.width)
     apart, kept = 2, chains.run(each, 2)
     while True:
-        values = kept[..., judged]
-        spreads = np.abs(values - values.mean(axis=(0, 1)))
-        size = float(min(effective_size(values).min(), effective_size(spreads).min()))
+        values = _normal_scores(kept[..., judged])
+        size = float(min(effective_size(values).min(), effective_size(np.abs(values)).min()))
         if size >= least:
             is_done = size >= 3 * least or chains.steps * work > _SPARE_WORK
         else:

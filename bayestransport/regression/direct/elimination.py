@@ -5,7 +5,7 @@ in the likelihood, so they are eliminated in small independent groups, and only 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,10 +59,13 @@ def independent_groups(predictor: Predictor, pattern: Any) -> list[Integers]:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """For each setting: the log of the integral, and the coefficients (settings, size, columns)."""
+    """For each setting: the log of the integral, and the coefficients at any normal scores.
+
+    Scores and coefficients are (settings, size, columns). Scores of zero give the mean.
+    """
 
     log_integral: Floats
-    coefficients: Floats
+    at: Callable[[Floats], Floats]
 
 
 class _Batch:
@@ -163,14 +166,8 @@ class Arrow:
         )
         return _cost(len(self.rest), *np.repeat(shapes[:, :2], shapes[:, 2], axis=0).T)
 
-    def solve(
-        self, weights: Floats, diagonal: Floats, linear: Floats, noise: Floats | None
-    ) -> Solution:
-        """One setting per row of the arguments.
-
-        `noise` (settings, size, columns) is standard normal for draws and zero for the mean.
-        Without it only the integral is taken.
-        """
+    def solve(self, weights: Floats, diagonal: Floats, linear: Floats) -> Solution:
+        """One setting per row of the arguments."""
         corner, own = np.tensordot(weights, self.corner, 1), np.arange(len(self.rest))
         corner[:, own, own] = (corner[:, own, own] + diagonal[:, self.rest]) * _JITTER
         corner[:, :-1, -1], log_integral = linear[:, self.rest], np.zeros(len(weights))
@@ -182,13 +179,16 @@ class Arrow:
         factor = np.linalg.cholesky(corner, upper=True)
         factor, white = factor[:, :-1, :-1], factor[:, :-1, -1:]
         log_integral += (white**2).sum(axis=(1, 2)) / 2 - np.log(factor[:, own, own]).sum(axis=1)
-        if noise is None:
-            return Solution(log_integral, np.zeros((len(weights), self.size, 0)))
-        values = np.empty_like(noise)
-        values[:, self.rest] = rest = _substitute(factor, white + noise[:, self.rest])
-        for batch, (rows, _, _) in zip(self.batches, eliminated, strict=True):
-            values[:, batch.members] = batch.recover(rows, rest, noise)
-        return Solution(log_integral, values)
+        parts = [rows for rows, _, _ in eliminated]
+
+        def at(scores: Floats) -> Floats:
+            values = np.empty_like(scores)
+            values[:, self.rest] = rest = _substitute(factor, white + scores[:, self.rest])
+            for batch, rows in zip(self.batches, parts, strict=True):
+                values[:, batch.members] = batch.recover(rows, rest, scores)
+            return values
+
+        return Solution(log_integral, at)
 
 
 class Apart:
@@ -206,16 +206,17 @@ class Apart:
         self.footprint = sum(arrow.footprint for arrow in self.arrows)
         self.cost = sum(arrow.cost for arrow in self.arrows)
 
-    def solve(
-        self, weights: Floats, diagonal: Floats, linear: Floats, noise: Floats | None
-    ) -> Solution:
-        log_integral = np.zeros(len(weights))
-        values = np.empty((*linear.shape, 0 if noise is None else noise.shape[2]))
-        for own, arrow in zip(self.sets, self.arrows, strict=True):
-            part = None if noise is None else noise[:, own]
-            found = arrow.solve(weights, diagonal[:, own], linear[:, own], part)
-            log_integral, values[:, own] = log_integral + found.log_integral, found.coefficients
-        return Solution(log_integral, values)
+    def solve(self, weights: Floats, diagonal: Floats, linear: Floats) -> Solution:
+        each = zip(self.sets, self.arrows, strict=True)
+        found = [arrow.solve(weights, diagonal[:, own], linear[:, own]) for own, arrow in each]
+
+        def at(scores: Floats) -> Floats:
+            values = np.empty_like(scores)
+            for own, solution in zip(self.sets, found, strict=True):
+                values[:, own] = solution.at(scores[:, own])
+            return values
+
+        return Solution(np.sum([solution.log_integral for solution in found], axis=0), at)
 
 
 def arrow_for(matrices: Sequence[Any], groups: Sequence[Integers]) -> Arrow | Apart:
@@ -240,11 +241,13 @@ def _substitute(upper: Floats, right: Floats) -> Floats:
 
     NumPy's stacked solver would factorize each matrix again, and SciPy's takes one at a time.
     """
-    solved = right.copy()
+    solved, pivots = right.copy(), upper.diagonal(axis1=1, axis2=2)[..., None]
     for rows in reversed(list(slices(upper.shape[-1], _ROWS))):
         solved[:, rows] -= upper[:, rows, rows.stop :] @ solved[:, rows.stop :]
-        for row in reversed(range(rows.start, rows.stop)):
-            later = slice(row + 1, rows.stop)
-            solved[:, row] -= (upper[:, row, None, later] @ solved[:, later])[:, 0]
-            solved[:, row] /= upper[:, row, row, None]
+        # With the stack last, each step is one pass over adjacent numbers.
+        block = np.ascontiguousarray((upper[:, rows, rows] / pivots[:, rows]).transpose(2, 1, 0))
+        own = np.ascontiguousarray((solved[:, rows] / pivots[:, rows]).transpose(1, 2, 0))
+        for row in range(len(own) - 1, 0, -1):
+            own[:row] -= block[row, :row, None] * own[row]
+        solved[:, rows] = own.transpose(2, 0, 1)
     return solved

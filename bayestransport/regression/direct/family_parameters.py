@@ -75,4 +75,4 @@ def _typical_draws(approximation: Approximation, pairs: int, rng: np.random.Gene
         chains = approximation.local_scales(pairs, rng)
         chains.run(5)
         settings = np.hstack([settings, chains.run(1)])
-    return approximation.at_scores(np.vstack([settings, settings]), np.vstack([noise, -noise]))
+    return approximation.from_scores(np.vstack([settings, settings]))(np.vstack([noise, -noise]))

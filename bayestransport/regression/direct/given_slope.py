@@ -59,10 +59,12 @@ class GivenSlope(Approximation):
     def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
         return np.asarray(values[SLOPE] ** np.arange(3))
 
-    def _solve(self, settings: Floats, noise: Floats | None) -> Solution:
-        solution, slope = super()._solve(settings, noise), settings[:, len(self.setting) - 1, None]
-        solution.coefficients[:, self.predictor.spans[SLOPE]] = slope[:, None]
-        return Solution(
-            solution.log_integral + slope ** np.arange(3) @ self.heights,
-            self.products.settled(solution.coefficients.mT).mT,
-        )
+    def _solve(self, settings: Floats) -> Solution:
+        solution, slope = super()._solve(settings), settings[:, len(self.setting) - 1, None]
+
+        def at(scores: Floats) -> Floats:
+            coefficients = solution.at(scores)
+            coefficients[:, self.predictor.spans[SLOPE]] = slope[:, None]
+            return np.asarray(self.products.settled(coefficients.mT).mT)
+
+        return Solution(solution.log_integral + slope ** np.arange(3) @ self.heights, at)

@@ -19,6 +19,7 @@ from bayestransport.regression.direct.given_slope import GivenSlope
 from bayestransport.regression.direct.local_scales import middle_row
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.direct.skewness import Stretch, exact_over_quadratic
+from bayestransport.regression.direct.thinning import thinned
 from bayestransport.regression.model import Model
 from bayestransport.regression.posterior.diagnostics import Diagnostics
 from bayestransport.regression.posterior.draws import Draws
@@ -174,13 +175,24 @@ def _is_negligible(logs: Floats) -> bool:
 
 
 def _from_chains(family: FamilyProposal, count: int, rng: np.random.Generator) -> _Weighted:
-    start, least = _exact(family.approximation, count, rng), _LEAST_EFFICIENCY * count
-    pool = start.settings[start.weights.resample(count, rng)]
-    (settings, own, coefficients), ess = run_chains(family, pool, count, least, rng)
-    if not ess >= least:
-        raise Unsuitable(f"its chains mix too slowly (effective size {ess:,.0f} of {count:,})")
-    equal = Weights.from_logs(np.zeros(len(settings)))
-    return _Weighted(settings, own, coefficients, equal, min(ess, start.weights.ess))
+    whole, least = family.approximation, _LEAST_EFFICIENCY * count
+    start = _exact(whole, count, rng)
+    chosen = start.weights.resample(count, rng)
+    fewer = thinned(whole, start.coefficients[chosen[:: count // 64]], rng)
+    for rows, kept in ([(fewer, _LEAST_KEPT)] if fewer else []) + [(whole, 1.0)]:
+        on_rows, pool = replace(family, approximation=rows), start.settings[chosen]
+        (settings, own, coefficients), ess = run_chains(on_rows, pool, count, least / kept, rng)
+        if not ess >= least:
+            raise Unsuitable(f"its chains mix too slowly (effective size {ess:,.0f} of {count:,})")
+        logs = np.zeros(len(settings))
+        if rows is not whole:
+            logs = exact_over_quadratic(whole, coefficients)
+            logs -= exact_over_quadratic(rows, coefficients)
+        weights = Weights.from_logs(logs)
+        if weights.is_reliable(max(_LEAST_KEPT, least / ess) * len(logs)):
+            break
+    ess = min(ess * weights.ess / len(logs), start.weights.ess)
+    return _Weighted(settings, own, coefficients, weights, ess)
 
 
 def _has_wall(approximation: Approximation) -> bool:
