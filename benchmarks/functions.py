@@ -1,6 +1,6 @@
 """CPU seconds of each public function and command, at a usual size and at ten times that.
 
-Arguments: the names of analyses or of steps, or none for all. Every fit has 1,000 draws. A usual
+Arguments: the names of analyses, or none for all. Every fit has 1,000 draws. A usual
 analysis has 1,000 people in the evidence and 2,000 in the target, or 8 studies.
 """
 
@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 import bayestransport as bt
 
@@ -63,7 +65,16 @@ def carried(rows, times, quantity=None, **roles):
     trial = bt.Trial(rows, **ROLES, **roles)
     fit = yield "fit", lambda: fitted(trial, modifiers=COLUMNS)
     target = bt.Target.from_rows(people(2_000 * times, older=4))
-    return (yield "transport", lambda: bt.transport(fit, target, quantity=quantity))
+    result = yield "transport", lambda: bt.transport(fit, target, quantity=quantity)
+    yield "summary", result.summary
+    return result
+
+
+def plotted(*plots):
+    """Each function with its arguments, drawn as it would be on a screen."""
+    for plot, *arguments in plots:
+        yield plot.__name__, lambda p=plot, a=arguments: p(*a).figure.canvas.draw()
+        pyplot.close("all")
 
 
 def reported(result, folder):
@@ -84,16 +95,27 @@ def risk(times, folder):
     yield "effect_by", lambda: bt.effect_by(result, ["region", "age"])
     yield "individual_effect", lambda: bt.individual_effect(result, table)
     yield "baseline_scales", lambda: bt.baseline_scales(anchored)
-    yield "tipping_point", lambda: bt.tipping_point(result, threshold=0)
+    tipping = yield "tipping_point", lambda: bt.tipping_point(result, threshold=0)
     yield "modifier_curve", lambda: bt.modifier_curve(fit, "age")
     yield "prior_predictive", lambda: bt.prior_predictive(fit.model, target)
     for function in (bt.decide, bt.value_of_information):
         yield function.__name__, lambda f=function: f(result, cost=1, value=10)
     for function in (bt.modifier_importance, bt.model_fit):
         yield function.__name__, lambda f=function: f(fit)
-    of_results = bt.explain_shift, bt.weighting_check, bt.e_value, bt.power_scaling
-    for function in (*of_results, bt.prior_sensitivity):
+    for function in (bt.explain_shift, bt.e_value, bt.power_scaling):
         yield function.__name__, lambda f=function: f(result)
+    weights = yield "weighting_check", lambda: bt.weighting_check(result)
+    others = yield "prior_sensitivity", lambda: bt.prior_sensitivity(result)
+    of_results = bt.plot_effects, bt.plot_mix, bt.plot_overlap, bt.plot_uncertainty
+    yield from plotted(
+        *((plot, result) for plot in (*of_results, bt.plot_subgroups)),
+        (bt.plot_modifiers, fit),
+        (bt.plot_tipping, tipping),
+        (bt.plot_tipping_contour, tipping),
+        (bt.plot_weights, weights),
+        (bt.plot_sensitivity, others),
+        (bt.plot_diagram, fit.description.diagram),
+    )
     yield from reported(result, folder)
 
 
@@ -101,7 +123,11 @@ def risk(times, folder):
 def sites(times, folder):
     rows = participants(1_000 * times, sites=8 * times)
     result = yield from carried(rows, times, outcome="score", study="site")
-    yield "leave_one_study_out, each", lambda: bt.leave_one_study_out(result.fit, studies=[0])
+    held = yield (
+        "leave_one_study_out, each",
+        lambda: bt.leave_one_study_out(result.fit, studies=[0]),
+    )
+    yield from plotted((bt.plot_held_out, held), (bt.plot_studies, result))
     yield from reported(result, folder)
 
 
@@ -117,6 +143,7 @@ def network(times, folder):
     yield "node_split", lambda: bt.node_split(fit)
     yield "league_table", lambda: bt.league_table(result)
     yield "rank_arms", lambda: bt.rank_arms(result)
+    yield from plotted((bt.plot_network, fit.model))
     yield from reported(result, folder)
 
 
@@ -127,6 +154,7 @@ def competing_events(times, folder):
     yield "survival_curves", lambda: bt.survival_curves(result)
     yield "survival_draws", lambda: bt.survival_draws(result, np.linspace(0, 1.5, 24 * times))
     yield "median_survival", lambda: bt.median_survival(result)
+    yield from plotted((bt.plot_survival, result))
     months = np.linspace(0, 24, 60 * times)
     curve = {"months": months, "left": np.exp(-months / 20)}
     roles = {"time": "months", "survival": "left", "n": 300 * times}
@@ -183,7 +211,30 @@ def elsewhere(times, folder):
     yield "transport", lambda: bt.transport(fit, bt.Target.from_rows(table))
     table["risk"] = 1 / (1 + np.exp(0.4 - 0.5 * (table["age"] - 55) / 11))
     roles = {"outcome": "y", "prediction": "risk", "by": ["region", "age"], "seed": 1}
-    yield "prediction_risk", lambda: bt.prediction_risk(rows, table, **roles)
+    later = participants(200 * times).assign(year=lambda f: 2020 + f.index % 4)
+    roles |= {"pilot": later, "period": "year"}
+    risk = yield "prediction_risk", lambda: bt.prediction_risk(rows, table, **roles)
+    yield from plotted((bt.plot_calibration, risk), (bt.plot_drift, risk))
+
+
+@analysis
+def sampled_elsewhere(times, folder):
+    """The other libraries' own sampling is not timed."""
+    import bambi
+    import pymc
+
+    warnings.filterwarnings("ignore", category=FutureWarning, module="bambi")
+    rows, target = participants(1_000 * times), bt.Target.from_rows(people(2_000 * times, older=4))
+    options = {"draws": 250, "tune": 150, "chains": 2, "progressbar": False, "random_seed": 1}
+    theirs = bambi.Model("score ~ arm * (scale(age) + smokes)", rows)
+    idata = theirs.fit(**options)
+    fit = yield "from_bambi", lambda: bt.from_bambi(theirs, idata, treatment="arm")
+    yield "transport", lambda: bt.transport(fit, target)
+    trial = bt.Trial(rows, outcome="score", **ROLES)
+    model = bt.Model(trial, modifiers=["age", "smokes"], flexible=False)
+    joint = yield "to_pymc", lambda: bt.to_pymc(model, target)
+    idata = pymc.sample(model=joint, **options)
+    yield "from_pymc", lambda: bt.from_pymc(joint, idata)
 
 
 @analysis
@@ -195,26 +246,34 @@ def commands(times, folder):
         f"[model]\nmodifiers = {COLUMNS}\n[fit]\ndraws = 250\n"
         '[target]\ndata = "target.csv"\n'
     )
-    for command in ("check", "run", "sensitivity"):
-        line = [sys.executable, "-m", "bayestransport", command, folder / "analysis.toml"]
-        yield command, lambda line=line: subprocess.run(line, check=True, capture_output=True)
+    commands = {
+        "init": f"trial.csv target.csv --out new_{times}.toml",
+        "check": "analysis.toml",
+        "run": "analysis.toml --out out",
+        "transport": "out/fit.nc target.csv --out again",
+        "report": "out/result.nc --out report.html",
+        "sensitivity": "analysis.toml",
+        "demo": "--out demo",
+    }
+    for command, arguments in commands.items():
+        line = [sys.executable, "-m", "bayestransport", command, *arguments.split()]
+        yield command, partial(subprocess.run, line, check=True, capture_output=True, cwd=folder)
 
 
 def clock():
     return sum(sum(getrusage(who)[:2]) for who in (RUSAGE_SELF, RUSAGE_CHILDREN))
 
 
-def timings(steps, wanted):
-    """Each step's seconds. Fits and transports always run, since later steps need them."""
+def timings(steps):
+    """Each step's seconds."""
     found, answer = {}, None
     while True:
         try:
             name, job = steps.send(answer)
         except StopIteration:
             return found
-        if not wanted or name in wanted or name.startswith(("fit", "transport", "external")):
-            start, answer = clock(), job()
-            found[name] = clock() - start
+        start, answer = clock(), job()
+        found[name] = clock() - start
 
 
 def main(wanted):
@@ -222,15 +281,12 @@ def main(wanted):
     with tempfile.TemporaryDirectory() as folder:  # so that no step pays for the imports
         bt.write_report(bt.example_result(), Path(folder, "report.html"), sensitivity=False)
     print("| Analysis | Step | Usual | Ten times |\n|---|---|--:|--:|")
-    for name in [name for name in ANALYSES if name in wanted] or ANALYSES:
+    for name in wanted or ANALYSES:
         with tempfile.TemporaryDirectory() as folder:
-            usual, large = (
-                timings(ANALYSES[name](times, Path(folder)), wanted - ANALYSES.keys())
-                for times in (1, 10)
-            )
+            usual, large = (timings(ANALYSES[name](times, Path(folder))) for times in (1, 10))
         for step, seconds in usual.items():
             print(f"| {name} | `{step}` | {seconds:.2f} | {large[step]:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(set(sys.argv[1:]))
+    main(sys.argv[1:])

@@ -12,7 +12,7 @@ from bayestransport.core.arrays import Floats, Integers, slices
 from bayestransport.core.errors import BayesTransportError, listing, warn
 from bayestransport.core.progress import working
 from bayestransport.evidence.reference import Reference
-from bayestransport.populations.compression import TOLERANCE, Probe, Thinned, thin
+from bayestransport.populations.compression import POINTS, TOLERANCE, Probe, Thinned, thin
 from bayestransport.populations.imputation.completion import Completion
 from bayestransport.populations.inputs.reading import TargetReader
 from bayestransport.populations.patterns import Patterns, join, row_keys, stack
@@ -55,6 +55,7 @@ def resolve(
     columns: Sequence[str] | None = None,
     seed: int,
     reader: TargetReader | None = None,
+    is_dear: bool = False,
 ) -> Population:
     """The target as covariate points with random shares.
 
@@ -73,6 +74,8 @@ def resolve(
         The model's columns, if the reference holds others too.
     reader
         One that was made with the same arguments but no `extra`, and may spare a pass.
+    is_dear
+        Whether a sum costs so much that fewer patterns are kept exact.
     """
     if reader is None or extra:
         reader = TargetReader(target, reference, columns=columns, extra=extra, given=given)
@@ -80,7 +83,7 @@ def resolve(
     blocks = reader.blocks()
     first, whole = next(blocks)
     hashed = hashlib.sha256()
-    if probe is None or (whole and len(first) <= EXACT_PATTERNS):
+    if probe is None or (whole and len(first) <= (POINTS if is_dear else EXACT_PATTERNS)):
         patterns = first if whole else join([first, *(block for block, _ in blocks)]).collapse()
         hashed.update(_fingerprint(patterns))
         points = _exact(patterns.sorted(), reader, completion, segment)

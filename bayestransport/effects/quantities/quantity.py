@@ -107,6 +107,10 @@ class Quantity(ABC):
     def check(self, description: Description) -> tuple[str, ...]:
         """Refuse a model that cannot give it, and return any warnings."""
 
+    def is_dear(self, description: Description) -> bool:
+        """Whether each point costs so many means that a middling target is worth compressing."""
+        return False
+
     def method(self, description: Description) -> Iterator[str]:
         """What a methods paragraph must say of how it was found."""
         yield from ()

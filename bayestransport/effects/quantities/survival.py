@@ -101,6 +101,9 @@ class UpToTime(Quantity):
             total += share * np.array([np.vecdot(each, shares) for each in values])
         return total
 
+    def is_dear(self, description: Description) -> bool:
+        return bool(self.waning or self.background or survival_of(description).competes)
+
     def knots(self, description: Description) -> Floats:
         """The times up to its own at which a hazard may step."""
         starts = survival_of(description).timeline.extended.starts

@@ -141,6 +141,7 @@ def prepare_target(
         segment=segments,
         extra=extra,
         seed=request.seed,
+        is_dear=request.quantity.is_dear(description),
         **filling,
     )
     if split is not None:
@@ -242,9 +243,16 @@ def prepare_trial(
         )
     own = Target(Cells(frame, weights / weights.sum(), None), "study", description.name, None)
     probe, mediate = _through_mediators(fit, request, None, None, in_target=False)
-    return mediate(
-        resolve(own, reference, probe=probe, segment=segment, extra=[*labels], seed=request.seed)
+    population = resolve(
+        own,
+        reference,
+        probe=probe,
+        segment=segment,
+        extra=[*labels],
+        seed=request.seed,
+        is_dear=request.quantity.is_dear(description),
     )
+    return mediate(population)
 
 
 def _by_design(

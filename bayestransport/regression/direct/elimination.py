@@ -176,7 +176,7 @@ class Arrow:
             corner -= squares
             log_integral += squares[:, -1, -1] / 2 - log_determinant
         corner[:, -1, -1] = np.finfo(float).max
-        factor = np.linalg.cholesky(corner, upper=True)
+        factor = np.linalg.cholesky(corner.mT).mT  # in LAPACK's own order, which is quicker
         factor, white = factor[:, :-1, :-1], factor[:, :-1, -1:]
         log_integral += (white**2).sum(axis=(1, 2)) / 2 - np.log(factor[:, own, own]).sum(axis=1)
         parts = [rows for rows, _, _ in eliminated]

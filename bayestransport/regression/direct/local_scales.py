@@ -75,29 +75,31 @@ class LocalScales:
         squares = np.add.reduceat((self.coefficients**2).mean(axis=1), self.starts)
         return np.asarray(np.clip(np.sqrt(squares / self.sizes), self.sds[:, 0], 1))
 
-    def _table(self, position: int) -> tuple[Floats, Floats, Floats]:
-        """A block's ties to the others, and by level its variances and log odds without a pull."""
+    def _table(self, position: int) -> tuple[Floats, ...]:
+        """A block's pull and ties; by level, half its variances, its log odds, and its SDs."""
         span, prior = self.spans[position], self.sds[position, :, None] ** 2
         ties = self.information[span].copy()
         ties[:, span] = 0
         gain = 1 + self.information.diagonal()[span] * prior
         odds = self.log_prior[position] - np.log(gain).sum(axis=1) / 2
-        return ties, prior / gain, odds[:, None]
+        sds = np.sqrt(prior / gain).T.copy()
+        return self.pull[span, None], ties, prior / gain / 2, odds[:, None], sds
 
     def _sweep(self) -> None:
         """Each block's scale with its coefficients integrated out, and then those."""
         uniform = self.rng.random(self.level.shape, dtype=np.float32)
         normal = self.rng.standard_normal(self.coefficients.shape)
         add_up = np.tri(self.sds.shape[1], dtype=np.float32)
-        for position, (ties, variances, odds) in enumerate(self._tables):
+        for position, (own, ties, halves, odds, sds) in enumerate(self._tables):
             span = self.spans[position]
-            pull = self.pull[span, None] - ties @ self.coefficients
-            logs = np.dot(variances, pull * pull / 2) + odds
-            logs = (logs - logs.max(axis=0)).astype(np.float32)  # for its quick exponential
-            below = add_up @ np.exp(np.maximum(logs, -50))
+            pull = own - np.dot(ties, self.coefficients)
+            logs = np.dot(halves, pull * pull) + odds
+            logs -= np.maximum.reduce(logs)
+            # 32 bits, for their quick exponential.
+            below = np.dot(add_up, np.exp(np.maximum(logs, -50, dtype=np.float32)))
             self.level[position] = level = (below < uniform[position] * below[-1]).argmin(axis=0)
-            variance = variances.T.take(level, axis=1)
-            self.coefficients[span] = variance * pull + np.sqrt(variance) * normal[span]
+            sd = sds.take(level, axis=1)
+            self.coefficients[span] = sd * (sd * pull + normal[span])
 
     def _sd(self, blocks: Integers, level: Integers) -> Floats:
         """Some blocks' prior SDs at these levels, as chains by coefficients."""
@@ -113,9 +115,10 @@ class LocalScales:
             precision = self.information + np.diag(sd[0] ** -2.0)
             self.coefficients = np.linalg.solve(precision, pulls.T)
             return
-        for chain, (own, pull) in enumerate(zip(sd, pulls, strict=True)):
-            precision = self.information + np.diag(own**-2.0)
-            self.coefficients[:, chain] = np.linalg.solve(precision, pull)
+        precision, diagonal = self.information.copy(), self.information.diagonal() + sd**-2.0
+        for chain, (own, pull) in enumerate(zip(diagonal, pulls, strict=True)):
+            np.fill_diagonal(precision, own)
+            self.coefficients[:, chain] = np.linalg.solve(precision.T, pull)
 
     def _alike_pairs(self) -> Integers:
         white = (self.information.diagonal() + 1) ** -0.5

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import CHUNK, Floats, Integers, slices
+from bayestransport.regression.structure.coefficients import cells_key
 from bayestransport.regression.structure.derived import Multiplier, derived_key
 from bayestransport.regression.structure.predictor import Predictor
 from bayestransport.tables.participants import Participants, distinct
@@ -83,11 +84,10 @@ def _columns(frame: pd.DataFrame, predictor: Predictor) -> Floats:
     return np.hstack([term.columns(frame) / term.spread for term in predictor.terms.values()])
 
 
-def _derived(frame: pd.DataFrame, predictor: Predictor) -> Floats:
+def _derived(features: dict[str, Floats], predictor: Predictor) -> Floats:
     """The baseline's curves and products."""
     names = dict.fromkeys(block.source for block in predictor.of_kind("flexible_prognostic"))
-    features = predictor.features(frame) if names else {}
-    return np.hstack([np.empty((len(frame), 0)), *(features[derived_key(name)] for name in names)])
+    return np.hstack([features[""][:, :0], *(features[derived_key(name)] for name in names)])
 
 
 def _term_of_columns(predictor: Predictor) -> Integers:
@@ -97,12 +97,13 @@ def _term_of_columns(predictor: Predictor) -> Integers:
 
 def _squares(people: Participants, predictor: Predictor) -> _Squares | None:
     """One arm's, or None if it has too few people, or no noise, to say how the noise varies."""
-    columns = _columns(people.covariates, predictor)
-    cells = [grouping.index(people.covariates) for grouping in predictor.groupings.values()]
+    features = predictor.features(people.covariates)
+    columns = np.hstack([features[name] / term.spread for name, term in predictor.terms.items()])
+    cells = [features[cells_key(name)] for name in predictor.groupings]
     group, _ = distinct(people.study, people.cluster, *cells)
     sizes = np.bincount(group, people.count)
     # A bend that the model will follow is not noise. A small arm has no room to learn one.
-    bends = _derived(people.covariates, predictor)
+    bends = _derived(features, predictor)
     if people.count.sum() < 5 * (columns.shape[1] + bends.shape[1]):
         bends = bends[:, :0]
     table = np.column_stack([columns, bends, people.outcome])

@@ -27,7 +27,15 @@ def at_scores(prior: Prior | float, scores: Floats) -> Floats:
         return np.asarray(
             -prior.parameters["sigma"] * LINKS["probit"].forward(NUMPY.normal_cdf(-scores) / 2)
         )
-    return np.asarray(_frozen(prior).ppf(np.clip(NUMPY.normal_cdf(scores), 1e-16, 1 - 1e-16)))
+    below = np.clip(NUMPY.normal_cdf(scores), 1e-16, 1 - 1e-16)
+    if prior.name in ("Beta", "Gamma"):  # as are an observed baseline's
+        from scipy.special import betaincinv, gammaincinv
+
+        alpha, beta = prior.parameters.values()
+        if prior.name == "Beta":
+            return np.asarray(betaincinv(alpha, beta, below))
+        return np.asarray(gammaincinv(alpha, below) / beta)
+    return np.asarray(_frozen(prior).ppf(below))
 
 
 def log_kernel(prior: Prior, x: Floats) -> Floats:

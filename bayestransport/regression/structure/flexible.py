@@ -215,16 +215,20 @@ class _Candidates:
         mean = sum(sizes.values()) / len(sizes)
         return {name: float(size / (mean + 1e-12) + 0.2) / 1.2 for name, size in sizes.items()}
 
+    def _centred(self, columns: Floats) -> Floats:
+        people = self.cells.people
+        return np.asarray((columns - people @ columns / people.sum()) * np.sqrt(people)[:, None])
+
+    @cached_property
+    def _arms(self) -> Floats:
+        return self._centred(np.eye(self.cells.arm.max() + 1)[self.cells.arm])
+
     def _imbalance(self, term: str) -> float:
         """The share of the arms' variance that a term explains beyond chance, as blocks may."""
-        people, root = self.cells.people, np.sqrt(self.cells.people)[:, None]
-        arms, lines = (
-            (each - np.average(each, axis=0, weights=people)) * root
-            for each in (np.eye(self.cells.arm.max() + 1)[self.cells.arm], self.lines[term])
-        )
+        arms, lines = self._arms, self._centred(self.lines[term])
         slopes, _, rank, _ = np.linalg.lstsq(lines, arms, rcond=1e-9)
         explained = ((lines @ slopes) ** 2).sum() / max((arms**2).sum(), 1e-300)
-        return max(float(explained - rank / people.sum()), 0.0)
+        return max(float(explained - rank / self.cells.people.sum()), 0.0)
 
     def slope_shrinkage(self, block: Block, shrinks_baseline: bool) -> Shrinkage | None:
         """Baseline slopes stay free where they are the answer, or must remove confounding."""
