@@ -2,7 +2,10 @@
 
 import lazy_loader
 
+from bayestransport.core.collector import collector_paused
+
 __version__ = "0.2.0"
 
 # The public names are listed once, in __init__.pyi, and imported on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_imported, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collector_paused()(_imported)

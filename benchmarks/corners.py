@@ -78,6 +78,7 @@ def by_area(rows, count):
 
 def reported(name, fit, target, **options):
     result = timed(f"{name}: transport", lambda: bt.transport(fit, target, **options))
+    timed(f"{name}: summary", result.summary)
     with tempfile.TemporaryDirectory() as folder:
         timed(f"{name}: report", lambda: bt.write_report(result, Path(folder, "report.html")))
         timed(f"{name}: save", lambda: result.save(Path(folder, "result.nc")))

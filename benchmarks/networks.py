@@ -54,6 +54,7 @@ def report() -> None:
     fit = fitted(network(150, 11, -1, 200), modifiers="age", same_modifiers=shared)
     target = bt.Target.from_summaries({"age": {"mean": 57, "sd": 7}}, n=500)
     result = timed("transport", lambda: bt.transport(fit, target))
+    timed("summary", result.summary)
     with tempfile.TemporaryDirectory() as folder:
         timed("report", lambda: bt.write_report(result, f"{folder}/report.html"))
 

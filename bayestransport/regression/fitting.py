@@ -1,9 +1,7 @@
 """`fit`, and the `Fit` that it returns."""
 
-import gc
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestransport.core.collector import collector_paused
 from bayestransport.core.errors import BayesTransportError, quietly, require_choice, warn
 from bayestransport.core.files import PathLike
 from bayestransport.core.notes import code_of
@@ -316,7 +315,7 @@ def _sample(
             ) from None
         choice = f"The direct engine was not used, because {reason}."
     approximation, rng = approximation or Approximation(model), np.random.default_rng(seed)
-    with _collector_paused():
+    with collector_paused():
         from bayestransport.regression.nuts import sampler as nuts
 
         posterior, diagnostics = nuts.sample(model, approximation, draws, chains, rng)
@@ -338,19 +337,6 @@ def _settled(model: Model, draws: Draws) -> Draws:
     if (products := model.description.predictor.products) is None:
         return draws
     return replace(draws, coefficients=products.settled(draws.coefficients))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing PyMC and compiling make so many objects that collecting takes a
-    fifth of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def require_whole(argument: str, value: Any, least: int) -> None:

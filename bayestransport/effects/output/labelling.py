@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayestransport.core.arrays import Floats
+from bayestransport.core.collector import collector_paused
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.estimand import Estimand
@@ -73,7 +74,8 @@ def _labelled(
     uncertainty: str,
     dims: Dims,
 ) -> "xr.DataArray":
-    import xarray as xr
+    with collector_paused():
+        import xarray as xr
 
     from bayestransport.regression.posterior.datatree import SAMPLE_DIMS, sample_coords
 
