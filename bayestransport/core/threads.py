@@ -42,12 +42,16 @@ def one_blas_thread() -> Iterator[None]:
             _inside.pop().restore_original_limits()
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def in_threads[T, R](
     work: Callable[[T], R], items: Sequence[T], label: str = "Computing"
 ) -> list[R]:
     """Map NumPy work over the cores, in order. Ctrl-C drops what has not started."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if len(items) < 8 or not cores or cores == 1:
+    if len(items) < 8 or (cores := usable_cores()) == 1:
         return [work(item) for item in tracked(items, label)]
     pool = ThreadPoolExecutor(min(cores, _MOST_THREADS))
     try:

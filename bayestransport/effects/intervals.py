@@ -193,9 +193,11 @@ def all_means(
         _require_possible(means, total, request)
     means |= complier_means(scenarios, groups[0])
     parts = [f"with {s.component.name}" for s in total.shifts if not s.component.statistical]
+    later: dict[str, Lazy[Mapping[str, Floats]]]
     later = dict.fromkeys(parts, Lazy(partial(_with_each_part, total, groups[0], means)))
-    in_trial = Lazy(partial(_in_trial, fit, prepared, request))
-    found = LazyMapping({**means, **later, **dict.fromkeys(trial_names(fit.description), in_trial)})
+    in_trial: Lazy[Mapping[str, Floats]] = Lazy(partial(_in_trial, fit, prepared, request))
+    later |= dict.fromkeys(trial_names(fit.description), in_trial)
+    found = LazyMapping[Floats]({**means, **later})
     # A user's function may have changed by the time that they are read.
     runs_code = request.quantity.runs_code or regression_of(fit.description) is None
     return dict(found) if runs_code else found

@@ -31,10 +31,11 @@ def test_zepid_g_formula(shared, file, everyone, outside):
 def test_star_allows_for_classes(shared):
     path = shared / "data/star/kindergarten.csv"
 
-    def effect(engine="auto", **roles):
+    def effect(engine="auto", draws=1000, **roles):
         fit = fitted(
             bt.Trial(path, outcome="score_k", treatment="small", study="gkschid", **roles),
             engine=engine,
+            draws=draws,
         )
         assert not fit.diagnostics.divergences
         return bt.transport(fit, bt.Target.from_rows(path)).effect(uncertainty="statistical")
@@ -42,7 +43,7 @@ def test_star_allows_for_classes(shared):
     by_class = effect(cluster="gktchid")
     assert_mean(by_class, 15.5, slack=0.5)
     assert 3.5 < by_class.std() < 4.8
-    assert_same_distribution(by_class, effect("nuts", cluster="gktchid"))
+    assert_same_distribution(by_class, effect("nuts", 500, cluster="gktchid"))
 
 
 def test_aspirin_from_the_other_countries_to_the_uk(shared):

@@ -164,7 +164,7 @@ def test_both_engines_agree_with_reconstructed_rows():
         flexible=False,
         priors=fixed,
     )
-    fits = [bt.fit(model, seed=1, engine=engine, progress=False) for engine in ("direct", "nuts")]
+    fits = [bt.fit(model, seed=1, engine="direct"), bt.fit(model, seed=1, engine="nuts", draws=500)]
     assert_same_distribution(*(simulate.carried(fit, unmeasured=None).effect() for fit in fits))
 
 

@@ -20,6 +20,7 @@ from bayestransport.core.numerics.balancing import InfeasibleBalanceError, entro
 from bayestransport.core.numerics.weighted import effective_size
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.estimand import Estimand
+from bayestransport.effects.linear_predictor import STUDY
 from bayestransport.effects.output.annotated import annotated
 from bayestransport.effects.target.preparation import make_probe
 from bayestransport.populations.support.participation import Participation
@@ -95,10 +96,9 @@ class Weighted:
             # The few points were calibrated to the whole target, not to what trimming leaves.
             exact = samples.shares @ self._predict(samples.population.points, None)
             self.draws, self.centre = self.draws + exact - self.centre, exact
-        self.residuals = self.values.copy()
-        for study, rows in pd.Series(people.study).groupby(people.study).indices.items():
-            own = self._predict(people.covariates.iloc[rows], study)
-            self.residuals[rows] -= own[np.arange(len(rows)), people.arm[rows]]
+        homes = {STUDY: people.study} if np.ptp(people.study) else {}
+        own = self._predict(people.covariates.assign(**homes), int(people.study[0]))
+        self.residuals = self.values - own[np.arange(len(people)), people.arm]
 
     def _predict(self, frame: pd.DataFrame, study: int | None) -> Floats:
         """Rows by arms, averaged over the same few draws every time, whose error then cancels."""

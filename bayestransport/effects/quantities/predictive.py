@@ -26,6 +26,7 @@ _STEPS = {"sigma": 0.08, "shape": 0.16, "tail": 0.3, "extra_sd": 0.2, CLUSTER_SD
 _STEPS["precision"] = _STEPS["shape"]
 # Equal steps between an outcome's bounds.
 _BINS = 1000
+_COUNTS = 8192
 # Residuals in units of the spread: dense in the middle, and far enough out for a Student t.
 _EVEN = np.linspace(-1, 1, 4097)
 _RESIDUALS = np.unique(np.floor(1024 * np.sinh(3 * _EVEN + 13 * _EVEN**9)) + 0.5) / 1024
@@ -170,8 +171,11 @@ class PredictiveTable:
         least, most = np.exp(eta[[0, -1], 0])
         variance = float(self.family.variance(most, given))
         reach = 10 * math.sqrt(variance) + 40 * variance / most
-        start = max(least - reach, 0)
-        y = np.unique(np.round(np.geomspace(start + 1, most + reach, 8192)) - 1)
+        low, high = max(least - reach, 0) + 1, most + reach
+        if high * math.log(high / low) < _COUNTS - 1:  # then those steps would skip none
+            y = np.arange(round(low) - 1.0, round(high))
+        else:
+            y = np.unique(np.round(np.geomspace(low, high, _COUNTS)) - 1)
         chance = self._density(eta, y, given) * np.gradient(y)
         return y, chance / chance.sum(axis=1, keepdims=True)
 

@@ -1,12 +1,14 @@
 """A target for any model of a plain outcome, whose user averages statistics of their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bayestransport.core.arrays import CHUNK, Floats, slices
+from bayestransport.core.lazy import Lazy
 from bayestransport.effects.intervals import delta_components
 from bayestransport.effects.quantities.quantity import Posterior
 from bayestransport.effects.request import Delta, Request
@@ -65,9 +67,8 @@ class PlainTarget:
         for text in request.conditions:  # names a misspelt label
             condition(text, population.points, argument="where")
         parts = segments.read(population)
-        prepared = PreparedTarget(
-            population, population, *parts, support, None, reference.columns, "", ()
-        )
+        own = Lazy(partial(replace, population))  # no trial lies behind it
+        prepared = PreparedTarget(population, own, *parts, support, None, reference.columns, "", ())
         return cls(description, draws, request, prepared)
 
     @property

@@ -279,7 +279,7 @@ class Approximation:
     def mean(self, noise: Floats | None = None) -> Floats:
         """At the unknowns' mode: the coefficients' mean, or a draw per column of `noise`."""
         noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
-        return self._solve(self.setting[None]).at(noise[None])[0].T
+        return np.asarray(self._solve(self.setting[None]).at(noise[None])[0].T)
 
     def from_scores(self, settings: Floats) -> Callable[[Floats], Floats]:
         """From each row's standard normal scores to the coefficients at its setting."""

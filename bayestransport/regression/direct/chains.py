@@ -76,7 +76,7 @@ def _normal_scores(values: Floats) -> Floats:
     for column in columns:
         _, position, ties = np.unique(column, return_inverse=True, return_counts=True)
         ranks.append((2 * np.cumsum(ties) - ties - 1)[position])
-    return scores[np.transpose(ranks)].reshape(values.shape)
+    return np.reshape(scores[np.transpose(ranks)], values.shape)
 
 
 class _Chains:

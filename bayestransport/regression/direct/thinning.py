@@ -1,7 +1,7 @@
 """A sample of very many rows, on which chains can run.
 
-The quadratic of all the rows stays, and the sample estimates only what it misses (Quiroz and others
-2019). The draws that are kept are then weighed by every row.
+The quadratic of all the rows stays, and the sample estimates only what it misses. The draws that
+are kept are then weighed by every row.
 """
 
 from copy import copy

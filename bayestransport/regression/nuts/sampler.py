@@ -1,6 +1,8 @@
 """NUTS on the PyMC model, through nutpie."""
 
+import timeit
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from bayestransport.core.arrays import Floats
 from bayestransport.core.progress import working
+from bayestransport.core.threads import usable_cores
 from bayestransport.regression.direct.approximation import Approximation, constrained
 from bayestransport.regression.model import Model
-from bayestransport.regression.nuts.compiling import log_density
+from bayestransport.regression.nuts.compiling import LogDensity, log_density
 from bayestransport.regression.nuts.pymc_model import Blueprint, starting_point, stated_priors
 from bayestransport.regression.posterior.diagnostics import Diagnostics, check_chains
 from bayestransport.regression.posterior.draws import Draws
@@ -20,6 +23,13 @@ from bayestransport.regression.posterior.draws import Draws
 _STATISTICS = ("diverging", "energy", "depth", "maxdepth_reached", "n_steps", "step_size")
 # With fewer events than this in an arm, or with any scale, the sampler takes more care.
 _PLENTY_OF_EVENTS = 30
+# Seconds for one gradient. Under this, chains on several cores only wait for Python's lock.
+_WORTH_SHARING = 3e-5
+
+
+def _is_slow(density: LogDensity, size: int) -> bool:
+    """This sets where the chains run, and changes no draw."""
+    return min(timeit.repeat(partial(density, np.zeros(size)), number=1)) > _WORTH_SHARING
 
 
 def sample(
@@ -72,6 +82,7 @@ def sample(
             draws=draws,
             tune=tune,
             chains=chains,
+            cores=min(chains, usable_cores()) if _is_slow(density, size) else 1,
             seed=int(rng.integers(2**63)),
             target_accept=0.8 if is_plain else 0.95,
             save_warmup=False,
