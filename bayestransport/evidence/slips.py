@@ -222,8 +222,8 @@ def _other_coding(trials: Sequence["Trial"], column: str) -> list[str]:
     for (ours, first), (theirs, second) in combinations(codings.items(), 2):
         # Sites of one trial may well serve different people, so there only a like pair counts.
         is_shifted = len(ours) == len(theirs) == 2 and "".join(ours | theirs).isdigit()
-        iscomparable = first[0] != second[0] or is_shifted or not ours & theirs
-        if iscomparable and first[2] - theirs and second[2] - ours:
+        is_comparable = first[0] != second[0] or is_shifted or not ours & theirs
+        if is_comparable and first[2] - theirs and second[2] - ours:
             return [
                 f"Column {column!r} holds {listing(sorted(ours))} in {first[1]!r} but "
                 f"{listing(sorted(theirs))} in {second[1]!r}. If these code the same categories, "

@@ -39,7 +39,8 @@ def count_column(frame: pd.DataFrame, used: Collection[str]) -> str | None:
 
 def comparable(column: pd.Series) -> pd.Series:
     """A column whose cells can be hashed, whatever objects it held."""
-    return column.astype(str) if column.dtype == object else column
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)  # Arrow's lists are objects too
+    return column.astype(str) if dtype == np.dtype(object) else column
 
 
 def _could_be_sizes(column: pd.Series) -> bool:

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import bayestransport as bt
 from bayestransport.tables.codes import suspected_codes
+from bayestransport.tables.tallies import count_column
 from tests.populations.toys import exact, reference_of
 
 pytestmark = pytest.mark.filterwarnings("error::bayestransport.core.errors.BayesTransportWarning")
@@ -159,3 +161,10 @@ def test_a_labelled_arm_may_be_named_by_its_code(tmp_path):
     pyreadstat.write_dta(ROWS, str(path), variable_value_labels=labels)
     assert trial(path, control=0).control == "Placebo"
     assert bt.Target.from_rows(path, subset="arm").size == 300
+
+
+@pytest.mark.parametrize("cells", [[[1], [2], [3]], [{"a": 1}, {"a": 2}, {"a": 3}]])
+def test_an_unused_column_of_arrow_collections_is_no_obstacle(cells):
+    codes = pd.arrays.ArrowExtensionArray(pa.array(cells))
+    frame = pd.DataFrame({"codes": codes, "group": list("abc"), "n": [120, 340, 77]})
+    assert count_column(frame, ["group"]) is None
