@@ -12,6 +12,7 @@ from bayestransport.core.errors import BayesTransportError
 from bayestransport.effects.estimand import Estimand
 from bayestransport.effects.quantities.hazards import survival_of
 from bayestransport.outcomes.survival.events import at_risk
+from bayestransport.outcomes.survival.pseudo_values import AalenJohansen
 from bayestransport.regression.fitting import require_model
 from bayestransport.regression.sources.combining import arm_sizes
 from bayestransport.tables.participants import Participants
@@ -36,20 +37,10 @@ def kaplan_meier(estimand: Estimand, end: float, *, incidence: bool) -> pd.DataF
     rows = []
     for position, arm in enumerate(estimand.arms):
         own = people.take(is_own := people.arm == position)
-        curve = _aalen_johansen(replace(own, count=own.count * weights[is_own]), times, incidence)
+        weighted = replace(own, count=own.count * weights[is_own])
+        curve = AalenJohansen(weighted, np.inf).read_at(times, incidence=incidence)
         rows += [(arm, times[k], curve[k]) for k in _publishable(own, times, incidence)]
     return pd.DataFrame(rows, columns=["arm", "time", "estimate"])
-
-
-def _aalen_johansen(people: Participants, times: Floats, incidence: bool) -> Floats:
-    steps, at = np.unique(people.outcome, return_inverse=True)
-    ended, own = (
-        np.bincount(at, people.count * each) / at_risk(people, steps)
-        for each in (people.event > 0, people.event == 1)
-    )
-    free = np.cumprod(np.append(1, 1 - ended))
-    curve = np.cumsum(np.append(0, free[:-1] * own)) if incidence else free
-    return np.asarray(curve[np.searchsorted(steps, times, "right")])
 
 
 def _publishable(people: Participants, times: Floats, incidence: bool) -> list[int]:

@@ -32,6 +32,7 @@ class Ops:
     log: Elementwise
     log1p: Elementwise
     sqrt: Elementwise
+    tanh: Elementwise
     sigmoid: Elementwise
     softplus: Elementwise
     normal_cdf: Elementwise
@@ -100,6 +101,7 @@ NUMPY = Ops(
     log=np.log,
     log1p=_log1p,
     sqrt=np.sqrt,
+    tanh=np.tanh,
     sigmoid=_sigmoid,
     softplus=_softplus,
     normal_cdf=_special("ndtr"),

@@ -20,7 +20,7 @@ def drift(ops: Ops, link: str, eta: Tensor, variance: Tensor) -> Tensor:
         case "probit":
             return eta * ((1 + variance) ** 0.5 - 1)
         case "logit":
-            return variance * (ops.sigmoid(eta / (1 + variance / 4)) - 0.5)
+            return ops.tanh(eta / (variance / 2 + 2)) * variance / 2
         case "cloglog":
             # Past a cumulative hazard of 10 the risk is 1 whatever is added.
             return variance / 2 * (10 * ops.sigmoid(eta - 2.3) - 1)

@@ -87,4 +87,5 @@ def at_risk(people: Participants, times: Floats) -> Floats:
     first = np.where(entry > 0, np.searchsorted(times, entry, "right"), 0)
     past = np.searchsorted(times, people.outcome, "right")
     entered, left = (np.bincount(at, people.count, len(times) + 1) for at in (first, past))
-    return np.asarray(np.cumsum(entered - left)[:-1])
+    # Summed from the end, so that a curve whose last people have the event reaches exactly 0.
+    return np.asarray(np.cumsum((left - entered)[:0:-1])[::-1])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayestransport.core.arrays import Floats
-from bayestransport.outcomes.survival.events import entry_of
+from bayestransport.outcomes.survival.events import at_risk, entry_of
 from bayestransport.tables.participants import Participants
 
 
@@ -21,23 +21,30 @@ class Sensitivity(NamedTuple):
 
 
 class AalenJohansen:
-    """Some people's curves up to a time. `free` is the chance of no event by each of `times`."""
+    """Some people's curves up to a time.
+
+    By each of `times`, `free` is the chance of no event and `struck` that of the one of interest.
+    """
 
     def __init__(self, people: Participants, end: float) -> None:
         self.times, self.at = np.unique(np.minimum(people.outcome, end), return_inverse=True)
-        self.at_risk = np.cumsum(np.bincount(self.at, people.count)[::-1])[::-1]
+        self.at_risk = at_risk(people, self.times)
         self.kind = people.event * (people.outcome <= end)
         self.ended = np.bincount(self.at, people.count * (self.kind > 0))
         self.own = np.bincount(self.at, people.count * (self.kind == 1))
         self.free = np.cumprod(1 - self.ended / self.at_risk)
+        self.gain = np.append(1, self.free[:-1]) / self.at_risk
+        self.struck = np.cumsum(self.gain * self.own)
+
+    def read_at(self, times: Floats, *, incidence: bool) -> Floats:
+        curve = np.append(0, self.struck) if incidence else np.append(1, self.free)
+        return np.asarray(curve[np.searchsorted(self.times, times, "right")])
 
     def survival(self) -> Sensitivity:
         return Sensitivity(self.free[-1], np.full_like(self.free, self.free[-1]), 0 * self.free)
 
     def incidence(self) -> Sensitivity:
-        gain = np.append(1, self.free[:-1]) / self.at_risk
-        estimate = float(gain @ self.own)
-        return Sensitivity(estimate, estimate - np.cumsum(gain * self.own), gain)
+        return Sensitivity(self.struck[-1], self.struck[-1] - self.struck, self.gain)
 
     def area(self, worth: Floats) -> Sensitivity:
         """`worth` is what all time counts for up to 0, to each of `times`, and to the end."""
@@ -59,8 +66,9 @@ def pseudo_values(
     by their outcomes."""
     values = np.full(len(people), np.nan)
     for rows in pd.Series(people.arm).groupby([people.study, people.arm]).indices.values():
-        own = people.take(rows)
+        if entry_of(own := people.take(rows)).any():
+            continue
         curve = AalenJohansen(own, end)
-        if (curve.times[-1] == end or not curve.free[-1]) and not entry_of(own).any():
+        if curve.times[-1] == end or not curve.free[-1]:
             values[rows] = curve.by_person(read(curve))
     return values

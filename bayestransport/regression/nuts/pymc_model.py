@@ -21,6 +21,7 @@ PYTENSOR = Ops(
     log=pt.log,
     log1p=pt.log1p,
     sqrt=pt.sqrt,
+    tanh=pt.tanh,
     sigmoid=pt.sigmoid,
     softplus=pt.softplus,
     normal_cdf=lambda x: pt.erfc(-x / np.sqrt(2)) / 2,

@@ -66,7 +66,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Measure:
+class Ruler:
     """What an axis shows, and its value of no effect. With `per`, shares are read as people."""
 
     label: str
@@ -74,7 +74,7 @@ class Measure:
     per: int = 1
 
     @classmethod
-    def of(cls, heading: Any) -> "Measure":
+    def of(cls, heading: Any) -> "Ruler":
         """From a table's heading, or `Estimand.heading`."""
         if code_of(heading) != "estimates":
             return cls(heading or "Estimate")
@@ -220,7 +220,7 @@ def labelled_rows(ax: Axes | None, rows: Sequence[Row], pitch: float) -> tuple[A
 def forest(
     ax: Axes | None,
     rows: Sequence[Row],
-    measure: Measure,
+    ruler: Ruler,
     names: dict[str, str],
     *,
     threshold: float | None = None,
@@ -241,7 +241,7 @@ def forest(
         if not own:
             continue
         values = np.array(own, dtype=float)
-        drawn = np.isfinite(values) & ((values > 0) | (measure.null != 1))
+        drawn = np.isfinite(values) & ((values > 0) | (ruler.null != 1))
         centre, lower, upper, y = np.where(drawn, values, np.nan).T
         ax.hlines(y, lower, upper, colour, linewidth=width, label=f"_{kind}", zorder=2)
         style: dict[str, Any] = {"marker": marker, "mfc": colour if is_filled else "white"}
@@ -250,16 +250,16 @@ def forest(
         style |= {"marker": ""} if np.isnan(centre).all() else {}
         handles[kind] = Line2D([], [], color=colour, lw=width, solid_capstyle="butt", **style)
     key = [(handles[kind], name) for kind, name in names.items() if kind in handles]
-    if measure.null is not None:
-        reference(ax, measure.null)
-    if threshold is not None and threshold != measure.null:
+    if ruler.null is not None:
+        reference(ax, ruler.null)
+    if threshold is not None and threshold != ruler.null:
         line = ax.axvline(threshold, color=ORANGE, linewidth=1.1, linestyle="--", zorder=1)
-        key.append((line, measure.threshold(threshold)))
-    measure.number(ax)
+        key.append((line, ruler.threshold(threshold)))
+    ruler.number(ax)
     ax.autoscale(axis="x")
     for mark, place in placed if numerals else ():
         _write_value(ax, mark, place, numerals or Numerals())
-    return finish(ax, measure.label, key=key)
+    return finish(ax, ruler.label, key=key)
 
 
 def _write_value(ax: Axes, mark: Mark, y: float, numerals: Numerals) -> None:

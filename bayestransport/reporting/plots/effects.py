@@ -69,19 +69,19 @@ def plot_effects(
             own = groups.setdefault(contrast, [])
             own += [row for row in _effect_rows(one, name, part.droplevel(0)) if row not in own]
     rows = under_headings(groups)
-    measure = canvas.Measure.of(first.estimand.heading(scale))
+    ruler = canvas.Ruler.of(first.estimand.heading(scale))
     if len(groups) == 1 and first.estimand.has_treatment:
-        measure = replace(measure, label=f"{measure.label}, {next(iter(groups))}")
+        ruler = replace(ruler, label=f"{ruler.label}, {next(iter(groups))}")
     totals = table[table.index.isin(["target, total", "supported, total"], level="estimate")]
     has_room = len(rows) <= 5
     return canvas.forest(
         ax,
         rows,
-        measure,
+        ruler,
         {kind: f"{100 * probability:g}% {kind}" for kind in NESTED},
         threshold=threshold,
         pitch=0.72 if has_room else 0.26,
-        numerals=Numerals.suiting(totals, measure.null or 0.0, measure.per) if has_room else None,
+        numerals=Numerals.suiting(totals, ruler.null or 0.0, ruler.per) if has_room else None,
     )
 
 
@@ -180,12 +180,12 @@ def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     >>> ax = bt.plot_held_out(bt.leave_one_study_out(fit))
     """
     canvas.require(table, pd.DataFrame, "leave_one_study_out", ("predicted", "observed", "covered"))
-    measure = canvas.Measure.of(table.attrs.get("heading"))
+    ruler = canvas.Ruler.of(table.attrs.get("heading"))
     groups: dict[str, list[Row]] = {}
     for study, row in table.dropna(subset="predicted").iterrows():
         seen, se = row["observed"], row["se"] * np.array([-1.0, 1.0])
         # A ratio's `se` is in its own units, and its bar is symmetric in the log.
-        ends = seen * np.exp(se / seen) if measure.null == 1 else seen + se
+        ends = seen * np.exp(se / seen) if ruler.null == 1 else seen + se
         is_missed = pd.notna(row["covered"]) and not row["covered"]
         marks = [
             Mark("statistical", np.nan, row["statistical_lower"], row["statistical_upper"], -0.15),
@@ -195,4 +195,4 @@ def plot_held_out(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         groups.setdefault(row["contrast"], []).append((str(study), marks))
     names = {kind: f"Predicted, {kind}" for kind in NESTED}
     names |= {"observed": "Observed \N{PLUS-MINUS SIGN} 1 SE", "missed": "Observed, missed"}
-    return canvas.forest(ax, under_headings(groups), measure, names, pitch=0.3)
+    return canvas.forest(ax, under_headings(groups), ruler, names, pitch=0.3)

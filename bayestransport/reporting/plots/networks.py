@@ -154,8 +154,8 @@ def plot_studies(
         ]
         rows.append(("All studies" if estimand.population.name == OWN else estimand.name, marks))
     names = {"trial": "Observed"} | {kind: f"Network, {kind}" for kind in NESTED}
-    measure = canvas.Measure.of(estimand.heading(chosen.name))
-    return canvas.forest(ax, rows, measure, names, pitch=0.22)
+    ruler = canvas.Ruler.of(estimand.heading(chosen.name))
+    return canvas.forest(ax, rows, ruler, names, pitch=0.22)
 
 
 def _reversed(mark: Mark, is_ratio: bool) -> Mark:

@@ -97,4 +97,4 @@ def plot_drift(
     within = "Within groups" if risk.pilot_groups else "Within groups (assumed)"
     names = {"trial": "Mix", "observed": within, "total": "Both"}
     label = f"Change in {MEASURES[measure]} from the source ({100 * probability:g}% intervals)"
-    return canvas.forest(ax, rows, canvas.Measure(label, 0.0), names, pitch=0.6)
+    return canvas.forest(ax, rows, canvas.Ruler(label, 0.0), names, pitch=0.6)

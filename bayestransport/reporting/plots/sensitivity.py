@@ -57,21 +57,21 @@ def plot_tipping(tipping: TippingPoint, *, ax: Axes | None = None) -> Axes:
     (median,) = ax.plot(curve.index, curve["median"], color=BLUE, linewidth=1.8)
     line = ax.axhline(tipping.threshold, color=ORANGE, linewidth=1.1, linestyle="--")
     canvas.reference(ax, 0.0)
-    measure = canvas.Measure.of(contrast.estimand.heading(contrast.scale.name))
+    ruler = canvas.Ruler.of(contrast.estimand.heading(contrast.scale.name))
     key: list[tuple[Artist, str]] = [
         (median, "Median"),
         (band, f"{100 * contrast.probability:g}% statistical interval"),
-        (line, measure.threshold(tipping.threshold)),
+        (line, ruler.threshold(tipping.threshold)),
     ]
     if tipping.reachable:
         (point,) = ax.plot(tipping.delta, tipping.threshold, "o", color=ORANGE, ms=7)
         key.append((point, f"Tipping point, {delta_figure(tipping, tipping.delta)}"))
     if tipping.assumed is not None:
         key += _mark_assumed(ax, tipping, *tipping.assumed)
-    measure.number(ax, "y")
+    ruler.number(ax, "y")
     ax.margins(x=0)
     across = f"Unmeasured difference, in {delta_units(tipping)}"
-    return canvas.finish(ax, across, measure.label, key)
+    return canvas.finish(ax, across, ruler.label, key)
 
 
 def _mark_assumed(
@@ -177,5 +177,5 @@ def plot_sensitivity(
             Mark("total", row["effect"], row["total_lower"], row["total_upper"]),
         ]
         rows.append((f"{scenario}{(' (failed)' if pd.isna(row['effect']) else '')}", marks))
-    measure = canvas.Measure.of(table.attrs.get("heading"))
-    return canvas.forest(ax, rows, measure, NESTED, threshold=threshold)
+    ruler = canvas.Ruler.of(table.attrs.get("heading"))
+    return canvas.forest(ax, rows, ruler, NESTED, threshold=threshold)

@@ -136,12 +136,12 @@ def plot_subgroups(
             ]
             heading = ", ".join(columns) + (f": {contrast}" if len(contrasts) > 1 else "")
             groups.setdefault(heading, []).append((label, own))
-    measure = canvas.Measure.of(tables[0].attrs.get("heading"))
+    ruler = canvas.Ruler.of(tables[0].attrs.get("heading"))
     names = {"trial": "Trial, modelled", "raw": "Trial, raw"}
     names |= {kind: f"Target, {kind}" for kind in NESTED}
     rows = under_headings(groups, always=True)
     pitch = 0.44 if any(len(marks or ()) > 2 for _, marks in rows) else 0.3
-    return canvas.forest(ax, rows, measure, names, pitch=pitch)
+    return canvas.forest(ax, rows, ruler, names, pitch=pitch)
 
 
 def _in_trial(estimate: str) -> str:
