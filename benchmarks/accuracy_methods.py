@@ -10,8 +10,6 @@ from held_out import regress
 from scipy.special import expit
 
 import bayestransport as bt
-from bayestransport.core.arrays import NUMPY
-from bayestransport.regression.posterior.participation import participation_slopes
 
 Z = 1.959964
 
@@ -27,21 +25,14 @@ def from_se(estimate, se, case):
 
 
 def package(case, rng, *, flexible):
-    """The arms are averaged here as `transport` would, which saves judging support each time."""
     trial = bt.Trial(case.trial, outcome="y", treatment="arm", control=0, family=case.family)
     varying = [name for name in case.target if case.trial[name].nunique() > 1]
     model = bt.Model(trial, modifiers=varying, flexible=flexible)
     fit = bt.fit(model, seed=int(rng.integers(2**31)), draws=250, progress=False)
-    predictor, link = fit.description.predictor, fit.description.link
-    features, coefficients = predictor.features(case.target), fit.draws.coefficients
-    if fit.draws.unshrunk is not None:
-        means = {name: columns.mean(axis=0) for name, columns in features.items()}
-        for slope in participation_slopes(predictor, fit.draws.unshrunk, means):
-            coefficients = slope.added(coefficients, rng)
-    control, treated = (
-        link.inverse(NUMPY, predictor.design(features, arm).predict(coefficients)) for arm in (0, 1)
-    )
-    return from_draws((treated - control).mean(axis=1), case, rng)
+    cells = case.target.value_counts(normalize=True).reset_index()
+    target = bt.Target.from_shares(cells, share="proportion")
+    result = bt.transport(fit, target, unmeasured=None, unsupported="extrapolate")
+    return from_draws(result.effect(uncertainty="statistical").to_numpy().ravel(), case, rng)
 
 
 def untransported(case, rng):

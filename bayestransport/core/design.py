@@ -82,13 +82,20 @@ class Design(NamedTuple):
 
     def gram(self, weights: Floats, size: int) -> Any:
         """X'WX: a sparse matrix if there are look-ups, else a plain one, which needs no import."""
-        weighted = self.dense * weights[:, None]
-        corner = self.dense.T @ weighted
+        # One part of an outcome has zeros in every other part's columns.
+        used = np.flatnonzero(self.dense.any(axis=0))
+        span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+        own, corner = self.dense[:, span], np.zeros((self.width, self.width))
+        if (weights >= 0).all():  # then BLAS works out only one triangle
+            own = own * np.sqrt(weights)[:, None]
+            corner[span, span] = own.T @ own
+        else:
+            corner[span, span] = (own.T * weights) @ own
         if size == self.width:
             return corner
         from scipy import sparse
 
         lookups = self.sparse(size)
-        edge = sparse.csr_array(lookups.T @ weighted)
-        inner = lookups.T @ lookups.multiply(weights[:, None])
+        edge = sparse.csr_array((weighted := lookups.multiply(weights[:, None])).T @ self.dense)
+        inner = lookups.T @ weighted
         return sparse.block_array([[sparse.csr_array(corner), edge.T], [edge, inner]], format="csr")

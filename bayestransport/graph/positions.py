@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import isotonic_regression
 
 from bayestransport.graph.mixed import MixedGraph
 
@@ -79,6 +78,8 @@ def _heights(
     columns: list[list[Slot]], steps: list[tuple[Slot, Slot]], heights: Mapping[Slot, float]
 ) -> dict[Slot, float]:
     """Order each column to avoid crossings, then set each slot level with its neighbours."""
+    from scipy.optimize import isotonic_regression
+
     before: dict[Slot, list[Slot]] = defaultdict(list)
     after: dict[Slot, list[Slot]] = defaultdict(list)
     for left, right in steps:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayestransport.core.arrays import Floats
-from bayestransport.core.collector import collector_paused
+from bayestransport.core.collector import importing
 from bayestransport.core.errors import BayesTransportError, listing
 from bayestransport.effects.arm_means import Scale
 from bayestransport.effects.estimand import Estimand
@@ -74,7 +74,7 @@ def _labelled(
     uncertainty: str,
     dims: Dims,
 ) -> "xr.DataArray":
-    with collector_paused():
+    with importing():
         import xarray as xr
 
     from bayestransport.regression.posterior.datatree import SAMPLE_DIMS, sample_coords

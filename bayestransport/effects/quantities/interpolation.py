@@ -24,14 +24,15 @@ class Lattice:
     @classmethod
     def under(cls, eta: Floats) -> "Lattice | None":
         """The lattice for draws by points, or None if it would save little."""
-        steps = eta / _STEP
+        steps = eta * (1 / _STEP)
         lowest = np.floor(steps.min(axis=1, keepdims=True))
         steps -= lowest
-        if not steps.max() + 4 < eta.shape[1] / 3:
+        if not (size := steps.max() + 4) < eta.shape[1] / 3:
             return None
-        cell, size = steps.astype(np.int64), int(steps.max()) + 4
-        nodes = (lowest - 1 + np.arange(size)) * _STEP
-        return cls(nodes, cell + size * np.arange(len(eta))[:, None], steps - cell)
+        nodes, cell = (lowest - 1 + np.arange(int(size))) * _STEP, np.floor(steps)
+        steps -= cell
+        cell += np.arange(0.0, nodes.size, int(size))[:, None]
+        return cls(nodes, cell.astype(np.int64), steps)
 
     def interpolate(self, values: Floats) -> Floats:
         """A function at the points, from its values at the nodes."""

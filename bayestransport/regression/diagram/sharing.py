@@ -30,18 +30,11 @@ def sharing_rows(description: Description) -> dict[str, Row]:
         diagram_of_used(description.offer_diagram, description.domains),
         description.treatment,
     )
-    graph, implied = (
-        diagram.to_networkx(),
-        "" if description.has_diagram else " (implied: no diagram was given)",
-    )
+    implied = "" if description.has_diagram else " (implied: no diagram was given)"
     mediators = description.named_mediators
     rows = {}
     for column in (*(description.donors or description.reference).columns, *mediators):
-        parents = (
-            [n for n in graph.predecessors(column) if n in description.measured]
-            if column in graph
-            else []
-        )
+        parents = [a for a, b in diagram.edges if b == column and a in description.measured]
         sharing = covariate_sharing(
             diagram, column, given=parents, treatment=treatment if column in mediators else None
         )
