@@ -4,9 +4,8 @@ The direct engine proposes from it, and NUTS takes its geometry from it. It is e
 outcome. The positive unknowns are handled on an unbounded scale, as one vector per setting.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from operator import add, sub
 from typing import Any
 
@@ -28,8 +27,6 @@ from bayestransport.regression.structure.coefficients import Parameter
 _FEW_ROWS_EACH = 12
 # The SDs within which the mode has been reached.
 _NEAR = 0.1
-# Numbers in the factors that are kept for one set of chains.
-_MOST_KEPT = 2**24
 
 
 def unconstrained(values: Floats, prior: Prior) -> Floats:
@@ -214,7 +211,7 @@ class Approximation:
         scaled = zip(weights, self.pieces, strict=True)
         return reduce(add, (Quadratic(w * q.gradient, w * q.information) for w, q in scaled))
 
-    def _solve(self, settings: Floats) -> Solution:
+    def solve(self, settings: Floats) -> Solution:
         values, log_density = self.hyperparameters.constrain(settings)
         weights, sd = self._weights(values, len(settings)), self.sd_at(settings)
         # Solving for the distance from the prior mean of pooled blocks, not from the centre, keeps
@@ -233,7 +230,7 @@ class Approximation:
             log_density += (
                 rows.weight.sum() * np.log(weights[:, column]) - weights[:, column] * squares
             ) / 2
-        return Solution(log_density, lambda scores: solution.at(scores) + origin[:, None])
+        return Solution(log_density, lambda x: solution.at(x) + origin[:, None], solution.arrays)
 
     @property
     def _is_pooled(self) -> np.ndarray:
@@ -251,7 +248,7 @@ class Approximation:
     def log_density(self, settings: Floats) -> Floats:
         """The unknowns' log posterior, up to a constant, with the coefficients integrated out."""
         parts = in_threads(
-            lambda s: self._solve(settings[s]).log_integral, self._chunks(len(settings))
+            lambda s: self.solve(settings[s]).log_integral, self._chunks(len(settings))
         )
         return np.asarray(np.concatenate(parts))
 
@@ -269,7 +266,7 @@ class Approximation:
         def fill(task: tuple[slice, np.random.Generator]) -> Floats:
             chunk, stream = task
             noise = stream.standard_normal((len(settings[chunk]), self.arrow.size, each))
-            solution = self._solve(settings[chunk])
+            solution = self.solve(settings[chunk])
             coefficients[chunk] = solution.at(noise).mT
             return solution.log_integral
 
@@ -279,21 +276,7 @@ class Approximation:
     def mean(self, noise: Floats | None = None) -> Floats:
         """At the unknowns' mode: the coefficients' mean, or a draw per column of `noise`."""
         noise = np.zeros((self.arrow.size, 1)) if noise is None else noise
-        return np.asarray(self._solve(self.setting[None]).at(noise[None])[0].T)
-
-    def from_scores(self, settings: Floats) -> Callable[[Floats], Floats]:
-        """From each row's standard normal scores to the coefficients at its setting."""
-        if not settings.size:
-            return lambda scores: self.mean(scores.T)
-        are_kept = len(settings) * self.arrow.footprint <= _MOST_KEPT
-
-        @lru_cache(None if are_kept else 0)
-        def solved(chunk: slice) -> Solution:
-            return self._solve(settings[chunk])
-
-        return lambda scores: np.concatenate(
-            [solved(s).at(scores[s, :, None])[:, :, 0] for s in self._chunks(len(scores))]
-        )
+        return np.asarray(self.solve(self.setting[None]).at(noise[None])[0].T)
 
     def log_conditional(self, coefficients: Floats, settings: Floats) -> Floats:
         """Each draw's approximate log density, up to a term in its setting."""

@@ -5,13 +5,14 @@ the scales move freely and no funnel forms. A group with no events has a long ta
 nearly on one score. Each score's proposal is fitted to that shape, and the chains find the rest.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice, repeat
 from statistics import NormalDist
 
 import numpy as np
 
 from bayestransport.core.arrays import Floats
+from bayestransport.regression.direct.factors import Factors, most_kept
 from bayestransport.regression.direct.family_parameters import FamilyProposal
 from bayestransport.regression.direct.skewness import exact_over_quadratic
 
@@ -19,6 +20,8 @@ _CHAINS, _LEAST_EACH = (64, 200), 20
 # Rounds of fitting the proposal, and the steps in each.
 _ROUNDS, _STEPS = 4, 14
 _ACCEPTANCE = 0.3
+# The chains that are offered the same scales, and so share the cost of factorizing.
+_SHARING = 4
 # Chains run on towards the draws asked for while that takes under the first of these, in rough
 # nanoseconds. They give up past the second, once they are as long as would cost NUTS as much.
 _SPARE_WORK, _MOST_WORK, _MOST_STEPS = 1e9, 1e10, 600
@@ -80,57 +83,63 @@ def _normal_scores(values: Floats) -> Floats:
 
 
 class _Chains:
-    """Each step offers every chain new scores, new scales from `pool`, or the family's anew."""
+    """Each step offers every chain new scores, or new scales from `pool`.
+
+    The scores are the coefficients' and then those of the family's parameters.
+    """
 
     def __init__(
         self, family: FamilyProposal, pool: Floats, count: int, rng: np.random.Generator
     ) -> None:
-        self.family, self.pool, self.rng = family, pool, rng
-        size = family.approximation.arrow.size
+        self.family, self.rng, approximation = family, rng, family.approximation
+        self.pool = (row for _ in repeat(None) for row in rng.permutation(pool))
+        size = approximation.arrow.size + len(approximation.plugged_setting)
         self.shape, self.share = _Shape(np.zeros(size), np.ones(size), np.zeros(size)), 0.5
-        own, ratio = family.draw(count, rng)
-        self.moves = ["scores", "scores", "scores"]
-        self.moves[1:1] = [name for name, part in (("scales", pool), ("own", own)) if part.size]
+        self.moves = ["scores", "scales", "scores", "scores"] if pool.size else ["scores"]
         # Near the mode, since a draw of the quadratic may lie far past a group's wall.
         white = 0.3 * rng.standard_normal((count, size))
-        settings = self._settings(count)
-        self.from_scores = family.approximation.from_scores(settings)
-        start = {"white": white, "settings": settings, "own": own, "ratio": ratio}
-        self.state = self._at(self.from_scores, **start)
+        self.factors = Factors(approximation, settings := self._settings(count))
+        self.state = self._at(self.factors, white, settings)
         self.steps = 0
 
     def _settings(self, count: int) -> Floats:
-        return self.pool[self.rng.integers(len(self.pool), size=count)]
+        return np.array(list(islice(self.pool, count)))
 
-    def _at(self, from_scores: Callable[[Floats], Floats], **state: Floats) -> dict[str, Floats]:
+    def _at(self, factors: Factors, white: Floats, settings: Floats) -> dict[str, Floats]:
         approximation = self.family.approximation
-        scores, logs = self.shape(state["white"])
-        coefficients = from_scores(scores)
-        logs += state["ratio"] + exact_over_quadratic(approximation, coefficients, state["own"])
-        return state | {"scores": scores, "coefficients": coefficients, "logs": logs}
+        scores, logs = self.shape(white)
+        normal, others = np.hsplit(scores, [approximation.arrow.size])
+        coefficients, (own, ratio) = factors(normal), self.family.at(others)
+        logs += ratio + exact_over_quadratic(approximation, coefficients, own)
+        drawn = np.hstack([settings, own, coefficients])
+        return {
+            "white": white,
+            "settings": settings,
+            "scores": scores,
+            "drawn": drawn,
+            "logs": logs,
+        }
 
     def step(self) -> None:
         state, rng, move = self.state, self.rng, self.moves[self.steps % len(self.moves)]
-        count, offer, from_scores = len(state["white"]), dict(state), self.from_scores
+        white, settings, factors = state["white"], state["settings"], self.factors
+        count = len(white)
         if move == "scales":
-            offer["settings"] = self._settings(count)
-            from_scores = self.family.approximation.from_scores(offer["settings"])
-        elif move == "own":
-            offer["own"], offer["ratio"] = self.family.draw(count, rng)
+            factors = Factors(factors.approximation, self._settings(count // _SHARING), _SHARING)
+            settings = np.repeat(factors.settings, _SHARING, axis=0)
         else:
             # Some scores are drawn afresh. A shorter step gets a chain out of a far tail.
             share = self.share * rng.lognormal(0, 0.5, (count, 1))
             length = np.where(rng.random((count, 1)) < 0.75, 1.0, 0.4)
-            length = length * (rng.random(state["white"].shape) < share / length**2)
-            noise = rng.standard_normal(length.shape)
-            offer["white"] = np.sqrt(1 - length**2) * state["white"] + length * noise
-        offer = self._at(from_scores, **offer)
+            length = length * (rng.random(white.shape) < share / length**2)
+            white = np.sqrt(1 - length**2) * white + length * rng.standard_normal(length.shape)
+        offer = self._at(factors, white, settings)
         with np.errstate(invalid="ignore"):
             taken = -rng.exponential(size=count) < offer["logs"] - state["logs"]
         self.state = {name: np.where(taken, offer[name].T, state[name].T).T for name in state}
         self.steps += 1
         if move == "scales":
-            self.from_scores = self.family.approximation.from_scores(self.state["settings"])
+            self.factors.adopt(factors, np.flatnonzero(taken))
         if move == "scores" and self.steps <= _ROUNDS * _STEPS:
             self.share = min(self.share * np.exp(taken.mean() - _ACCEPTANCE), 1.5)
 
@@ -143,11 +152,11 @@ class _Chains:
         for _ in range(draws):
             for _ in range(apart):
                 self.step()
-            kept.append(np.hstack([self.state[k] for k in ("settings", "own", "coefficients")]))
+            kept.append(self.state["drawn"])
             scores.append(self.state["scores"])
         self.shape = _Shape.of(np.array(scores[draws // 3 :]))
         white = self.shape.inverse(scores[-1])
-        self.state = self._at(self.from_scores, **self.state | {"white": white})
+        self.state = self._at(self.factors, white, self.state["settings"])
         return np.array(kept)
 
 
@@ -160,13 +169,14 @@ def run_chains(
     they are worth `least` draws, or have taken too long. Each one's draws stay together.
     """
     approximation = family.approximation
-    number = int(np.clip(count // _LEAST_EACH, *_CHAINS))
+    number = int(np.clip(min(count // _LEAST_EACH, most_kept(approximation)), *_CHAINS))
+    number -= number % _SHARING
     chains, each = _Chains(family, pool, number, rng), max(_LEAST_EACH, -(-count // number))
     for _ in range(_ROUNDS):
         chains.run(_STEPS // 2, 2)
     arrow, rows = approximation.arrow, approximation.footprint
     work = 5e5 + number * (arrow.cost + 100 * arrow.size + 15 * rows)
-    ends = np.cumsum([pool.shape[1], chains.state["own"].shape[1]])
+    ends = np.cumsum([pool.shape[1], len(approximation.plugged_setting)])
     # Single groups are many, and the least of their noisy figures would understate them all.
     judged = slice(ends[-1] + approximation.predictor.width)
     apart, kept = 2, chains.run(each, 2)

@@ -61,11 +61,13 @@ def independent_groups(predictor: Predictor, pattern: Any) -> list[Integers]:
 class Solution:
     """For each setting: the log of the integral, and the coefficients at any normal scores.
 
-    Scores and coefficients are (settings, size, columns). Scores of zero give the mean.
+    Scores and coefficients are (settings, size, columns). Scores of zero give the mean. `arrays`
+    hold all that `at` knows of the settings, each on its first axis.
     """
 
     log_integral: Floats
     at: Callable[[Floats], Floats]
+    arrays: tuple[Floats, ...]
 
 
 class _Batch:
@@ -188,7 +190,7 @@ class Arrow:
                 values[:, batch.members] = batch.recover(rows, rest, scores)
             return values
 
-        return Solution(log_integral, at)
+        return Solution(log_integral, at, (factor, white, *parts))
 
 
 class Apart:
@@ -216,7 +218,8 @@ class Apart:
                 values[:, own] = solution.at(scores[:, own])
             return values
 
-        return Solution(np.sum([solution.log_integral for solution in found], axis=0), at)
+        arrays = tuple(array for solution in found for array in solution.arrays)
+        return Solution(np.sum([own.log_integral for own in found], axis=0), at, arrays)
 
 
 def arrow_for(matrices: Sequence[Any], groups: Sequence[Integers]) -> Arrow | Apart:

@@ -12,6 +12,7 @@ import numpy as np
 from bayestransport.core.arrays import Floats
 from bayestransport.core.numerics.solvers import maximize
 from bayestransport.regression.direct.approximation import Approximation
+from bayestransport.regression.direct.factors import Factors
 from bayestransport.regression.direct.proposal import Proposal
 
 # Rows times draws of the coefficients, for one setting. With many rows the draws hardly matter.
@@ -50,6 +51,13 @@ class FamilyProposal:
         _, settings, log_proposal = self.proposal.draw(count, rng, shift)
         return settings, self.approximation.plugged.constrain(settings)[1] - log_proposal
 
+    def at(self, normal: Floats) -> tuple[Floats, Floats]:
+        """The same from standard normal scores, one for each parameter."""
+        if self.proposal is None:
+            return normal, np.zeros(len(normal))
+        settings, log_proposal = self.proposal.at(normal)
+        return settings, self.approximation.plugged.constrain(settings)[1] - log_proposal
+
     def draw_beside(self, coefficients: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The same given each draw of the coefficients: one that fits worse implies more noise."""
         approximation, count = self.approximation, len(coefficients)
@@ -75,4 +83,4 @@ def _typical_draws(approximation: Approximation, pairs: int, rng: np.random.Gene
         chains = approximation.local_scales(pairs, rng)
         chains.run(5)
         settings = np.hstack([settings, chains.run(1)])
-    return approximation.from_scores(np.vstack([settings, settings]))(np.vstack([noise, -noise]))
+    return Factors(approximation, np.vstack([settings, settings]))(np.vstack([noise, -noise]))

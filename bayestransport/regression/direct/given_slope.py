@@ -59,12 +59,13 @@ class GivenSlope(Approximation):
     def _weights(self, values: dict[str, Floats], settings: int) -> Floats:
         return np.asarray(values[SLOPE] ** np.arange(3))
 
-    def _solve(self, settings: Floats) -> Solution:
-        solution, slope = super()._solve(settings), settings[:, len(self.setting) - 1, None]
+    def solve(self, settings: Floats) -> Solution:
+        solution, slope = super().solve(settings), settings[:, [len(self.setting) - 1]]
 
         def at(scores: Floats) -> Floats:
             coefficients = solution.at(scores)
             coefficients[:, self.predictor.spans[SLOPE]] = slope[:, None]
             return np.asarray(self.products.settled(coefficients.mT).mT)
 
-        return Solution(solution.log_integral + slope ** np.arange(3) @ self.heights, at)
+        log_integral = solution.log_integral + slope ** np.arange(3) @ self.heights
+        return Solution(log_integral, at, (*solution.arrays, slope))

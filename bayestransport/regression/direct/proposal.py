@@ -83,10 +83,17 @@ class Proposal:
         )
         scores = self.location + (white + shift) @ self.factor.T
         log_density = -(_FREEDOM + size) / 2 * np.log1p((white**2).sum(axis=1) / _FREEDOM)
+        return scores, *self._mapped(scores, log_density)
+
+    def at(self, normal: Floats) -> tuple[Floats, Floats]:
+        """Settings and their log density, with standard `normal` draws in place of the t's."""
+        return self._mapped(self.location + normal @ self.factor.T, -(normal**2).sum(axis=1) / 2)
+
+    def _mapped(self, scores: Floats, log_density: Floats) -> tuple[Floats, Floats]:
         settings, slopes = self.quantiles(scores)
         inside = np.clip(settings, self.mode + _REACH[0], self.mode + _REACH[1])
         log_density = np.where((inside == settings).all(axis=1), log_density, np.inf)
-        return scores, inside, log_density - np.log(slopes).sum(axis=1)
+        return inside, log_density - np.log(slopes).sum(axis=1)
 
 
 def _profile(
