@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestransport.core.arrays import Floats, Tensor
+from bayestransport.core.arrays import Floats, Integers, Tensor
 
 
 class Design(NamedTuple):
@@ -49,6 +49,16 @@ class Design(NamedTuple):
         return self._replace(
             dense=self.dense[rows], index=self.index[:, rows], value=self.value[:, rows]
         )
+
+    def used(self) -> Integers:
+        """The coefficients that some row depends on."""
+        return np.union1d(np.flatnonzero(self.dense.any(axis=0)), self.index[self.value != 0])
+
+    def within(self, columns: Integers) -> "Design":
+        """The design on some coefficients alone, which are in order and include all it uses."""
+        dense = self.dense.take(columns[columns < self.width], axis=1)
+        index = np.searchsorted(columns, self.index).clip(max=len(columns) - 1)
+        return self._replace(dense=dense, index=index, width=dense.shape[1])
 
     def plus(self, other: "Design", times: Floats | float = 1.0) -> "Design":
         """The design of this predictor plus `times` another, which may lack the dense columns."""

@@ -37,8 +37,12 @@ def assert_same_posterior(one, other):
         lambda: bt.Model(
             simulate.trial("binomial", simulate.trial_rows("binomial", 100)), modifiers="x"
         ),
+        lambda: bt.Model(
+            simulate.trial("negative_binomial", simulate.trial_rows("negative_binomial", 100)),
+            modifiers="x",
+        ),
     ],
-    ids=["scales", "local scales"],
+    ids=["scales", "local scales", "a family's own"],
 )
 def test_chains_and_weights_give_one_posterior(make, monkeypatch):
     weighted = bt.fit(make(), seed=1, engine="direct")

@@ -97,6 +97,10 @@ class Samplable(Likelihood):
     def sampled(self, rows: Integers, times: Floats) -> Self:
         """The likelihood of some rows, each counted so many times."""
 
+    @abstractmethod
+    def within(self, columns: Integers) -> Self:
+        """The same as a function of some coefficients, among which are all that it uses."""
+
 
 class RowByRow(Likelihood):
     """A likelihood that is a sum over the rows of its design."""
@@ -145,6 +149,9 @@ class Rows(RowByRow, Samplable):
 
     def sampled(self, rows: Integers, times: Floats) -> Self:
         return replace(self.take(rows), weight=self.weight[rows] * times)
+
+    def within(self, columns: Integers) -> Self:
+        return replace(self, design=self.design.within(columns))
 
     def curvatures(self, coefficients: Floats) -> Floats:
         each = self.family.score_and_weight(self.link, self.eta(coefficients), self.y, {})[1]

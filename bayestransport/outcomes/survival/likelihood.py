@@ -149,6 +149,10 @@ class SurvivalRows(Samplable):
         weighted = replace(own, weight=own.weight * times)
         return replace(self, design=self.design.take(rows), times=weighted)
 
+    def within(self, columns: Integers) -> Self:
+        times = replace(self.times, shape=self.times.shape.within(columns))
+        return replace(self, design=self.design.within(columns), times=times)
+
     @cached_property
     def _tiles(self) -> list[_Tile]:
         tiles = []

@@ -20,11 +20,13 @@ _CHAINS, _LEAST_EACH = (64, 200), 20
 # Rounds of fitting the proposal, and the steps in each.
 _ROUNDS, _STEPS = 4, 14
 _ACCEPTANCE = 0.3
-# The chains that are offered the same scales, and so share the cost of factorizing.
-_SHARING = 4
+# Where factorizing takes over so many nanoseconds, so many chains are offered the same scales.
+_DEAR, _SHARING = 3e4, 4
 # Chains run on towards the draws asked for while that takes under the first of these, in rough
 # nanoseconds. They give up past the second, once they are as long as would cost NUTS as much.
 _SPARE_WORK, _MOST_WORK, _MOST_STEPS = 1e9, 1e10, 600
+# Chains with this share of the draws that they need are one doubling away, and go on.
+_NEARLY = 0.7
 # The mean of hypot(1, score).
 _BEND = 1.3545
 
@@ -100,6 +102,7 @@ class _Chains:
         white = 0.3 * rng.standard_normal((count, size))
         self.factors = Factors(approximation, settings := self._settings(count))
         self.state = self._at(self.factors, white, settings)
+        self.sharing = _SHARING if pool.size and approximation.arrow.cost > _DEAR else 1
         self.steps = 0
 
     def _settings(self, count: int) -> Floats:
@@ -125,8 +128,9 @@ class _Chains:
         white, settings, factors = state["white"], state["settings"], self.factors
         count = len(white)
         if move == "scales":
-            factors = Factors(factors.approximation, self._settings(count // _SHARING), _SHARING)
-            settings = np.repeat(factors.settings, _SHARING, axis=0)
+            offered = self._settings(count // self.sharing)
+            factors = Factors(factors.approximation, offered, self.sharing)
+            settings = np.repeat(offered, self.sharing, axis=0)
         else:
             # Some scores are drawn afresh. A shorter step gets a chain out of a far tail.
             share = self.share * rng.lognormal(0, 0.5, (count, 1))
@@ -183,10 +187,14 @@ def run_chains(
     while True:
         values = _normal_scores(kept[..., judged])
         size = float(min(effective_size(values).min(), effective_size(np.abs(values)).min()))
+        # Chains that share offers err alike, which they cannot show, until the pool is used up.
+        offers = number / chains.sharing * each * apart / len(chains.moves)
+        size = 1 / (1 / size + (1 - 1 / chains.sharing) * max(1 / offers - 1 / len(pool), 0))
         if size >= least:
             is_done = size >= 3 * least or chains.steps * work > _SPARE_WORK
         else:
-            is_done = chains.steps * work > _MOST_WORK and chains.steps > _MOST_STEPS
+            is_long = chains.steps * work > _MOST_WORK and chains.steps > _MOST_STEPS
+            is_done = is_long and size < _NEARLY * least
         if is_done or chains.steps > 8 * _MOST_STEPS:
             return np.hsplit(np.vstack(list(kept.swapaxes(0, 1))), ends), size
         kept = np.concatenate([kept, chains.run(each, apart)])[1::2]

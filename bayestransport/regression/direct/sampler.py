@@ -17,6 +17,7 @@ from bayestransport.regression.direct.deferral import deferred
 from bayestransport.regression.direct.family_parameters import FamilyProposal
 from bayestransport.regression.direct.given_slope import GivenSlope
 from bayestransport.regression.direct.local_scales import middle_row
+from bayestransport.regression.direct.parts import OnePart, independent_parts
 from bayestransport.regression.direct.proposal import Proposal, Unsuitable
 from bayestransport.regression.direct.skewness import Stretch, exact_over_quadratic
 from bayestransport.regression.direct.thinning import thinned
@@ -74,6 +75,8 @@ def sample(
     approximation: Approximation, draws: int, chains: int, rng: np.random.Generator
 ) -> tuple[Draws, Diagnostics]:
     """Draw from the posterior, or raise `Unsuitable` where a check fails."""
+    if parts := independent_parts(approximation):
+        return _joined(parts, [_sample(part, draws, chains, rng) for part in parts])
     if (both := deferred(approximation, rng)) is not None:
         found, checks = _sample(both[0], draws, chains, rng)
         weights = Weights.from_logs(both[1].log_weights(found.coefficients))
@@ -84,6 +87,22 @@ def sample(
             checks = replace(checks, **{name: getattr(checks, name) * weights.ess / len(found)})
             return Draws(chains, found.coefficients[kept], parameters), checks
     return _sample(approximation, draws, chains, rng)
+
+
+def _joined(
+    parts: list[OnePart], found: list[tuple[Draws, Diagnostics]]
+) -> tuple[Draws, Diagnostics]:
+    """Independent parts' draws side by side, with the worst of their checks."""
+    order = np.argsort(np.concatenate([part.columns for part in parts]))
+    coefficients = np.hstack([draws.coefficients for draws, _ in found]).take(order, axis=1)
+    parameters = {name: own for draws, _ in found for name, own in draws.parameters.items()}
+    draws = replace(found[0][0], coefficients=coefficients, parameters=parameters)
+    checks = [own for _, own in found]
+    ess = min(own.weight_ess or own.ess_bulk or 0.0 for own in checks)
+    shapes = [own.pareto_k for own in checks if own.pareto_k is not None]
+    if len(shapes) < len(checks):
+        return draws, Diagnostics("direct", len(draws), ess_bulk=ess)
+    return draws, Diagnostics("direct", len(draws), weight_ess=ess, pareto_k=max(shapes))
 
 
 def _sample(
@@ -191,7 +210,9 @@ def _from_chains(family: FamilyProposal, count: int, rng: np.random.Generator) -
         weights = Weights.from_logs(logs)
         if weights.is_reliable(max(_LEAST_KEPT, least / ess) * len(logs)):
             break
-    ess = min(ess * weights.ess / len(logs), start.weights.ess)
+    ess *= weights.ess / len(logs)
+    if pool.size:  # then the pool's own error adds to the chains'
+        ess = 1 / (1 / ess + 1 / start.weights.ess)
     return _Weighted(settings, own, coefficients, weights, ess)
 
 
