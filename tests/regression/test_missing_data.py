@@ -6,6 +6,7 @@ from scipy.special import expit
 import bayestransport as bt
 from bayestransport import BayesTransportError, BayesTransportWarning
 from bayestransport.regression.fitting import with_evidence
+from bayestransport.regression.sources import imputing
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestransport.BayesTransportWarning")
 
@@ -56,6 +57,22 @@ def test_a_blank_beyond_every_known_value_is_placed_by_its_outcome():
     model = bt.Model(trial(rows.assign(x=rows.x.mask(lacks))), modifiers="x", flexible=False)
     where, values = model.imputations.columns["x"]
     assert np.median(values[:, where == 0]) > 10  # no known value is over 6
+
+
+def test_a_model_reuses_the_imputations_of_the_same_rows_alone(monkeypatch):
+    rng, calls, learn = np.random.default_rng(8), [], imputing.Basis.learn
+    rows = pd.DataFrame({"x": rng.normal(size=80), "y": rng.normal(size=80), "arm": [0, 1] * 40})
+    rows.loc[:9, "x"] = np.nan
+    monkeypatch.setattr(imputing.Basis, "learn", lambda *a, **k: calls.append(1) or learn(*a, **k))
+
+    def filled(table):
+        model = bt.Model(bt.Trial(table, outcome="y", treatment="arm"), modifiers="x")
+        return model.imputations.columns["x"][1]
+
+    first, once = filled(rows), len(calls)
+    assert (filled(rows.copy()) == first).all()
+    assert len(calls) == once > 0
+    assert (filled(rows.assign(y=rows["y"] + rows["x"].fillna(0))) != first).any()
 
 
 def test_imputations_given_as_a_list_are_refused_in_any_order():

@@ -38,6 +38,8 @@ def test_parameters_mean_what_they_do_in_pymc(name, parameters):
 
     prior = bt.Prior(name, **parameters)
     values = at_scores(prior, np.linspace(-2, 2, 7))
+    exact = DISTRIBUTIONS[name].scipy(stats, *prior.parameters.values())
+    assert values == pytest.approx(exact.ppf(stats.norm.cdf(np.linspace(-2, 2, 7))))
     theirs = pm.logp(getattr(pm, name).dist(**parameters), values).eval(mode="FAST_COMPILE")
     assert np.ptp(log_kernel(prior, values) - theirs) < 1e-5
 

@@ -27,6 +27,11 @@ def at_scores(prior: Prior | float, scores: Floats) -> Floats:
         return np.asarray(
             -prior.parameters["sigma"] * LINKS["probit"].forward(NUMPY.normal_cdf(-scores) / 2)
         )
+    if prior.name == "HalfStudentT":  # another default
+        from scipy.special import stdtrit
+
+        above = np.maximum(NUMPY.normal_cdf(-scores), 1e-16) / 2
+        return np.asarray(-prior.parameters["sigma"] * stdtrit(prior.parameters["nu"], above))
     below = np.clip(NUMPY.normal_cdf(scores), 1e-16, 1 - 1e-16)
     if prior.name in ("Beta", "Gamma"):  # as are an observed baseline's
         from scipy.special import betaincinv, gammaincinv

@@ -3,6 +3,7 @@
 The model is built on the first imputation. `posterior/imputed.py` spreads its draws over them all.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -23,6 +24,10 @@ from bayestransport.tables.participants import Participants
 IMPUTATIONS = 20
 MOST_INCOMPLETE = 1_000_000
 _ARM, _STUDY, _CLUSTER, _OUTCOME = "<arm>", "<study>", "<cluster>", "<outcome>"
+
+# By column, the blank rows and their values in each imputation.
+type _Drawn = dict[int, tuple[Integers, Floats]]
+_LAST: list[tuple[object, _Drawn]] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,15 +173,27 @@ def impute(
     wanted = np.flatnonzero(np.isnan(values).any(axis=0)).tolist()
     coding.require_fillable(values, [coding.names[column] for column in wanted])
     named = _products(coding.names, list(outcomes), products)
-    basis = Basis.learn(values, count, coding.is_factor, named=named)
-    rng = np.random.default_rng(0)
-    chain = Chain(values, count, coding.is_factor, basis, wanted, rng, outcome=0)
     cells = {
-        coding.names[column]: (order[chain.blank[column]], coding.labels(column, drawn))
-        for column, drawn in chain.imputations(IMPUTATIONS).items()
+        coding.names[column]: (order[blank], coding.labels(column, drawn))
+        for column, (blank, drawn) in _drawn(values, count, coding.is_factor, named, wanted).items()
     }
     amounts = {"outcome": cells[_OUTCOME]} if draws_outcomes else {}
     return Imputations(IMPUTATIONS, {name: cells[name] for name in columns}, amounts)
+
+
+def _drawn(
+    values: Floats, count: Floats, is_factor: list[bool], named: dict[Term, Kind], wanted: list[int]
+) -> _Drawn:
+    """The last table's are remembered, since a run of priors builds its model on the same rows."""
+    key = hashlib.sha256(values.tobytes() + count.tobytes()).digest(), is_factor, named
+    for last, found in _LAST[:]:
+        if last == key:
+            return found
+    basis, rng = Basis.learn(values, count, is_factor, named=named), np.random.default_rng(0)
+    chain = Chain(values, count, is_factor, basis, wanted, rng, outcome=0)
+    found = {c: (chain.blank[c], drawn) for c, drawn in chain.imputations(IMPUTATIONS).items()}
+    _LAST[:] = [(key, found)]
+    return found
 
 
 def _outcome_columns(people: Participants, is_timed: bool) -> dict[str, Floats]:
