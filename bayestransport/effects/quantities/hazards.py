@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
@@ -86,17 +86,17 @@ class Course:
         """The cumulative hazard of every cause together, at the last knot."""
         if self.wanes or self.background is not None or self.arm in self.posterior.kept:
             return sum(length * sum(hazards) for length, hazards in self.steps(relative))
-        baselines, study = self._baselines(self.arm)
+        baselines, study = self._by_arm[self.arm]
         return sum(
             own * (rates * np.diff(self.knots)).sum(axis=-1)[..., study]
             for own, rates in zip(relative[0], baselines, strict=True)
         )
 
     def _hazards(self, arm: int, relative: list[Tensor]) -> Iterator[list[Tensor]]:
-        (baselines, study), count = self._baselines(arm), len(self.knots) - 1
+        (baselines, study), count = self._by_arm[arm], len(self.knots) - 1
         first = count - (0 if self.background is None else len(self.background))
         kept = self.posterior.kept.get(arm)
-        controls = [] if kept is None else self._baselines(0)[0]
+        controls = [] if kept is None else self._by_arm[0][0]
         for step in range(count):
             rates = [own[..., study, step] for own in baselines]
             for cause, control in enumerate(own[..., study, step] for own in controls):
@@ -109,6 +109,12 @@ class Course:
                     excess = (1 - self.background[0] / hazards[-1]).clip(1e-12, 1)
                 hazards[-1] = self.background[step - first] + excess * hazards[-1]
             yield hazards
+
+    @cached_property
+    def _by_arm(self) -> dict[int, tuple[list[Tensor], Tensor]]:
+        """The baselines that are needed, which serve every kind of cluster."""
+        needs_control = self.wanes or self.arm in self.posterior.kept
+        return {arm: self._baselines(arm) for arm in {self.arm, 0 if needs_control else self.arm}}
 
     def _baselines(self, arm: int) -> tuple[list[Tensor], Tensor]:
         """By cause, hazards that end in studies by steps; and each point's place among those."""

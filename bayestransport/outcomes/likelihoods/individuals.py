@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise, starmap
 from operator import add
 from typing import Any, Self
@@ -36,9 +36,14 @@ class Quadratic:
 
     def at(self, steps: Floats) -> Floats:
         """Its value at each row of `steps`."""
-        return np.asarray(
-            steps @ self.gradient - np.einsum("ij,ji->i", steps, self.information @ steps.T) / 2
-        )
+        return np.asarray(steps @ self.gradient - np.vecdot(steps, steps @ self._quickest) / 2)
+
+    @cached_property
+    def _quickest(self) -> Any:
+        """A plain product is some ten times quicker for each entry than a sparse one."""
+        own = self.information
+        is_full = not isinstance(own, np.ndarray) and 10 * own.nnz > own.shape[0] ** 2
+        return own.toarray() if is_full else own
 
     def __add__(self, other: "Quadratic") -> "Quadratic":
         return Quadratic(self.gradient + other.gradient, self.information + other.information)

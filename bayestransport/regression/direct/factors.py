@@ -7,7 +7,7 @@ from bayestransport.regression.direct.approximation import Approximation
 from bayestransport.regression.direct.elimination import Solution
 
 # Numbers in the factors that are kept, and in one stack of them.
-_MOST_KEPT, _STACK = 2**25, 2**21
+_MOST_KEPT, _STACK = 2**25, 2**22
 
 
 def most_kept(approximation: Approximation) -> int:
