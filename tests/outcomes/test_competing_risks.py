@@ -157,3 +157,29 @@ def test_risks_with_follow_up_give_the_published_hazard_ratios(shared):
     }
     for arm, expected in published.items():
         assert float(effects.sel(arm=arm).mean()) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("sd", [0.3, 1.5])
+def test_the_mean_over_clusters_is_that_over_every_pair_of_their_effects(sd):
+    rng, ward = np.random.default_rng(1), np.arange(600) % 30
+    rates = np.exp(rng.normal(0, sd, (2, 30)))[:, ward] * [[0.3], [0.4]]
+    times = rng.exponential(size=(2, 600)) / rates
+    table = pd.DataFrame({"ward": ward, "t": times.min(axis=0).clip(max=4)})
+    table["status"] = np.where(table["t"] < 4, 1 + times.argmin(axis=0), 0)
+    own = bt.Trial(table, outcome="t", event="status", treatment=None, cause=1, cluster="ward")
+    fit = fitted(own, hazard="exponential", flexible=False, draws=100)
+    drawn, (scores, shares) = fit.idata.posterior, np.polynomial.hermite_e.hermegauss(60)
+    first, second = (
+        np.exp(
+            fit.draws.coefficients[:, fit.description.predictor.spans[f"{part}intercept"]]
+            + drawn[f"{part}cluster_sd"].to_numpy().reshape(-1, 1) * scores
+        )
+        for part in ("", "competing_")
+    )
+    every = first[:, :, None] + second[:, None]
+    at_risk = -np.expm1(-3 * every) / every
+    exact = {bt.RestrictedMean(3): at_risk, bt.IncidenceAt(3): first[:, :, None] * at_risk}
+    for quantity, values in exact.items():
+        expected = values @ shares @ shares / shares.sum() ** 2
+        found = carried(fit, quantity, unmeasured=None).mean_outcome().to_numpy()
+        assert np.abs(found.ravel() - expected).max() < 0.02 * expected.std()

@@ -16,14 +16,22 @@ from bayestransport.regression.ability import require_regression
 from bayestransport.regression.description import Description
 from bayestransport.regression.structure.coefficients import in_part
 
+type Steps = Iterator[tuple[float, list[Tensor]]]
+
 # Log hazards are kept between these, where nobody survives and where nobody fails.
 _LOG_LIMIT = 200.0
+_LEAST = np.exp(-_LOG_LIMIT)
 
 
 def survival_of(description: Description) -> Survival:
     """The outcome of a model that a quantity's `check` has passed."""
     assert isinstance(description.response, Survival)
     return description.response
+
+
+def competes_in_clusters(description: Description) -> bool:
+    predictor = require_regression(description, "A survival curve")
+    return sum(1 for _ in predictor.of_kind("cluster_effect")) > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +66,51 @@ class Course:
 
     def clusters(self, etas: Sequence[Tensor]) -> Iterator[tuple[float, list[list[Tensor]]]]:
         """For each kind of cluster its share, and each arm's relative hazards by cause."""
-        posterior, causes = self.posterior, survival_of(self.posterior.description).causes
-        sds = [posterior.sd_of(in_part(cause, "cluster_effect")) for cause in causes]
-        nodes = [[(0, 1)] if s is None else [(z * s, w) for z, w in normal_nodes(s)] for s in sds]
-        used = (self.arm, 0) if self.wanes else (self.arm,)
-        by_cause = [[etas[a][k] for k in range(2)] if causes[1:] else [etas[a]] for a in used]
+        nodes = [[(0, 1)] if sd is None else normal_nodes(sd) for sd in self._cluster_sds]
         for node in product(*nodes):
-            moves, shares = zip(*node, strict=True)
-            moved = (zip(own, moves, strict=True) for own in by_cause)
-            yield np.prod(shares), [[posterior.ops.exp(e + z) for e, z in own] for own in moved]
+            scores, shares = zip(*node, strict=True)
+            yield np.prod(shares), self._relative(etas, scores)
 
-    def steps(self, relative: list[list[Tensor]]) -> Iterator[tuple[float, list[Tensor]]]:
+    def paths(self, etas: Sequence[Tensor]) -> Iterator[tuple[float, Steps]]:
+        """Shares and steps, over which a quantity averages to its mean over clusters."""
+        if competes_in_clusters(self.posterior.description):
+            yield 1.0, self._marginal_steps(etas)
+        else:
+            yield from ((share, self._steps(relative)) for share, relative in self.clusters(etas))
+
+    @cached_property
+    def _cluster_sds(self) -> list[Tensor | None]:
+        causes = survival_of(self.posterior.description).causes
+        return [self.posterior.sd_of(in_part(cause, "cluster_effect")) for cause in causes]
+
+    def _relative(self, etas: Sequence[Tensor], scores: Sequence[float]) -> list[list[Tensor]]:
+        """In a cluster with these standard normal scores, by cause."""
+        moves = [
+            0 if sd is None else z * sd for z, sd in zip(scores, self._cluster_sds, strict=True)
+        ]
+        used = (self.arm, 0) if self.wanes else (self.arm,)
+        by_cause = [[etas[a][k] for k in range(2)] if moves[1:] else [etas[a]] for a in used]
+        moved = (zip(own, moves, strict=True) for own in by_cause)
+        return [[self.posterior.ops.exp(eta + move) for eta, move in own] for own in moved]
+
+    def _marginal_steps(self, etas: Sequence[Tensor]) -> Steps:
+        """Each cause's hazard among all clusters together, taken as constant within a step.
+
+        A cluster's effects on the causes are independent, so no pairs of them need be summed.
+        """
+        ops, lengths = self.posterior.ops, np.diff(self.knots)
+        free: list[list[Tensor]] = [[_LEAST, _LEAST] for _ in lengths]
+        for score, share in max(map(normal_nodes, self._cluster_sds), key=len):
+            logs, steps = [np.log(share)] * 2, self._steps(self._relative(etas, [score] * 2))
+            for sums, (length, hazards) in zip(free, steps, strict=True):
+                for cause, hazard in enumerate(hazards):
+                    logs[cause] = hazard * -length + logs[cause]
+                    sums[cause] = ops.exp(logs[cause]) + sums[cause]
+        for length, before, after in zip(lengths, [[1.0, 1.0], *free], free, strict=False):
+            falls = (ops.log(old / new) for old, new in zip(before, after, strict=True))
+            yield length, [(fall / length).clip(_LEAST, np.inf) for fall in falls]
+
+    def _steps(self, relative: list[list[Tensor]]) -> Steps:
         """Each step's length, and its hazards by cause. `relative` is from `clusters`."""
         own = self._hazards(self.arm, relative[0])
         if not self.wanes:
@@ -85,7 +127,7 @@ class Course:
     def cumulative(self, relative: list[list[Tensor]]) -> Tensor:
         """The cumulative hazard of every cause together, at the last knot."""
         if self.wanes or self.background is not None or self.arm in self.posterior.kept:
-            return sum(length * sum(hazards) for length, hazards in self.steps(relative))
+            return sum(length * sum(hazards) for length, hazards in self._steps(relative))
         baselines, study = self._by_arm[self.arm]
         return sum(
             own * (rates * np.diff(self.knots)).sum(axis=-1)[..., study]

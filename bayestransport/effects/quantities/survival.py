@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,12 @@ import pandas as pd
 from bayestransport.core.arrays import Floats, Ops, Tensor
 from bayestransport.core.errors import BayesTransportError, listing, require_choice
 from bayestransport.core.notes import Note
-from bayestransport.effects.quantities.hazards import Course, survival_of
+from bayestransport.effects.quantities.hazards import (
+    Course,
+    Steps,
+    competes_in_clusters,
+    survival_of,
+)
 from bayestransport.effects.quantities.interpolation import Lattice
 from bayestransport.effects.quantities.quantity import Posterior, Quantity
 from bayestransport.evidence.life_table import LifeTable
@@ -25,9 +31,7 @@ from bayestransport.regression.priors.stated import is_number
 from bayestransport.tables.columns import match_column
 from bayestransport.tables.participants import Participants
 
-type Steps = Iterator[tuple[float, list[Tensor]]]
-
-_WANING_STEPS = 12
+_WANING_STEPS, _MARGINAL_STEPS = 12, 16
 _FARTHEST = 1000
 _TINY = 1e-300  # added to a chance, so that it has a log
 
@@ -86,8 +90,8 @@ class UpToTime(Quantity):
     def _at_end(self, course: Course, etas: Sequence[Tensor]) -> Tensor:
         ops = course.posterior.ops
         return sum(
-            share * deque(self.accumulate(ops, course.steps(relative)), maxlen=1)[0]
-            for share, relative in course.clusters(etas)
+            share * deque(self.accumulate(ops, steps), maxlen=1)[0]
+            for share, steps in course.paths(etas)
         )
 
     def curve(self, course: Course, etas: Sequence[Floats], shares: Floats) -> Floats:
@@ -96,8 +100,8 @@ class UpToTime(Quantity):
         if (lattice := _lattice(course, etas[course.arm])) is not None:
             etas, shares = [lattice.nodes] * len(etas), lattice.gather(shares)
         total = np.zeros((len(course.knots) - 1, len(shares)))
-        for share, relative in course.clusters(etas):
-            values = self.accumulate(course.posterior.ops, course.steps(relative))
+        for share, steps in course.paths(etas):
+            values = self.accumulate(course.posterior.ops, steps)
             total += share * np.array([np.vecdot(each, shares) for each in values])
         return total
 
@@ -109,7 +113,8 @@ class UpToTime(Quantity):
         starts = survival_of(description).timeline.extended.starts
         waning = np.linspace(*self._waning, _WANING_STEPS + 1) if self.waning else starts
         knots = np.unique([*starts, *waning])
-        return np.append(knots[(knots >= starts[0]) & (knots < self.time)], self.time)
+        knots = np.append(knots[(knots >= starts[0]) & (knots < self.time)], self.time)
+        return _cut_finer(knots) if competes_in_clusters(description) else knots
 
     def course(self, posterior: Posterior, points: pd.DataFrame, arm: int, knots: Floats) -> Course:
         """One arm's hazards between `knots`, which include its own."""
@@ -242,6 +247,14 @@ def _checked_waning(waning: Any) -> tuple[float, float]:
             "it starts to wane and is gone, in the outcome's own units."
         )
     return float(times[0]), float(times[1])
+
+
+def _cut_finer(knots: Floats) -> Floats:
+    """Over clusters a hazard falls as the frailest leave, and fastest at first."""
+    places = np.sqrt((knots - knots[0]) / np.ptp(knots)) * _MARGINAL_STEPS
+    cuts = [np.linspace(a, b, round(b - a + 0.3) + 1)[1:-1] for a, b in pairwise(places)]
+    inner = knots[0] + np.ptp(knots) * (np.concatenate(cuts) / _MARGINAL_STEPS) ** 2
+    return np.union1d(knots, inner)
 
 
 def _lattice(course: Course, eta: Tensor) -> Lattice | None:
