@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestransport.core.arrays import Floats, Integers, Tensor
+from bayestransport.core.numerics.weighted import gram
 
 
 class Design(NamedTuple):
@@ -95,17 +96,13 @@ class Design(NamedTuple):
         # One part of an outcome has zeros in every other part's columns.
         used = np.flatnonzero(self.dense.any(axis=0))
         span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-        own, corner = self.dense[:, span], np.zeros((self.width, self.width))
-        if (weights >= 0).all():  # then BLAS works out only one triangle
-            own = own * np.sqrt(weights)[:, None]
-            corner[span, span] = own.T @ own
-        else:
-            corner[span, span] = (own.T * weights) @ own
+        corner = np.zeros((self.width, self.width))
+        corner[span, span] = gram(self.dense[:, span], weights)
         if size == self.width:
             return corner
         from scipy import sparse
 
         lookups = self.sparse(size)
-        edge = sparse.csr_array((weighted := lookups.multiply(weights[:, None])).T @ self.dense)
-        inner = lookups.T @ weighted
+        weighted = lookups.multiply(weights[:, None])
+        edge, inner = sparse.csr_array(weighted.T @ self.dense), lookups.T @ weighted
         return sparse.block_array([[sparse.csr_array(corner), edge.T], [edge, inner]], format="csr")

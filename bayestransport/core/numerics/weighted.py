@@ -28,7 +28,11 @@ def gram(features: Floats, weights: Floats) -> Floats:
     """The weighted cross-product of the features, in bounded memory."""
     total = np.zeros((features.shape[1], features.shape[1]))
     for rows in slices(len(features), _CHUNK):
-        total += (features[rows].T * weights[rows]) @ features[rows]
+        if (weights[rows] >= 0).all():  # then BLAS works out only one triangle
+            scaled = features[rows] * np.sqrt(weights[rows])[:, None]
+            total += scaled.T @ scaled
+        else:
+            total += (features[rows].T * weights[rows]) @ features[rows]
     return total
 
 

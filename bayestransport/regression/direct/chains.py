@@ -100,44 +100,37 @@ class _Chains:
         self.moves = ["scores", "scales", "scores", "scores"] if pool.size else ["scores"]
         # Near the mode, since a draw of the quadratic may lie far past a group's wall.
         white = 0.3 * rng.standard_normal((count, size))
-        self.factors = Factors(approximation, settings := self._settings(count))
-        self.state = self._at(self.factors, white, settings)
+        self.factors = Factors(approximation, self._settings(count))
+        self.state = self._at(self.factors, white)
         self.sharing = _SHARING if pool.size and approximation.arrow.cost > _DEAR else 1
         self.steps = 0
 
     def _settings(self, count: int) -> Floats:
         return np.array(list(islice(self.pool, count)))
 
-    def _at(self, factors: Factors, white: Floats, settings: Floats) -> dict[str, Floats]:
+    def _at(self, factors: Factors, white: Floats) -> dict[str, Floats]:
         approximation = self.family.approximation
         scores, logs = self.shape(white)
         normal, others = np.hsplit(scores, [approximation.arrow.size])
         coefficients, (own, ratio) = factors(normal), self.family.at(others)
         logs += ratio + exact_over_quadratic(approximation, coefficients, own)
-        drawn = np.hstack([settings, own, coefficients])
-        return {
-            "white": white,
-            "settings": settings,
-            "scores": scores,
-            "drawn": drawn,
-            "logs": logs,
-        }
+        drawn = np.hstack([np.repeat(factors.settings, factors.each, axis=0), own, coefficients])
+        return {"white": white, "scores": scores, "drawn": drawn, "logs": logs}
 
     def step(self) -> None:
         state, rng, move = self.state, self.rng, self.moves[self.steps % len(self.moves)]
-        white, settings, factors = state["white"], state["settings"], self.factors
+        white, factors = state["white"], self.factors
         count = len(white)
         if move == "scales":
             offered = self._settings(count // self.sharing)
             factors = Factors(factors.approximation, offered, self.sharing)
-            settings = np.repeat(offered, self.sharing, axis=0)
         else:
             # Some scores are drawn afresh. A shorter step gets a chain out of a far tail.
             share = self.share * rng.lognormal(0, 0.5, (count, 1))
             length = np.where(rng.random((count, 1)) < 0.75, 1.0, 0.4)
             length = length * (rng.random(white.shape) < share / length**2)
             white = np.sqrt(1 - length**2) * white + length * rng.standard_normal(length.shape)
-        offer = self._at(factors, white, settings)
+        offer = self._at(factors, white)
         with np.errstate(invalid="ignore"):
             taken = -rng.exponential(size=count) < offer["logs"] - state["logs"]
         self.state = {name: np.where(taken, offer[name].T, state[name].T).T for name in state}
@@ -160,7 +153,7 @@ class _Chains:
             scores.append(self.state["scores"])
         self.shape = _Shape.of(np.array(scores[draws // 3 :]))
         white = self.shape.inverse(scores[-1])
-        self.state = self._at(self.factors, white, self.state["settings"])
+        self.state = self._at(self.factors, white)
         return np.array(kept)
 
 
